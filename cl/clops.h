@@ -1,0 +1,179 @@
+// Tensor arguments for kernels that serve every format, storage and precision.
+//
+// A kernel declares INPUT(x) or OUTPUT(out), and works on float4 texels at logical positions. For each such
+// argument the host defines NAME_STORAGE (image, buffer or plain) and NAME_HALF (0 or 1), and passes a Tensor
+// after the memory object. Shapes and layouts are data, so a new one costs no compile.
+//
+// The host refuses tensors of 2^31 elements or more, so every index fits an int.
+// The structs mirror clgpu_ops/tensors/launch.py.
+
+// A fused multiply-add rounds once, and would make results differ between devices.
+#pragma OPENCL FP_CONTRACT OFF
+
+// A texel: batch, block of four channels, row, column.
+typedef struct { int n, s, h, w; } Pos;
+
+// Divides by `value` with a multiplication and a shift.
+typedef struct { uint value, magic, shift; } Divisor;
+
+typedef struct {
+  int n, c, h, w;
+  Pos across, down;  // Steps in an image's x and y. A buffer has only `across`; a plain one counts elements.
+  Pos slot;          // Which digit of the grid each axis is: x, y, z % inner, z / inner.
+  uint grid_x, grid_y, grid_z;
+  Divisor inner;
+} Tensor;
+
+#define JOIN_(a, b) a##b
+#define JOIN(a, b) JOIN_(a, b)
+
+#define INPUT_image __read_only image2d_t
+#define INPUT_buffer __global const void *restrict
+#define INPUT_plain __global const void *restrict
+#define OUTPUT_image __write_only image2d_t
+#define OUTPUT_buffer __global void *restrict
+#define OUTPUT_plain __global void *restrict
+
+#define INPUT(t) JOIN(INPUT_, t##_STORAGE) t, const Tensor t##_info
+#define OUTPUT(t) JOIN(OUTPUT_, t##_STORAGE) t, const Tensor t##_info
+#define INFO(t) JOIN(t, _info)
+
+// Sets *p to this work-item's texel of t. False for a work-item past the tensor's edge.
+#define owns(t, p) locate(INFO(t), get_global_id(2), p)
+// The same for a grid of half the depth: sets *p and *q, and returns how many of the two it owns. With one,
+// *q is *p. Two loads in flight per work-item are what fp16 needs to fill a GPU's memory bus.
+#define owns_pair(t, p, q) locate_pair(INFO(t), p, q)
+// Unused lanes load as zero, and STORE sets them to zero. Neither checks that p is inside the tensor.
+#define LOAD(t, p) JOIN(load_, t##_STORAGE)(t, t##_info, t##_HALF, p)
+#define STORE(t, p, v) JOIN(store_, t##_STORAGE)(t, t##_info, t##_HALF, p, v)
+
+// ---- Positions
+
+static inline int divide(int i, Divisor d) {
+  return ((uint)(((ulong)(uint)i * d.magic) >> 32) + (uint)i) >> d.shift;
+}
+
+static inline int modulo(int i, Divisor d) { return i - divide(i, d) * (int)d.value; }
+
+static inline int digit(int slot, int x, int y, int inner, int outer) {
+  return slot == 0 ? x : slot == 1 ? y : slot == 2 ? inner : outer;
+}
+
+static inline bool locate(Tensor t, uint z, Pos *p) {
+  const uint x = get_global_id(0), y = get_global_id(1);
+  const int outer = divide(z, t.inner), inner = modulo(z, t.inner);
+  p->n = digit(t.slot.n, x, y, inner, outer);
+  p->s = digit(t.slot.s, x, y, inner, outer);
+  p->h = digit(t.slot.h, x, y, inner, outer);
+  p->w = digit(t.slot.w, x, y, inner, outer);
+  return x < t.grid_x && y < t.grid_y && z < t.grid_z;
+}
+
+static inline int locate_pair(Tensor t, Pos *p, Pos *q) {
+  const uint z = get_global_id(2), depth = (t.grid_z + 1) / 2;
+  const bool both = z + depth < t.grid_z;
+  locate(t, both ? z + depth : z, q);
+  return locate(t, z, p) && z < depth ? 1 + both : 0;
+}
+
+static inline int offset(Pos p, Pos step) { return p.n * step.n + p.s * step.s + p.h * step.h + p.w * step.w; }
+
+static inline float lane(float4 v, int i) { return i == 0 ? v.x : i == 1 ? v.y : i == 2 ? v.z : v.w; }
+
+// v with the lanes from `used` on set to zero.
+static inline float4 keep_lanes(float4 v, int used) {
+  return (float4)(v.x, used > 1 ? v.y : 0.0f, used > 2 ? v.z : 0.0f, used > 3 ? v.w : 0.0f);
+}
+
+// ---- fp16, which needs no cl_khr_fp16. Converting private bits is three times as fast on NVIDIA as
+// vload_half on global memory.
+
+static inline ushort4 to_half(float4 v) {
+  ushort4 bits;
+  vstore_half4_rte(v, 0, (half *)&bits);
+  return bits;
+}
+
+static inline float4 from_half(ushort4 bits) { return vload_half4(0, (const half *)&bits); }
+
+// ---- Images
+
+#ifdef __IMAGE_SUPPORT__
+__constant sampler_t EXACT = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_NONE | CLK_FILTER_NEAREST;
+
+// write_imagef truncates to fp16 on NVIDIA and Mesa, so it is given values that fp16 holds exactly.
+static inline void write_image(__write_only image2d_t image, bool fp16, int2 xy, float4 v) {
+  write_imagef(image, xy, fp16 ? from_half(to_half(v)) : v);
+}
+
+static inline float4 load_image(__read_only image2d_t image, Tensor t, bool fp16, Pos p) {
+  return read_imagef(image, EXACT, (int2)(offset(p, t.across), offset(p, t.down)));
+}
+
+static inline void store_image(__write_only image2d_t image, Tensor t, bool fp16, Pos p, float4 v) {
+  write_image(image, fp16, (int2)(offset(p, t.across), offset(p, t.down)), keep_lanes(v, t.c - 4 * p.s));
+}
+#endif
+
+// ---- Buffers of texels
+
+static inline float4 read_texel(__global const void *data, bool fp16, int i) {
+  return fp16 ? from_half(as_ushort4(((__global const uint2 *)data)[i])) : ((__global const float4 *)data)[i];
+}
+
+static inline void write_texel(__global void *data, bool fp16, int i, float4 v) {
+  if (fp16) ((__global uint2 *)data)[i] = as_uint2(to_half(v));
+  else ((__global float4 *)data)[i] = v;
+}
+
+static inline float4 load_buffer(__global const void *data, Tensor t, bool fp16, Pos p) {
+  return read_texel(data, fp16, offset(p, t.across));
+}
+
+static inline void store_buffer(__global void *data, Tensor t, bool fp16, Pos p, float4 v) {
+  write_texel(data, fp16, offset(p, t.across), keep_lanes(v, t.c - 4 * p.s));
+}
+
+// ---- Plain buffers, where a texel's `used` lanes are the elements i, i + step, ...
+
+#define GATHER(d, i, step, used) \
+  d[i], used > 1 ? d[i + step] : 0, used > 2 ? d[i + 2 * step] : 0, used > 3 ? d[i + 3 * step] : 0
+
+#define SCATTER(d, i, step, used, v)   \
+  d[i] = v.x;                          \
+  if (used > 1) d[i + step] = v.y;     \
+  if (used > 2) d[i + 2 * step] = v.z; \
+  if (used > 3) d[i + 3 * step] = v.w
+
+static inline float4 read_lanes(__global const void *data, bool fp16, int i, int step, int used) {
+  __global const ushort *halves = data;
+  __global const float *floats = data;
+  return fp16 ? from_half((ushort4)(GATHER(halves, i, step, used))) : (float4)(GATHER(floats, i, step, used));
+}
+
+static inline void write_lanes(__global void *data, bool fp16, int i, int step, int used, float4 v) {
+  if (fp16) {
+    const ushort4 bits = to_half(v);
+    SCATTER(((__global ushort *)data), i, step, used, bits);
+  } else {
+    SCATTER(((__global float *)data), i, step, used, v);
+  }
+}
+
+static inline int first_element(Tensor t, Pos p) {
+  p.s *= 4;
+  return offset(p, t.across);
+}
+
+// With the channels innermost and no block partly filled, each texel is one aligned vector.
+static inline bool holds_texels(Tensor t) { return t.across.s == 1 && t.c % 4 == 0; }
+
+static inline float4 load_plain(__global const void *data, Tensor t, bool fp16, Pos p) {
+  if (holds_texels(t)) return read_texel(data, fp16, first_element(t, p) >> 2);
+  return read_lanes(data, fp16, first_element(t, p), t.across.s, t.c - 4 * p.s);
+}
+
+static inline void store_plain(__global void *data, Tensor t, bool fp16, Pos p, float4 v) {
+  if (holds_texels(t)) write_texel(data, fp16, first_element(t, p) >> 2, v);
+  else write_lanes(data, fp16, first_element(t, p), t.across.s, t.c - 4 * p.s, v);
+}

@@ -1,0 +1,68 @@
+#include "clops.h"
+
+#if out_HALF
+typedef ushort Value;
+typedef ushort4 Value4;
+#define stored(v) to_half(v)
+#else
+typedef float Value;
+typedef float4 Value4;
+#define stored(v) (v)
+#endif
+
+// Writes x as a plain NCHW buffer. A work-group of any size moves one tile of TILE texels: 2^pixel_bits
+// consecutive pixels in each of 2^block_bits channel blocks.
+//
+// The tile is read in the input's order and turned in local memory. Each channel's run is shifted there by its
+// misalignment in the output, so it is written as aligned vectors whatever H * W is.
+__kernel void planes(INPUT(x), OUTPUT(out), int pixel_bits, int block_bits, int blocks_first, Divisor width,
+                     Divisor pitch) {
+  __local Value4 tile[TILE + 4 * MAX_BLOCKS];  // One row of `pitch` vectors for each channel.
+  const Tensor t = INFO(x);
+  const int items = get_local_size(0) * get_local_size(1) * get_local_size(2);
+  const int item = (get_local_id(2) * get_local_size(1) + get_local_id(1)) * get_local_size(0) + get_local_id(0);
+  const int blocks = 1 << block_bits, plane = t.h * t.w;
+  const int first_block = (blocks_first ? get_group_id(0) : get_group_id(1)) << block_bits;
+  const int first_pixel = (blocks_first ? get_group_id(1) : get_group_id(0)) << pixel_bits;
+  const int n = get_group_id(2);
+  const int pixels = min(1 << pixel_bits, plane - first_pixel), channels = min(4 * blocks, t.c - 4 * first_block);
+  const uint origin = (n * t.c + 4 * first_block) * plane + first_pixel;
+
+#define BLOCK(k) (blocks_first ? (k) & (blocks - 1) : (k) >> pixel_bits)
+#define PIXEL(k) (blocks_first ? (k) >> block_bits : (k) & ((1 << pixel_bits) - 1))
+#define START(channel) (origin + (uint)(channel) * plane)
+// Rows are ordered by lane, then block, which spreads neighbouring work-items over the memory banks.
+#define CELL(k, lane) \
+  ((__local Value *)tile)[(lane * blocks + BLOCK(k)) * 4 * pitch.value + PIXEL(k) + (START(4 * BLOCK(k) + lane) & 3)]
+
+  for (int batch = item; batch < TILE; batch += 4 * items) {
+    Value4 v[4];
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+      const int k = batch + i * items, pixel = first_pixel + min(PIXEL(k), pixels - 1);
+      const Pos p = {n, first_block + min(BLOCK(k), (channels - 1) >> 2), divide(pixel, width), modulo(pixel, width)};
+      v[i] = stored(LOAD(x, p));
+    }
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+      const int k = batch + i * items;
+      if (k < TILE) CELL(k, 0) = v[i].x, CELL(k, 1) = v[i].y, CELL(k, 2) = v[i].z, CELL(k, 3) = v[i].w;
+    }
+  }
+  barrier(CLK_LOCAL_MEM_FENCE);
+
+  for (int k = item; k < channels * (int)pitch.value; k += items) {
+    const int channel = divide(k, pitch), column = modulo(k, pitch);
+    const Value4 v = tile[((channel & 3) * blocks + (channel >> 2)) * pitch.value + column];
+    const int pixel = 4 * column - (int)(START(channel) & 3);
+    __global Value *run = (__global Value *)out + START(channel);
+    if (pixel >= 0 && pixel + 3 < pixels) {
+      *(__global Value4 *)(run + pixel) = v;
+    } else {
+      if (pixel >= 0 && pixel < pixels) run[pixel] = v.x;
+      if (pixel + 1 >= 0 && pixel + 1 < pixels) run[pixel + 1] = v.y;
+      if (pixel + 2 >= 0 && pixel + 2 < pixels) run[pixel + 2] = v.z;
+      if (pixel + 3 < pixels) run[pixel + 3] = v.w;
+    }
+  }
+}

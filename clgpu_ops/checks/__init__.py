@@ -1,0 +1,1 @@
+"""Comparison of tensors, on the host."""

@@ -1,0 +1,1 @@
+"""The `clops` command: the only importer of click and rich."""

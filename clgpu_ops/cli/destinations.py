@@ -1,0 +1,56 @@
+"""Where each input's result goes. Every conflict is refused before any work."""
+
+import os
+from pathlib import Path
+
+from clgpu_ops.errors import InputError
+from clgpu_ops.tensors.output import STANDARD_STREAM
+from clgpu_ops.tensors.sources import Source
+
+
+def destinations(
+    sources: list[Source], op: str | None, output: str | None, out_dir: str | None, no_output: bool
+) -> list[str | None]:
+    """One path for each source, or None. `op` names the default output; with None there is no default."""
+    if (output is not None) + (out_dir is not None) + no_output > 1:
+        raise InputError("-o, --out-dir and --no-output exclude one another. Keep one.")
+    if not sources and (output is not None or out_dir is not None):
+        raise InputError("there is no INPUT, so nothing to write. Give a file, or - for standard input.")
+    if sum(source.path == STANDARD_STREAM for source in sources) > 1:
+        raise InputError("standard input can be read only once. Give '-' once.")
+    if out_dir is not None:
+        return _in_folder(sources, out_dir)
+    if len(sources) > 1 and not no_output:
+        raise InputError(f"{len(sources)} inputs were given. Add --out-dir DIR to run on each; -o names one output.")
+    if output is not None:
+        return [output]
+    return [_beside(source.file, op) if source.file and op and not no_output else None for source in sources]
+
+
+def _beside(file: str, op: str) -> str:
+    return f"{os.path.splitext(file)[0]}.{op}.npy"
+
+
+def _in_folder(sources: list[Source], folder: str) -> list[str | None]:
+    inputs = {os.path.realpath(source.file) for source in sources if source.file}
+    taken: dict[str, Source] = {}
+    paths: list[str | None] = []
+    for source in sources:
+        if source.file is None:
+            raise InputError(f"{source.name} has no file name to keep in --out-dir. Run it alone, with -o.")
+        name = Path(source.file).name
+        if name.lower().endswith(".npz") or source.dtype or source.shape is not None:
+            name = os.path.splitext(name)[0] + ".npy"
+        path = os.path.join(folder, name)
+        real = os.path.realpath(path)
+        if real in taken:
+            raise InputError(f"{taken[real].name} and {source.name} would both write {path}. Run them apart.")
+        if real in inputs:
+            raise InputError(f"the output {path} would replace an input. Choose another --out-dir.")
+        taken[real] = source
+        paths.append(path)
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot create the folder {folder}: {error.strerror}.") from error
+    return paths

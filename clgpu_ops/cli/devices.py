@@ -1,0 +1,79 @@
+"""`clops devices`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import fields
+from typing import TYPE_CHECKING
+
+import click
+
+from clgpu_ops.cli.help import Command
+from clgpu_ops.cli.session import Session
+from clgpu_ops.cli.terminal import BLANK, Row, Styled, verdict
+from clgpu_ops.errors import DeviceError
+from clgpu_ops.report import Json
+from clgpu_ops.tensors.shapes import plural, show_bytes, show_ints, show_shape
+
+if TYPE_CHECKING:
+    from clgpu_ops.runtime.devices import Device
+
+
+@click.command(cls=Command, examples=("devices", "devices --check --json"))
+@click.option("--check", is_flag=True, help="Build and run a kernel on each device.")
+@click.option("--json", is_flag=True, help="Report as one JSON object.")
+@click.pass_obj
+def devices(session: Session, check: bool, json: bool) -> int:
+    """List the platforms, devices and their limits.
+
+    The numbers are those that --platform and --device take.
+    """
+    from clgpu_ops.runtime.devices import platforms, select
+
+    session.json = json
+    default, warnings = None, []
+    try:
+        default = select()
+    except DeviceError as error:
+        if not any(platform.devices for platform in platforms()):
+            raise
+        warnings.append(f"no default device: {error}")
+    listing: list[Json] = [
+        {**vars(platform), "devices": [_describe(device, device is default, check) for device in platform.devices]}
+        for platform in platforms()
+    ]
+    session.report({"platforms": listing, "warnings": warnings}, lambda: list(_rows(listing))[1:])
+    working = [device["problem"] is None for platform in listing for device in platform["devices"]]
+    if default is None or not any(working):
+        return DeviceError.exit_code
+    return int(check and not all(working))
+
+
+def _describe(device: Device, default: bool, check: bool) -> Json:
+    from clgpu_ops.runtime.health import try_device
+
+    hidden = ("handle", "platform", "platform_index", "shares_host_memory")
+    facts = {each.name: getattr(device, each.name) for each in fields(device) if each.name not in hidden}
+    problem = try_device(device) if check else device.problem
+    passed = problem is None if check else None
+    return {**facts, "images": device.max_image is not None, "default": default, "problem": problem, "check": passed}
+
+
+def _rows(listing: list[Json]) -> Iterator[Row]:
+    for platform in listing:
+        yield BLANK
+        yield f"platform {platform['index']}", Styled(platform["name"], "bold")
+        if platform["problem"]:
+            yield "  problem", Styled(platform["problem"], "red")
+        for device in platform["devices"]:
+            default = Styled("  default" if device["default"] else "", "bold green")
+            yield f"  device {device['index']}", Styled(device["name"], "bold"), f" ({device['type']})", default
+            yield "    driver", f"{device['driver']}, {plural(device['compute_units'], 'compute unit')}"
+            yield "    memory", f"{show_bytes(device['global_memory'])}, {show_bytes(device['max_allocation'])} at once"
+            yield "    images", f"up to {show_shape(device['max_image'])}" if device["images"] else "none"
+            yield "    groups", f"up to {device['max_work_group']} items; {show_ints(device['max_work_items'])} by axis"
+            yield "    fp16", "storage and arithmetic" if device["fp16"] else "storage only (no cl_khr_fp16)"
+            if device["check"] is not None:
+                yield "    check", verdict(device["check"])
+            if device["problem"]:
+                yield "    problem", Styled(device["problem"], "red")

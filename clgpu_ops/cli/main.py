@@ -1,0 +1,108 @@
+"""The entry point: finds the command, and turns every failure into a message and an exit status."""
+
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from itertools import pairwise
+from typing import NoReturn
+
+import click
+
+from clgpu_ops import __version__
+from clgpu_ops.cli.help import Command
+from clgpu_ops.cli.operators import operator_command
+from clgpu_ops.cli.session import Session
+from clgpu_ops.errors import InputError
+from clgpu_ops.ops import operators
+
+# Each is the function of that name in the module of cli/ that is given.
+_TOOLS = {"devices": "devices"}
+
+
+class _Root(Command, click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*operators(), *_TOOLS]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _TOOLS:
+            tool: click.Command = getattr(import_module(f"clgpu_ops.cli.{_TOOLS[cmd_name]}"), cmd_name)
+            return tool
+        if cmd_name in operators():
+            return operator_command(operators()[cmd_name])
+        if ctx.resilient_parsing or cmd_name.startswith("-"):
+            return None
+        from difflib import get_close_matches
+
+        close = get_close_matches(cmd_name, self.list_commands(ctx), 1)
+        raise InputError(
+            f"no command {cmd_name!r}. " + (f"Did you mean {close[0]}?" if close else "See 'clops --help'.")
+        )
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in (("Operators", operators()), ("Tools", _TOOLS)):
+            commands = {name: self.get_command(ctx, name) for name in names}
+            with formatter.section(title):
+                formatter.write_dl([(name, c.get_short_help_str(64)) for name, c in commands.items() if c])
+        super().format_options(ctx, formatter)
+
+
+@click.command(
+    "clops",
+    cls=_Root,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    examples=(
+        "scale in.npy --scale 2 --bias 1",
+        "transpose photo.npy --format nc4hw4 --precision fp16 -o chw.npy",
+        "expand random:2x5x3x7 --times 1,3,2,2 --verify --json",
+        "scale --help",
+    ),
+)
+@click.version_option(__version__, prog_name="clops", message="%(prog)s %(version)s")
+def root() -> None:
+    """Run, time and check OpenCL image kernels on .npy tensors."""
+
+
+def execute(args: Sequence[str], session: Session) -> int:
+    """Run one command line, and return its exit status."""
+    # A usage error comes before the options are parsed, and must honour these two.
+    session.json = "--json" in args
+    session.stdout_taken = "-o-" in args or ("-o", "-") in pairwise(args)
+    try:
+        return int(root.main(list(args), "clops", standalone_mode=False, obj=session) or 0)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return error.exit_code
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "clops"
+        return session.fail(InputError(f"{' '.join(error.format_message().split())} See '{command} --help'."))
+    except click.Abort:
+        raise KeyboardInterrupt from None
+    except Exception as error:
+        return session.fail(error)
+
+
+class _Terminated(BaseException):
+    pass
+
+
+def _terminate(*_: object) -> None:
+    raise _Terminated
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    signal.signal(signal.SIGTERM, _terminate)
+    session = Session()
+    try:
+        sys.exit(execute(sys.argv[1:], session))
+    except (KeyboardInterrupt, _Terminated) as stop:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        status = 130 if isinstance(stop, KeyboardInterrupt) else 128 + signal.SIGTERM
+        session.error("interrupted", status)
+        import_module("clgpu_ops.runtime.cache").remove_scratch()
+        os._exit(status)  # An orderly exit would wait for the kernels still running.

@@ -1,0 +1,94 @@
+"""The options that commands share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from clgpu_ops.cli.help import Option
+from clgpu_ops.errors import InputError
+from clgpu_ops.tensors.layout import ALIASES, FORMATS
+from clgpu_ops.tensors.shapes import parse_ints
+
+# Completes file names, and leaves every check to the code that opens the file.
+PATH = click.Path(readable=False, allow_dash=True)
+
+INPUT_HELP = (
+    "INPUT is a .npy or .npz file, - for standard input, or random:2x5x3x7. Add :key=NAME for a member of "
+    "an .npz, :dtype=T:shape=S for a raw dump, or :seed=N."
+)
+
+
+def ints(text: str | tuple[int, ...]) -> tuple[int, ...]:
+    """A click type for `2x5x3x7` and `2,5,3,7`."""
+    try:
+        return parse_ints(text) if isinstance(text, str) else text
+    except InputError as error:
+        raise click.BadParameter(str(error)) from error
+
+
+def choice(*names: str) -> "click.Choice[str]":
+    return click.Choice(names, case_sensitive=False)
+
+
+def in_section(title: str) -> Callable[..., Option]:
+    return lambda *names, **settings: Option(names, section=title, **settings)
+
+
+def layout_options(default_format: str, default_order: str, formats: tuple[str, ...] = FORMATS) -> list[Option]:
+    def complete(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
+        return [name for name in (*formats, *ALIASES) if name.startswith(start.lower())]
+
+    option = in_section("Layout")
+    return [
+        option(
+            "--format",
+            metavar="NAME",
+            default=default_format,
+            shell_complete=complete,
+            help=f"{', '.join(formats)}, or a framework: {', '.join(list(ALIASES)[1:])}. Default: {default_format}.",
+        ),
+        option(
+            "--order",
+            type=choice("nchw", "nhwc"),
+            default=default_order,
+            help=f"Which axis of the file holds the channels. Default: {default_order}.",
+        ),
+    ]
+
+
+def report_options() -> list[Option]:
+    option = in_section("Output")
+    return [
+        option("--json", is_flag=True, help="Report as one JSON object."),
+        option("--quiet", is_flag=True, help="Print no report."),
+    ]
+
+
+def output_options(op: str) -> list[Option]:
+    option = in_section("Output")
+    return [
+        option(
+            "-o", "output", type=PATH, help=f"Write here; - is standard output. Default: in.{op}.npy beside in.npy."
+        ),
+        option("--out-dir", type=PATH, metavar="DIR", help="Take many inputs, and write here under their names."),
+        option("--no-output", is_flag=True, help="Write no tensor."),
+        *report_options(),
+    ]
+
+
+def launch_options() -> list[Option]:
+    """With `layout_options`, the keywords of `Runner` and `Runner.run`."""
+    layout, device, check = in_section("Layout"), in_section("Device"), in_section("Checks and timing")
+    number: dict[str, Any] = {"type": int, "metavar": "N"}
+    return [
+        layout("--precision", type=choice("fp32", "fp16"), help="Default: fp16 for a float16 file, else fp32."),
+        layout("--mem", type=choice("auto", "image", "buffer"), help="Default: auto, an image if it fits."),
+        device("--platform", metavar="INDEX|NAME", help="An index or part of a name; also CLOPS_PLATFORM."),
+        device("--device", metavar="INDEX|NAME", help="The same, or gpu or cpu; also CLOPS_DEVICE."),
+        device("--local", type=ints, metavar="X,Y[,Z]", help="The work-group size."),
+        device("--max-image", type=ints, metavar="WxH", help="Act as a device with this image limit."),
+        device("--max-work-group", **number, help="Act as a device with this work-group limit."),
+        check("--verify", is_flag=True, help="Check the result against NumPy."),
+        check("--repeat", **number, help="After a warm-up, time N launches."),
+    ]

@@ -1,0 +1,68 @@
+"""The rows of a run's report."""
+
+from collections.abc import Iterator
+
+from clgpu_ops.cli.terminal import Row, Styled, columns, show_size, verdict
+from clgpu_ops.report import Json, Report
+from clgpu_ops.tensors.shapes import plural, show_ints, show_shape
+
+
+def report_rows(report: Report) -> list[Row]:
+    device = report.device
+    return [
+        ("op", Styled(report.op, "bold"), f" in {report.precision}"),
+        ("device", f"{device['name']} ({device['type']})"),
+        *_tensor_rows(report),
+        *(
+            ("launch", f"{each['kernel']}  global {show_ints(each['global'])}  local {show_ints(each['local'])}")
+            for each in report.launches
+        ),
+        *_speed_rows(report),
+        *_phase_rows(report.timings_ms),
+        *(_check_row(check) for check in report.checks),
+    ]
+
+
+def _figure(value: float) -> str:
+    """Three significant digits or so, with no exponent."""
+    digits = 0 if value >= 100 or value == 0 else 1 if value >= 10 else 2 if value >= 1 else 3
+    return f"{value:.{digits}f}"
+
+
+def _tensor_rows(report: Report) -> Iterator[Row]:
+    tensors = [("input", each) for each in report.inputs] + [("output", each) for each in report.outputs]
+    cells = [
+        (show_shape(each["shape"]), each["order"], f"{each['format']} {each['mem']} {show_size(each['image'])}".strip())
+        for _, each in tensors
+    ]
+    for (role, each), text in zip(tensors, columns(cells), strict=True):
+        if role == "input":
+            yield role, f"{text}  {each['source']}"
+        else:
+            name = "standard output" if each["path"] == "-" else each["path"]
+            yield role, f"{text}  ", Styled(name, "bold") if name else Styled("not written", "dim")
+
+
+def _speed_rows(report: Report) -> Iterator[Row]:
+    if not report.launches:
+        yield "launch", "none, since the output is empty"
+        return
+    speed = "" if report.bandwidth_gbs is None else f"  {_figure(report.bandwidth_gbs)} GB/s"
+    repeat = report.repeat or {}
+    share = repeat.get("share_of_copy")
+    ceiling = "" if share is None else f"  {share:.1%} of copy bandwidth ({_figure(repeat['copy_gbs'])} GB/s)"
+    yield "kernel", Styled(f"{_figure(report.timings_ms['kernel'])} ms{speed}", "bold"), ceiling
+    if repeat:
+        span = f"{_figure(repeat['min_ms'])} to {_figure(repeat['max_ms'])} ms"
+        yield "", f"median of {repeat['count']}, spread {repeat['spread']:.1%}, {span}"
+
+
+def _phase_rows(timings: dict[str, float]) -> list[Row]:
+    names, values = columns([list(timings), [_figure(ms) for ms in timings.values()]], right=True)
+    return [("phase", Styled(names, "dim")), ("ms", values)]
+
+
+def _check_row(check: Json) -> Row:
+    elements = plural(check["elements"], "element")
+    outcome = f"{elements} equal to NumPy's" if check["ok"] else f"{check['mismatches']:,} of {elements} differ"
+    return check["name"], verdict(check["ok"]), f"  {outcome}"

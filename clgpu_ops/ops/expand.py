@@ -1,0 +1,98 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from typing import TYPE_CHECKING, Literal, Self
+
+from clgpu_ops.errors import InputError
+from clgpu_ops.ops.base import Operator, option, sample_shape
+from clgpu_ops.ops.gather import Walk, gather
+from clgpu_ops.tensors.launch import Launch, per_texel
+from clgpu_ops.tensors.layout import Spec
+from clgpu_ops.tensors.shapes import MAX_RANK, Shape, check_shape, plural, show_ints, show_shape, with_rank
+
+if TYPE_CHECKING:
+    from clgpu_ops.ops.base import Floats
+
+# With more copies than this for each work-item, a small input would leave most of the device idle.
+_MOST_COPIES = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class Expand(Operator):
+    """Tile, repeat or broadcast a tensor.
+
+    --times is np.tile, or np.repeat along each axis with --mode repeat. --to is np.broadcast_to.
+    """
+
+    name = "expand"
+    examples = (
+        "in.npy --times 1,3,2,2",
+        "in.npy --times 1,1,2,2 --mode repeat",
+        "random:1x4x1x64 --to 1x4x8x64 --verify",
+    )
+
+    times: Sequence[int] | None = option(None, "Copies along each axis.", "T,...")
+    mode: Literal["tile", "repeat"] = option("tile", "Copy the whole axis, or each element.")
+    to: Sequence[int] | None = option(None, "Broadcast to this shape.", "SHAPE")
+
+    def _outputs(self, x: Spec) -> list[Spec]:
+        if (self.times is None) == (self.to is None):
+            raise InputError("expand takes one of --times and --to, for example --times 1,1,2,2.")
+        shape = self._tiled_shape(x.shape) if self.to is None else _broadcast_shape(x.shape, tuple(self.to))
+        return [replace(x, shape=shape)]
+
+    def _tiled_shape(self, shape: Shape) -> Shape:
+        times = tuple(self.times or ())
+        if len(times) < len(shape):
+            raise InputError(
+                f"--times has {plural(len(times), 'count')}, and the input ({show_shape(shape)}) has rank "
+                f"{len(shape)}. Give one count per axis, such as {show_ints(with_rank(times, len(shape)))}."
+            )
+        if len(times) > MAX_RANK or min(times, default=0) < 0:
+            raise InputError(f"--times {show_ints(times)} must have at most {MAX_RANK} counts, none negative.")
+        return tuple(size * count for size, count in zip(with_rank(shape, len(times)), times, strict=True))
+
+    def _launches(self, x: Spec, out: Spec) -> list[Launch]:
+        rank, repeat = len(out.shape), self.mode == "repeat"
+        times = [big // small for big, small in zip(out.shape, with_rank(x.shape, rank), strict=True)]
+        copies = {axis: out.extents[axis] // x.extents[axis] for axis in "nchw"}
+        lanes_stay = copies["c"] == 1 or (x.extents["c"] % 4 == 0 and not repeat)
+        one_batch_axis = rank <= 4 or copies["n"] == 1
+        if not (lanes_stay and one_batch_axis and prod(times) <= _MOST_COPIES):
+            return [gather(x, out, [Walk(i - rank, count if repeat else 1) for i, count in enumerate(times)])]
+        counts, sizes = tuple(copies.values()), tuple(x.extents[axis] for axis in "nshw")
+        spread, step = (counts, (1, 1, 1, 1)) if repeat else ((1, 1, 1, 1), sizes)
+        return [per_texel("expand", x, {"x": x, "out": out}, counts, spread, step)]
+
+    def _reference(self, x: Floats) -> list[Floats]:
+        import numpy as np
+
+        if self.times is None:
+            return [np.broadcast_to(x, tuple(self.to or ()))]
+        if self.mode == "tile":
+            return [np.tile(x, self.times)]
+        x = x.reshape(with_rank(x.shape, len(self.times)))
+        for axis, count in enumerate(self.times):
+            x = np.repeat(x, count, axis)
+        return [x]
+
+    def _sample(self) -> tuple[Self, Shape]:
+        if self.to is not None:
+            check_shape(tuple(self.to))
+            return self, tuple(1 if axis % 2 == 0 else size for axis, size in enumerate(self.to))
+        if self.times is not None:
+            return self, sample_shape(len(self.times))
+        return replace(self, times=(1, 1, 2, 2)), sample_shape(4)
+
+
+def _broadcast_shape(shape: Shape, target: Shape) -> Shape:
+    check_shape(target)
+    padded = with_rank(shape, len(target))
+    if len(shape) > len(target) or any(old not in (1, new) for old, new in zip(padded, target, strict=True)):
+        raise InputError(
+            f"cannot broadcast {show_shape(shape)} to {show_shape(target)}: counting from the end, each axis "
+            "must keep its size or grow from 1. Use --times to tile."
+        )
+    return target

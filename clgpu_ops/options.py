@@ -1,0 +1,59 @@
+"""The keyword options of `Runner.run`. They are the command line's options of the same names."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any, Literal, TypedDict, get_args
+
+from clgpu_ops.errors import InputError
+from clgpu_ops.ops.base import whole_numbers
+from clgpu_ops.tensors.layout import PLAIN, Order, Precision, format_name
+from clgpu_ops.tensors.shapes import show_ints
+
+MemoryChoice = Literal["auto", "image", "buffer"]
+
+
+class Options(TypedDict, total=False):
+    precision: Precision | None
+    format: str | None
+    order: Order | None
+    mem: MemoryChoice | None
+    local: Sequence[int] | None
+    max_image: Sequence[int] | None
+    max_work_group: int | None
+    verify: bool
+    repeat: int | None
+
+
+_CHOICES = {"precision": get_args(Precision), "order": get_args(Order), "mem": get_args(MemoryChoice)}
+_SIZES = {"local": ((1, 2, 3), "X,Y or X,Y,Z"), "max_image": ((2,), "WxH")}
+_COUNTS = ("max_work_group", "repeat")
+
+
+def checked(options: Mapping[str, Any]) -> Options:
+    """`options` in canonical form, less those that are None."""
+    result: Any = {}
+    for name, value in options.items():
+        if name not in Options.__annotations__:
+            raise TypeError(f"unknown option {name!r}; the options are {', '.join(Options.__annotations__)}")
+        if value is not None:
+            result[name] = _checked_value(name, value)
+    if result.get("format") == PLAIN and result.get("mem") == "image":
+        raise InputError("--format plain is a buffer layout, so it cannot go with --mem image. Drop one.")
+    return result  # type: ignore[no-any-return]
+
+
+def _checked_value(name: str, value: Any) -> Any:
+    flag = "--" + name.replace("_", "-")
+    if name == "format":
+        return format_name(str(value))
+    if name in _CHOICES and value not in _CHOICES[name]:
+        raise InputError(f"{flag} takes {' or '.join(_CHOICES[name])}, not {value!r}.")
+    if name in _COUNTS:
+        if not isinstance(value, Integral) or int(value) < 1:
+            raise InputError(f"{flag} takes a whole number of 1 or more, not {value!r}.")
+        return int(value)
+    if name in _SIZES:
+        value, (lengths, form) = whole_numbers(value, flag), _SIZES[name]
+        if len(value) not in lengths or min(value) < 1:
+            raise InputError(f"{flag} takes {form}, each 1 or more, not {show_ints(value)!r}.")
+    return value

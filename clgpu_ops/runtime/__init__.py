@@ -1,0 +1,1 @@
+"""Devices, programs, device tensors and launches: the only importer of pyopencl."""

@@ -1,0 +1,70 @@
+"""Compiled programs kept between processes. An entry can be lost or damaged at no cost but a rebuild."""
+
+import atexit
+import hashlib
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from clgpu_ops.errors import InputError
+from clgpu_ops.tensors.output import open_output
+
+_MAGIC = b"clops program cache 1\n"
+_scratch_by_process: dict[int, str] = {}
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("CLOPS_CACHE_DIR"):
+        return Path(chosen)
+    base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA")
+    return Path(base or os.path.expanduser("~/.cache"), "clops")
+
+
+@cache
+def scratch_folder() -> str | None:
+    """This process's own folder for PoCL, which loads libraries from it. None if there is no such place."""
+    parents = [str(cache_folder()), "/dev/shm"]
+    with suppress(OSError):
+        parents.insert(0, tempfile.gettempdir())
+    for parent in parents:
+        with suppress(OSError):
+            os.makedirs(parent, mode=0o700, exist_ok=True)
+            if hasattr(os, "ST_NOEXEC") and os.statvfs(parent).f_flag & os.ST_NOEXEC:
+                continue
+            folder = _scratch_by_process[os.getpid()] = tempfile.mkdtemp(prefix="clops-", dir=parent)
+            return folder
+    return None
+
+
+@atexit.register
+def remove_scratch() -> None:
+    if folder := _scratch_by_process.get(os.getpid()):  # A forked child leaves its parent's alone.
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _path(key: str) -> Path:
+    return cache_folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:40]}.bin"
+
+
+def _header(key: str, binary: bytes) -> bytes:
+    return _MAGIC + hashlib.sha256(key.encode() + binary).digest()
+
+
+def load(key: str) -> bytes | None:
+    """The binary stored under `key`, if it is whole: drivers crash on one that is not."""
+    try:
+        stored = _path(key).read_bytes()
+    except OSError:
+        return None
+    binary = stored[len(_header(key, b"")) :]
+    return binary if stored.startswith(_header(key, binary)) else None
+
+
+def store(key: str, binary: bytes) -> None:
+    with suppress(OSError, InputError):
+        cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        with open_output(str(_path(key))) as file:
+            file.write(_header(key, binary) + binary)

@@ -1,0 +1,131 @@
+"""Finds the platforms and devices, and picks one."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import TypeVar
+
+from clgpu_ops.errors import DeviceError
+from clgpu_ops.runtime.driver import cl, starting_drivers
+from clgpu_ops.runtime.obstacles import no_device_advice, obstacle
+from clgpu_ops.tensors.worksize import Size3, size3
+
+_TYPES = {"gpu": cl.device_type.GPU, "cpu": cl.device_type.CPU, "accelerator": cl.device_type.ACCELERATOR}
+
+
+@dataclass(frozen=True)
+class Device:
+    handle: cl.Device = field(repr=False)
+    platform_index: int
+    index: int
+    name: str
+    platform: str
+    type: str
+    driver: str
+    version: str
+    compute_units: int
+    global_memory: int
+    max_allocation: int
+    shares_host_memory: bool
+    max_image: tuple[int, int] | None
+    max_work_group: int
+    max_work_items: Size3
+    fp16: bool
+    problem: str | None
+
+
+@dataclass(frozen=True)
+class Platform:
+    index: int
+    name: str
+    version: str
+    devices: tuple[Device, ...]
+    problem: str | None = None
+
+
+@cache
+def platforms() -> tuple[Platform, ...]:
+    """Every platform, once. One that is empty or broken is listed with its problem."""
+    with starting_drivers():
+        try:
+            handles = cl.get_platforms()
+        except cl.Error:
+            handles = []
+        # Two files that name one driver give the same handle twice.
+        return tuple(_platform(i, handle) for i, handle in enumerate(dict.fromkeys(handles)))
+
+
+def _platform(index: int, handle: cl.Platform) -> Platform:
+    name = version = "unknown"
+    try:
+        name, version = handle.name.strip(), " ".join(handle.version.split())
+        devices = tuple(_device(index, i, device) for i, device in enumerate(handle.get_devices()))
+    except cl.Error as error:
+        return Platform(index, name, version, (), f"{error}. Reinstall or remove this driver.")
+    return Platform(index, name, version, devices, None if devices else "it has no devices.")
+
+
+def _device(platform_index: int, index: int, handle: cl.Device) -> Device:
+    kind = next((name for name, bit in _TYPES.items() if handle.type & bit), "other")
+    return Device(
+        handle=handle,
+        platform_index=platform_index,
+        index=index,
+        name=handle.name.strip(),
+        platform=handle.platform.name.strip(),
+        type=kind,
+        driver=handle.driver_version.strip(),
+        version=handle.version.strip(),
+        compute_units=handle.max_compute_units,
+        global_memory=handle.global_mem_size,
+        max_allocation=handle.max_mem_alloc_size,
+        shares_host_memory=kind == "cpu" or bool(handle.host_unified_memory),
+        max_image=(handle.image2d_max_width, handle.image2d_max_height) if handle.image_support else None,
+        max_work_group=handle.max_work_group_size,
+        max_work_items=size3(handle.max_work_item_sizes),
+        fp16="cl_khr_fp16" in handle.extensions.split(),
+        problem=obstacle(handle),
+    )
+
+
+_Named = TypeVar("_Named", Platform, Device)
+
+
+def _matching(items: Sequence[_Named], wanted: str | int | None, noun: str) -> list[_Named]:
+    """The items that `wanted` names: by index, by part of a name, or a device by its type."""
+    text = "" if wanted is None else str(wanted).strip().lower()
+    if text.isdecimal() and len(text) <= 2:  # "4090" is part of a name.
+        found = [item for item in items if item.index == int(text)]
+    elif text in _TYPES and noun == "device":
+        found = [item for item in items if isinstance(item, Device) and item.type == text]
+    else:
+        found = [item for item in items if text in _search_text(item)]
+    if not found:
+        listed = ", ".join(f"{item.index} ({item.name})" for item in items) or "none"
+        raise DeviceError(f"no {noun} matches {str(wanted)!r}; there is {listed}. See 'clops devices'.")
+    return found
+
+
+def _search_text(item: Platform | Device) -> str:
+    # PoCL's short name stands only in its version.
+    return (f"{item.name} {item.version}" if isinstance(item, Platform) else item.name).lower()
+
+
+def select(platform: str | int | None = None, device: str | int | None = None) -> Device:
+    """The best working device among those that match: a GPU, else a CPU, else any."""
+    platform = os.environ.get("CLOPS_PLATFORM") if platform is None else platform
+    device = os.environ.get("CLOPS_DEVICE") if device is None else device
+    if not any(found.devices for found in platforms()):
+        raise DeviceError(f"no OpenCL device found. {no_device_advice()}")
+    chosen = _matching(platforms(), platform, "platform")
+    devices = [found for each in chosen for found in each.devices]
+    if not devices:
+        raise DeviceError(f"platform {chosen[0].name} cannot be used: {chosen[0].problem} See 'clops devices'.")
+    best = min(
+        _matching(devices, device, "device"),
+        key=lambda found: (found.problem is not None, found.type != "gpu", found.type != "cpu"),
+    )
+    if best.problem:
+        raise DeviceError(f"{best.name} cannot be used: {best.problem}")
+    return best

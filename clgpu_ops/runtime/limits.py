@@ -1,0 +1,75 @@
+"""What a device can hold and launch. A job is checked here before anything is allocated."""
+
+from dataclasses import dataclass, replace
+from math import prod
+
+from clgpu_ops.errors import DeviceError
+from clgpu_ops.runtime.devices import Device
+from clgpu_ops.tensors.host_memory import require_host_memory
+from clgpu_ops.tensors.launch import Launch
+from clgpu_ops.tensors.layout import Spec
+from clgpu_ops.tensors.shapes import show_bytes, show_ints, show_shape
+from clgpu_ops.tensors.worksize import Size3, fit_group
+
+# Kernels index with 32-bit ints.
+MAX_ELEMENTS = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The limits of `device`, lowered to those of a smaller one where the user gave any."""
+
+    device: Device
+    max_image: tuple[int, ...] | None = None
+    max_work_group: int | None = None
+
+    def place(self, spec: Spec, role: str, *, insist: bool, warnings: list[str]) -> Spec:
+        """`spec`, moved to a buffer if its image does not fit. With `insist`, that is an error instead."""
+        problem = self._image_problem(spec, role) if spec.mem == "image" and spec.size else None
+        if problem is None:
+            return spec
+        if insist:
+            raise DeviceError(f"{problem}. Use --mem auto or another --format.")
+        warnings.append(f"{problem}; a buffer is used instead.")
+        return replace(spec, mem="buffer")
+
+    def _image_problem(self, spec: Spec, role: str) -> str | None:
+        if self.device.max_image is None:
+            return f"the {role} needs an image, and {self.device.name} supports none"
+        limit = [min(pair) for pair in zip(self.device.max_image, self.max_image or (2**31, 2**31), strict=True)]
+        if all(size <= most for size, most in zip(spec.image, limit, strict=True)):
+            return None
+        return f"the {role}'s {spec.format} image is {show_shape(spec.image)}, past the limit of {show_shape(limit)}"
+
+    def check_object(self, spec: Spec, role: str) -> None:
+        if spec.nbytes > self.device.max_allocation:
+            raise DeviceError(
+                f"the {role} ({show_shape(spec.shape)}) needs {show_bytes(spec.nbytes)}, and {self.device.name} "
+                f"allocates at most {show_bytes(self.device.max_allocation)} at once. Use a smaller tensor."
+            )
+        if prod(size or 1 for size in spec.shape) > (MAX_ELEMENTS if spec.size else 2**59):
+            raise DeviceError(
+                f"the {role} ({show_shape(spec.shape)}) is past the limit of {MAX_ELEMENTS:,} elements. "
+                "Split it, for example along the batch."
+            )
+
+    def check_memory(self, device_bytes: int, host_bytes: int) -> None:
+        if device_bytes > self.device.global_memory:
+            raise DeviceError(
+                f"the job needs {show_bytes(device_bytes)} of device memory, and {self.device.name} has "
+                f"{show_bytes(self.device.global_memory)}. Use a smaller tensor."
+            )
+        require_host_memory(host_bytes + (device_bytes if self.device.shares_host_memory else 0), "the job")
+
+    def work_group(self, launch: Launch, kernel_limit: int, asked: Size3 | None) -> Size3:
+        """The work-group that was asked for, if it is legal, or one that suits the kind of device."""
+        most = min(kernel_limit, self.max_work_group or kernel_limit, self.device.max_work_group)
+        sizes = self.device.max_work_items
+        if asked is None:
+            return fit_group(launch.cpu_group if self.device.type == "cpu" else launch.gpu_group, most, sizes)
+        if fit_group(asked, most, sizes) != asked:
+            raise DeviceError(
+                f"--local {show_ints(asked)} is {prod(asked)} work-items, and kernel {launch.kernel} takes at "
+                f"most {most} here, and {show_ints(sizes)} along the axes. Use a smaller size."
+            )
+        return asked

@@ -1,0 +1,1 @@
+"""Shapes, layouts, work sizes and tensor files. Nothing here needs a device."""

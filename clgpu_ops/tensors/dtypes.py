@@ -1,0 +1,119 @@
+"""The element types that clops accepts, and their conversion to a storage precision."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clgpu_ops.errors import InputError
+from clgpu_ops.tensors.layout import DTYPES, Precision
+from clgpu_ops.tensors.shapes import plural
+
+# NumPy has no bfloat16, and saves the types that stand in for it as two opaque bytes.
+BFLOAT16 = np.dtype("V2")
+# The smallest magnitude that rounds to infinity in fp16.
+FP16_OVERFLOW = 65520.0
+CHUNK = 1 << 16
+
+_NAMES = {"fp16": "float16", "fp32": "float32", "fp64": "float64", "float": "float32", "bf16": "bfloat16"}
+_REFUSED = {
+    "c": "complex numbers. Save the real and imaginary parts as floats",
+    "O": "Python objects, which clops never unpickles. Save an array of numbers",
+    **dict.fromkeys("SUT", "strings. Save an array of numbers"),
+    **dict.fromkeys("Mm", "dates or times. Save an array of numbers"),
+}
+
+
+def parse_dtype(text: str) -> np.dtype[Any]:
+    name = _NAMES.get(text.lower(), text)
+    try:
+        dtype = BFLOAT16 if name == "bfloat16" else np.dtype(name)
+    except (TypeError, ValueError, SyntaxError):
+        raise InputError(f"unknown dtype {text!r}. Use one such as float32, float16, bfloat16 or uint8.") from None
+    check_dtype(dtype, f"dtype {text}")
+    return dtype
+
+
+def is_bfloat16(dtype: np.dtype[Any]) -> bool:
+    return dtype == BFLOAT16 or dtype.name == "bfloat16"
+
+
+def dtype_name(dtype: np.dtype[Any]) -> str:
+    return "bfloat16" if is_bfloat16(dtype) else dtype.name
+
+
+def check_dtype(dtype: np.dtype[Any], name: str) -> None:
+    if dtype.kind not in "fiub" and not is_bfloat16(dtype):
+        what = _REFUSED.get(dtype.kind, f"records or raw bytes ({dtype}). Save one array of numbers")
+        raise InputError(f"{name} holds {what}.")
+
+
+def numeric(array: NDArray[Any]) -> NDArray[Any]:
+    """`array`, or its exact float32 values if it is bfloat16."""
+    if not is_bfloat16(array.dtype):
+        return array
+    bits = array.view("<u2").astype(np.uint32)
+    bits <<= 16
+    return bits.view(np.float32)
+
+
+def chunks(array: NDArray[Any]) -> Iterator[tuple[int, NDArray[Any]]]:
+    """Flat, numeric pieces of `array` in C order with their offsets, so that temporaries stay small."""
+    if is_bfloat16(array.dtype):
+        yield from ((start, numeric(bits.view(BFLOAT16))) for start, bits in chunks(array.view("<u2")))
+    elif array.flags.c_contiguous:
+        flat = array.reshape(-1)
+        yield from ((start, flat[start : start + CHUNK]) for start in range(0, flat.size, CHUNK))
+    else:
+        yield from ((start, array.flat[start : start + CHUNK]) for start in range(0, array.size, CHUNK))
+
+
+def default_precision(dtype: np.dtype[Any]) -> Precision:
+    return "fp16" if dtype.name == "float16" else "fp32"
+
+
+def upload_precision(dtype: np.dtype[Any], precision: Precision) -> Precision:
+    """The precision in which an array travels to the device, which converts between fp32 and fp16 itself.
+
+    Other types go straight to `precision`: passing through float32 would round twice.
+    """
+    return default_precision(dtype) if dtype.name in DTYPES.values() else precision
+
+
+def for_upload(
+    array: NDArray[Any], precision: Precision, name: str, notes: list[str], warnings: list[str]
+) -> NDArray[Any]:
+    """`array` as contiguous, native floats, with a word on each way in which `precision` changes it."""
+    stored = DTYPES[precision]
+    changed = overflowed = 0
+    if array.dtype.name in DTYPES.values():
+        result = np.asarray(array, array.dtype.name, order="C")
+        if result.dtype == np.float32 and precision == "fp16":
+            overflowed = count_beyond_fp16(result)
+    else:
+        notes.append(f"{name} is {dtype_name(array.dtype)}, and was converted to {stored}.")
+        result = np.empty(array.shape, stored)
+        for start, old in chunks(array):
+            new = result.reshape(-1)[start : start + old.size]
+            with np.errstate(all="ignore"):
+                new[:] = old
+                overflowed += int(np.count_nonzero(np.isinf(new) & np.isfinite(old)))
+                if old.dtype.kind in "iu":
+                    changed += int(np.count_nonzero(((new != old) | (new.astype(old.dtype) != old)) & ~np.isinf(new)))
+    if changed:
+        warnings.append(f"{name}: {plural(changed, 'integer')} changed, being too large for {stored} to hold exactly.")
+    if overflowed:
+        largest = float(np.finfo(stored).max)
+        warnings.append(f"{name}: {plural(overflowed, 'finite value')} became infinite; {stored} ends at {largest:g}.")
+    return result
+
+
+def count_beyond_fp16(array: NDArray[Any]) -> int:
+    """How many finite values would round to infinity in fp16."""
+    count = 0
+    for _, part in chunks(array):
+        if not -FP16_OVERFLOW < float(part.min()) <= float(part.max()) < FP16_OVERFLOW:
+            with np.errstate(all="ignore"):
+                count += int(np.count_nonzero(np.isfinite(part) & (np.abs(part.astype(float)) >= FP16_OVERFLOW)))
+    return count

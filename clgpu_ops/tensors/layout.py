@@ -1,0 +1,107 @@
+"""How a tensor lies in device memory: the image formats, and `Spec`, which applies one to a shape."""
+
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Literal, NamedTuple
+
+from clgpu_ops.errors import InputError
+from clgpu_ops.tensors.shapes import Shape, ceil_div, with_rank
+
+Order = Literal["nchw", "nhwc"]
+Precision = Literal["fp32", "fp16"]
+Memory = Literal["image", "buffer"]
+
+PLAIN = "plain"
+DTYPES: dict[Precision, str] = {"fp32": "float32", "fp16": "float16"}
+
+
+class Layout(NamedTuple):
+    """The axes that run down and across an image, slowest first. `s` counts blocks of four channels."""
+
+    down: str
+    across: str
+
+
+LAYOUTS = {
+    "nhc4w4": Layout("nh", "sw"),
+    "nhwc4": Layout("nh", "ws"),
+    "nc4hw4": Layout("nsh", "w"),
+    "hc4wn4": Layout("hs", "wn"),
+    "nhw-c4": Layout("nhw", "s"),
+}
+ALIASES = {
+    **dict.fromkeys(["default", "paddle", "mnn", "mace", "tnn"], "nhc4w4"),
+    "mindspore": "nhwc4",
+    "tflite": "hc4wn4",
+}
+FORMATS = (*LAYOUTS, PLAIN)
+
+
+def format_name(name: str, known: tuple[str, ...] = FORMATS) -> str:
+    """The canonical name of a format given by any of its names, in any letter case."""
+    canonical = ALIASES.get(name.lower(), name.lower())
+    if canonical not in known:
+        raise InputError(f"unknown format {name!r}. Use {', '.join(known)}, or one of {', '.join(ALIASES)}.")
+    return canonical
+
+
+def axis_names(rank: int, order: Order) -> str:
+    """Which of n, c, h and w each axis of a file belongs to: `hwc` at rank 3, `nnchw` at rank 5."""
+    return ("n" * rank + order)[len(order) :]
+
+
+def strides(axes: str, extents: dict[str, int]) -> dict[str, int]:
+    """The step of each of `axes`, slowest first, when they are packed with no gap."""
+    return {axis: prod(extents[faster] for faster in axes[i + 1 :]) for i, axis in enumerate(axes)}
+
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    """One tensor on the device, without its data. Two specs are the same tensor only if identical."""
+
+    shape: Shape
+    order: Order = "nchw"
+    format: str = "nhc4w4"
+    precision: Precision = "fp32"
+    mem: Memory = "image"
+
+    @property
+    def extents(self) -> dict[str, int]:
+        """The sizes of n, c, h and w, and s: the number of channel blocks."""
+        *leading, a, b, c = with_rank(self.shape, 4)
+        sizes = dict(zip(self.order, (prod(leading), a, b, c), strict=True))
+        return {**sizes, "s": ceil_div(sizes["c"], 4)}
+
+    @property
+    def layout(self) -> Layout:
+        """The image layout. A plain buffer counts as one row, in the file's order."""
+        return Layout("", self.order.replace("c", "s")) if self.format == PLAIN else LAYOUTS[self.format]
+
+    @property
+    def image(self) -> tuple[int, int]:
+        """Width and height in texels."""
+        extents, layout = self.extents, self.layout
+        return prod(extents[axis] for axis in layout.across), prod(extents[axis] for axis in layout.down)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def dtype(self) -> str:
+        return DTYPES[self.precision]
+
+    @property
+    def nbytes(self) -> int:
+        """Bytes on the device, unused lanes included."""
+        values = self.size if self.format == PLAIN else 4 * prod(self.image)
+        return values * (2 if self.precision == "fp16" else 4)
+
+    @property
+    def default_work_size(self) -> tuple[int, int, int]:
+        """(S, W, N*H), the global size that the mobile runtimes give most kernels."""
+        extents = self.extents
+        return extents["s"], extents["w"], extents["n"] * extents["h"]
+
+    def as_plain(self) -> "Spec":
+        return replace(self, format=PLAIN, mem="buffer")

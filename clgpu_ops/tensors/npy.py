@@ -1,0 +1,70 @@
+"""The .npy format, over bytes and streams. `np.load` and `np.save` fail on pipes and misname their errors."""
+
+import io
+import warnings
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy_format
+from numpy.typing import NDArray
+
+from clgpu_ops.errors import InputError
+from clgpu_ops.tensors.dtypes import check_dtype, dtype_name
+from clgpu_ops.tensors.output import open_output
+from clgpu_ops.tensors.shapes import Shape, check_shape, plural, show_shape
+
+MAGIC = b"\x93NUMPY"
+_MAX_HEADER = 1 << 17
+_WRITE_SIZE = 1 << 24
+
+
+def parse_npy(data: memoryview, name: str, warn: list[str]) -> NDArray[Any]:
+    """The array in `data`, without a copy."""
+    shape, fortran, dtype, start = _header(data, name)
+    check_dtype(dtype, name)
+    needed, held = prod(shape) * dtype.itemsize, len(data) - start
+    if held < needed:
+        raise InputError(
+            f"{name} is truncated: its header claims {show_shape(shape)} {dtype_name(dtype)}, {needed:,} bytes, "
+            f"and it holds {held:,}. Save or copy it again."
+        )
+    if held > needed:
+        warn.append(f"{name} has {plural(held - needed, 'trailing byte')} after the array, which clops ignores.")
+    return as_array(data[start : start + needed], dtype, shape, name, fortran=fortran)
+
+
+def as_array(data: memoryview, dtype: np.dtype[Any], shape: Shape, name: str, fortran: bool = False) -> NDArray[Any]:
+    try:
+        check_shape(shape)
+        return np.frombuffer(data, dtype).reshape(shape, order="F" if fortran else "C")
+    except (InputError, ValueError) as error:
+        raise InputError(f"{name}: {error}") from error
+
+
+def _header(data: memoryview, name: str) -> tuple[Shape, bool, np.dtype[Any], int]:
+    stream = io.BytesIO(data[:_MAX_HEADER])
+    try:
+        major, minor = npy_format.read_magic(stream)
+        if major not in (1, 2, 3):
+            raise InputError(f"{name} is .npy version {major}.{minor}; clops reads versions 1 to 3.")
+        # Version 3 differs from 2 only in the encoding of field names, and arrays of numbers have none.
+        read = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # NumPy remarks on headers from Python 2.
+            shape, fortran, dtype = read(stream, _MAX_HEADER)
+    except InputError:
+        raise
+    except Exception as error:  # The parser raises many kinds, the tokenizer's among them.
+        cause = "is truncated inside its" if str(error).startswith("EOF: reading") else "has a damaged"
+        raise InputError(f"{name} {cause} .npy header. Save or copy it again.") from error
+    return tuple(map(int, shape)), fortran, dtype, stream.tell()
+
+
+def save_npy(path: str, array: NDArray[Any]) -> None:
+    array = np.asarray(array, order="C")
+    data = array.reshape(-1).view(np.uint8).data
+    with open_output(path) as stream:
+        npy_format.write_array_header_1_0(stream, npy_format.header_data_from_array_1_0(array))
+        for start in range(0, len(data), _WRITE_SIZE):  # In pieces, so that Ctrl-C is seen.
+            stream.write(data[start : start + _WRITE_SIZE])

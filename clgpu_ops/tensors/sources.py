@@ -1,0 +1,69 @@
+"""An INPUT argument: a path, `-` or `random:SHAPE`, then any `:key=value`."""
+
+import os
+import re
+from dataclasses import dataclass
+
+from clgpu_ops.errors import InputError
+from clgpu_ops.tensors.output import STANDARD_STREAM
+from clgpu_ops.tensors.shapes import Shape, parse_shape
+
+KEYS = ("key", "dtype", "shape", "seed")
+_RANDOM = "random:"
+
+
+@dataclass(frozen=True)
+class Source:
+    """`path` is None for random values."""
+
+    path: str | None
+    key: str | None = None
+    dtype: str | None = None
+    shape: Shape | None = None
+    seed: int = 0
+
+    @property
+    def name(self) -> str:
+        if self.path is None:
+            return _RANDOM + "x".join(map(str, self.shape or ()))
+        name = "standard input" if self.path == STANDARD_STREAM else self.path
+        return name if self.key is None else f"{name}:key={self.key}"
+
+    @property
+    def file(self) -> str | None:
+        """The path, if it names a file that an output can be named after and lie beside."""
+        if self.path is None or self.path == STANDARD_STREAM:
+            return None
+        if re.match(r"/dev/(stdin$|fd/)|/proc/", self.path):
+            return None
+        return None if os.path.exists(self.path) and not _is_file_or_folder(self.path) else self.path
+
+
+def _is_file_or_folder(path: str) -> bool:
+    return os.path.isfile(path) or os.path.isdir(path)
+
+
+def split_keys(text: str, known: tuple[str, ...]) -> tuple[str, dict[str, str]]:
+    """Split trailing `:key=value` parts off `text`. Only known keys count, and a file's whole name wins."""
+    keys: dict[str, str] = {}
+    while not os.path.lexists(text) and (found := re.fullmatch(rf"(.+):({'|'.join(known)})=(.*)", text, re.S)):
+        text, key, value = found.groups()
+        if key in keys:
+            raise InputError(f"':{key}=' is given twice for {text}. Keep one.")
+        keys[key] = value
+    return text, keys
+
+
+def parse_source(text: str) -> Source:
+    path, keys = split_keys(text, KEYS)
+    if path.startswith(_RANDOM) and not os.path.lexists(path):
+        if "key" in keys or "shape" in keys or path == _RANDOM:
+            raise InputError(f"{text}: random values take a shape, :seed= and :dtype=, as in random:2x5x3x7:seed=1.")
+        seed = keys.get("seed", "0")
+        if not re.fullmatch("[0-9]{1,30}", seed):
+            raise InputError(f"{text}: the seed must be a whole number, 0 or more.")
+        return Source(None, dtype=keys.get("dtype"), shape=parse_shape(path[len(_RANDOM) :]), seed=int(seed))
+    if "seed" in keys:
+        raise InputError(f"{text}: only random: values take a seed. Remove ':seed='.")
+    shape = parse_shape(keys["shape"]) if "shape" in keys else None
+    return Source(path, keys.get("key"), keys.get("dtype"), shape)

@@ -1,0 +1,76 @@
+"""Global and work-group sizes."""
+
+from collections.abc import Sequence
+from math import prod
+
+from clgpu_ops.tensors.layout import Spec
+from clgpu_ops.tensors.shapes import ceil_div
+
+Size3 = tuple[int, int, int]
+
+GPU_GROUP = 256
+GPU_IMAGE_GROUP = 128
+CPU_GROUP = 1024
+
+
+def size3(values: Sequence[int]) -> Size3:
+    x, y, z = (*values, 1, 1)[:3]
+    return x, y, z
+
+
+def power_of_two(size: int) -> int:
+    """The smallest power of two that is at least `size`."""
+    return 1 << (size - 1).bit_length()
+
+
+def grid_axes(spec: Spec) -> str:
+    """The axes n, s, h, w from fastest in memory to slowest: grid x, grid y, and two that share grid z."""
+    return (spec.layout.down + spec.layout.across)[::-1]
+
+
+def texel_grid(spec: Spec) -> Size3:
+    """The global size with one work-item per texel."""
+    x, y, inner, outer = (spec.extents[axis] for axis in grid_axes(spec))
+    return x, y, inner * outer
+
+
+def fill_group(grid: Size3, items: int, wanted: Size3 = (1, 1, 1)) -> Size3:
+    """A GPU work-group of up to `items` work-items, in powers of two.
+
+    It starts from `wanted`, shrinks where the grid is smaller, and spends what is left on x, then y, then z.
+    """
+    room = [power_of_two(size) for size in grid]
+    group = [min(pair) for pair in zip(wanted, room, strict=True)]
+    for axis in range(3):
+        group[axis] = min(room[axis], group[axis] * max(1, items // prod(group)))
+    return size3(group)
+
+
+def gpu_group(spec: Spec, grid: Size3) -> Size3:
+    """A GPU work-group for a grid whose axes are those of `texel_grid(spec)`.
+
+    GPUs store images in tiles, so a group covers a patch that is 64 bytes wide, and tall. A buffer wants long rows.
+    """
+    if spec.mem == "buffer":
+        return fill_group(grid, GPU_GROUP)
+    across = len(spec.layout.across)
+    row = fill_group(size3(grid[:across]), 8 if spec.precision == "fp16" else 4)
+    column = fill_group(size3((1,) * across + grid[across:]), GPU_IMAGE_GROUP // prod(row))
+    return fill_group(grid, GPU_IMAGE_GROUP, size3([a * b for a, b in zip(row, column, strict=True)]))
+
+
+def cpu_group(grid: Size3) -> Size3:
+    """A work-group that a CPU core walks in memory order, cut evenly so that few work-items idle."""
+    group: list[int] = []
+    for size in grid:
+        group.append(ceil_div(size, ceil_div(size, CPU_GROUP // prod(group))))
+    return size3(group)
+
+
+def fit_group(group: Size3, max_items: int, max_sizes: Size3) -> Size3:
+    """`group`, shrunk until the device takes it."""
+    sizes = [min(pair) for pair in zip(group, max_sizes, strict=True)]
+    while prod(sizes) > max_items:
+        largest = sizes.index(max(sizes))
+        sizes[largest] = ceil_div(sizes[largest], 2)
+    return size3(sizes)

@@ -1,0 +1,95 @@
+import contextlib
+import io
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from clgpu_ops.cli.main import execute
+from clgpu_ops.cli.session import Session
+
+ROOT = Path(__file__).parent.parent
+CLOPS = [sys.executable, "-m", "clgpu_ops"]
+FORMATS = ["nhc4w4", "nhwc4", "nc4hw4", "hc4wn4", "nhw-c4"]
+DTYPES = {"fp32": np.float32, "fp16": np.float16}
+
+_session = Session()
+
+
+def ar(*shape):
+    return np.arange(np.prod(shape, dtype=int), dtype=np.float32).reshape(shape)
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def assert_same(actual, expected):
+    """The same shape, type and bits, but that any NaN matches any other."""
+    expected = np.asarray(expected)
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_array_equal(actual, expected)
+    numbers = ~np.isnan(expected)
+    np.testing.assert_array_equal(np.signbit(actual)[numbers], np.signbit(expected)[numbers])
+
+
+def run(runner, op, x, **options):
+    """The operator's output. `verify` fills every output with NaN first, and holds the reference to account."""
+    result = runner.run(op, x, verify=True, **options)
+    assert result.report.ok, result.report.checks
+    return result.array
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out, parse_constant=_refuse)
+
+    def fails(self, status, *words):
+        """Asserts a failure told in one line that holds all of `words`."""
+        assert self.status == status, self
+        errors = [line for line in self.err.splitlines() if not line.startswith(("note:", "warning:"))]
+        assert len(errors) == 1, self
+        assert errors[0].startswith("error: "), self
+        for word in words:
+            assert word in errors[0], self
+        return self
+
+    def succeeds(self):
+        assert self.status == 0, self
+        return self
+
+
+def _refuse(constant):
+    raise AssertionError(f"{constant} is not strict JSON")
+
+
+def environment(**changes):
+    paths = [str(ROOT), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+    merged = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), **changes}
+    return {name: str(value) for name, value in merged.items() if value is not None}
+
+
+def clops(*args, env=None, prefix=(), **settings):
+    """Runs the command as a process of its own."""
+    settings.setdefault("stdin", subprocess.DEVNULL)
+    command = [*prefix, *CLOPS, *map(str, args)]
+    done = subprocess.run(command, env=environment(**env or {}), capture_output=True, text=True, **settings)
+    return Outcome(done.returncode, done.stdout, done.stderr)
+
+
+def cli(*args):
+    """Runs the command in this process, for cases where a new one would only cost time."""
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        status = execute(list(map(str, args)), _session)
+    return Outcome(status, out.getvalue(), err.getvalue())

@@ -1,0 +1,141 @@
+"""Finding a device, and living with the machine as it is."""
+
+import platform
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from helpers import cli, clops
+
+from clgpu_ops import DeviceError
+from clgpu_ops.runtime import devices
+from clgpu_ops.runtime.driver import cl
+from clgpu_ops.runtime.unknown_cpu import name_cpu
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+SMALL_JOB = "scale", "random:2x5", "--format", "plain", "--verify"
+ON_POCL = {"CLOPS_PLATFORM": "pocl", "CLOPS_DEVICE": "cpu"}
+
+
+@pytest.fixture
+def only_embedded():
+    """The environment in which the PoCL from PyPI is the only driver."""
+    vendors = Path(cl.__file__).parent / ".libs"
+    if not (vendors / "pocl.icd").exists():
+        pytest.skip("PoCL from PyPI is not installed, as on any system but x86-64 Linux")
+    return {"OCL_ICD_VENDORS": vendors, "OCL_ICD_FILENAMES": None, "CLOPS_DEVICE": None, "CLOPS_PLATFORM": None}
+
+
+def test_listing_marks_the_device_that_runs():
+    listing = clops("devices", "--json").succeeds().json["platforms"]
+    ((owner, default),) = [(each, device) for each in listing for device in each["devices"] if device["default"]]
+    used = cli(*SMALL_JOB, "--json").json["device"]
+    assert (default["name"], owner["name"]) == (used["name"], used["platform"])
+    assert cli(*SMALL_JOB, "--json", "--platform", owner["index"], "--device", default["index"]).json["device"] == used
+    assert default["images"] is True
+    assert "x".join(map(str, default["max_image"])) in cli("devices").out
+
+
+def test_check_runs_a_kernel():
+    listing = clops("devices", "--check", "--json").json["platforms"]
+    assert [device["check"] for each in listing for device in each["devices"] if device["default"]] == [True]
+
+
+def test_check_outlives_a_driver_that_aborts(only_embedded, folder):
+    (folder / "ld").symlink_to(shutil.which("false"))
+    outcome = clops("devices", "--check", env={**only_embedded, "PATH": folder})
+    assert outcome.status == 3
+    assert "the driver crashed" in outcome.out
+
+
+def test_no_driver_says_what_to_install():
+    env = {"OCL_ICD_VENDORS": "/nonexistent", "OCL_ICD_FILENAMES": None}
+    clops("scale", "random:3", env=env).fails(3, "Install", "pocl")
+    clops("devices", env=env).fails(3, "Install")
+
+
+def test_no_linker_says_what_to_install(only_embedded):
+    clops(*SMALL_JOB, env={**only_embedded, "PATH": "/nonexistent"}).fails(3, "'ld'", "apt install gcc")
+
+
+def test_a_missing_device_in_the_environment_is_no_fallback():
+    clops(*SMALL_JOB, env={"CLOPS_DEVICE": "no such thing"}).fails(3, "no such thing")
+
+
+def test_a_home_that_cannot_be_written(folder):
+    # Under a file, so that not even root can write there.
+    (folder / "file").touch()
+    homes = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "CLOPS_CACHE_DIR", "POCL_CACHE_DIR"], folder / "file/home")
+    assert clops(*SMALL_JOB, env=homes).succeeds().err == ""
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 2], lambda data: data[:-99] + b"\xff" * 99])
+def test_a_damaged_cache_is_rebuilt(folder, damage):
+    env = {"XDG_CACHE_HOME": folder, "CLOPS_CACHE_DIR": None}
+    clops(*SMALL_JOB, env=env).succeeds()
+    (stored,) = [path for path in folder.rglob("*") if path.is_file()]
+    written = stored.stat().st_mtime_ns
+    clops(*SMALL_JOB, env=env).succeeds()
+    assert stored.stat().st_mtime_ns == written
+    stored.write_bytes(damaged := damage(stored.read_bytes()))
+    clops(*SMALL_JOB, env=env).succeeds()
+    assert stored.read_bytes() != damaged
+
+
+def test_a_driver_with_small_limits():
+    env = {**ON_POCL, "POCL_MEMORY_LIMIT": "1", "POCL_MAX_WORK_GROUP_SIZE": "16"}
+    assert (
+        "9072x2, past the limit of 8192x8192" in clops("scale", "random:1x84x2x432", "--verify", env=env).succeeds().err
+    )
+    clops("expand", "random:4x4x4", "--times", "1,2048,4096", env=env).fails(3, "2.0 GiB, and")
+
+
+def test_a_job_past_the_hosts_memory(monkeypatch):
+    monkeypatch.setattr("clgpu_ops.tensors.host_memory.available_memory", lambda: 20 << 20)
+    cli("expand", "random:4x4x4", "--times", "1,512,512").fails(3, "MiB of host memory, and 20.0 MiB")
+
+
+@pytest.mark.skipif(not shutil.which("qemu-x86_64") or platform.machine() != "x86_64", reason="needs qemu-user")
+def test_a_cpu_newer_than_the_embedded_compiler(only_embedded, folder):
+    zen5 = ["qemu-x86_64", "-cpu", "max,vendor=AuthenticAMD,family=26,model=2"]
+    env = {**only_embedded, "CLOPS_CACHE_DIR": folder}
+    listing = clops("devices", "--json", prefix=zen5, env=env).succeeds().json
+    assert listing["platforms"][0]["devices"][0]["version"].endswith("-generic")
+    clops(*SMALL_JOB, prefix=zen5, env=env).succeeds()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_naming_the_cpu_leaves_other_memory_alone():
+    assert not name_cpu(8)
+    assert not name_cpu(id(sys))
+
+
+def test_twice_listed_empty_and_broken_platforms(monkeypatch):
+    class Fake(SimpleNamespace):
+        __hash__ = object.__hash__
+
+    def broken():
+        raise cl.LogicError("clGetDeviceIDs failed")
+
+    real = devices.select().handle.platform
+    listed = [Fake(name="Broken", version="", get_devices=broken), Fake(name="Empty", version="", get_devices=list)]
+    monkeypatch.setattr(cl, "get_platforms", lambda: [*listed, real, cl.Platform.from_int_ptr(real.int_ptr)])
+    found = devices.platforms.__wrapped__()
+    assert [(bool(each.devices), bool(each.problem)) for each in found] == [(False, True), (False, True), (True, False)]
+
+
+def test_the_default_is_a_gpu_then_a_working_cpu(monkeypatch):
+    real = devices.select()
+    broken = replace(real, name="Old CPU", type="cpu", index=0, problem="no linker.")
+    cpu = replace(real, name="New CPU", type="cpu", index=1)
+    gpu = replace(real, name="RTX 4090", type="gpu", index=2)
+    monkeypatch.delenv("CLOPS_DEVICE", raising=False)
+    monkeypatch.delenv("CLOPS_PLATFORM", raising=False)
+    monkeypatch.setattr(devices, "platforms", lambda: [devices.Platform(0, "P", "", (broken, cpu, gpu))])
+    assert [devices.select(device=name) for name in (None, "CPU", "4090", 1, "new")] == [gpu, cpu, gpu, cpu, cpu]
+    with pytest.raises(DeviceError, match="no linker"):
+        devices.select(device=0)

@@ -1,0 +1,106 @@
+"""The texels themselves. A round trip would not see a packer and a kernel that are wrong together."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from helpers import FORMATS, ar, normal
+from hypothesis import given
+from hypothesis import strategies as st
+
+from clgpu_ops import Expand, InputError, Scale, Transpose
+from clgpu_ops.runtime.devices import select
+from clgpu_ops.runtime.limits import Limits
+from clgpu_ops.runtime.queue import Queue
+from clgpu_ops.tensors.launch import convert, divisor
+from clgpu_ops.tensors.layout import Spec, format_name
+from clgpu_ops.tensors.packing import pack
+
+# Element (n, c, h, w) of a 2x5x2x2 tensor holds 1 + 20n + 4c + 2h + w. Rows end in ";" and texels in ",".
+TABLES = {
+    "nhc4w4": """ 1  5  9 13,  2  6 10 14, 17 0 0 0, 18 0 0 0;   3  7 11 15,  4  8 12 16, 19 0 0 0, 20 0 0 0;
+                 21 25 29 33, 22 26 30 34, 37 0 0 0, 38 0 0 0;  23 27 31 35, 24 28 32 36, 39 0 0 0, 40 0 0 0""",
+    "nhwc4": """  1  5  9 13, 17 0 0 0,  2  6 10 14, 18 0 0 0;   3  7 11 15, 19 0 0 0,  4  8 12 16, 20 0 0 0;
+                 21 25 29 33, 37 0 0 0, 22 26 30 34, 38 0 0 0;  23 27 31 35, 39 0 0 0, 24 28 32 36, 40 0 0 0""",
+    "nc4hw4": """ 1  5  9 13,  2  6 10 14;   3  7 11 15,  4  8 12 16;  17 0 0 0, 18 0 0 0;  19 0 0 0, 20 0 0 0;
+                 21 25 29 33, 22 26 30 34;  23 27 31 35, 24 28 32 36;  37 0 0 0, 38 0 0 0;  39 0 0 0, 40 0 0 0""",
+    "hc4wn4": """ 1  5  9 13, 21 25 29 33,  2  6 10 14, 22 26 30 34;  17 0 0 0, 37 0 0 0, 18 0 0 0, 38 0 0 0;
+                  3  7 11 15, 23 27 31 35,  4  8 12 16, 24 28 32 36;  19 0 0 0, 39 0 0 0, 20 0 0 0, 40 0 0 0""",
+    "nhw-c4": """ 1  5  9 13, 17 0 0 0;   2  6 10 14, 18 0 0 0;   3  7 11 15, 19 0 0 0;   4  8 12 16, 20 0 0 0;
+                 21 25 29 33, 37 0 0 0;  22 26 30 34, 38 0 0 0;  23 27 31 35, 39 0 0 0;  24 28 32 36, 40 0 0 0""",
+}
+
+
+def table(name):
+    return np.array([[texel.split() for texel in row.split(",")] for row in TABLES[name].split(";")], np.float32)
+
+
+@pytest.fixture(scope="module")
+def queue():
+    return Queue(select())
+
+
+def texels_after(queue, launch, data):
+    """What `launch` leaves in its poisoned output, given the bytes of its input."""
+    x, out = launch.tensors.values()
+    memory = {spec: queue.allocate(spec) for spec in (x, out)}
+    queue.write(x, memory[x], np.ascontiguousarray(data, x.dtype))
+    queue.fill(out, memory[out], np.nan)
+    assert np.isnan(queue.read(out, memory[out])).all()
+    queue.run(queue.prepare(launch, Limits(queue.device)), memory)
+    return queue.read(out, memory[out]).reshape(*out.image[::-1], 4)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_host_packing_gives_the_table(name):
+    x = ar(2, 5, 2, 2) + 1
+    np.testing.assert_array_equal(pack(x, Spec(x.shape, format=name)), table(name))
+    np.testing.assert_array_equal(pack(x.transpose(0, 2, 3, 1), Spec((2, 2, 2, 5), "nhwc", name)), table(name))
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("mem", ["image", "buffer"])
+@pytest.mark.parametrize("name", FORMATS)
+class TestOnTheDevice:
+    def test_packing_gives_the_table(self, queue, name, mem, precision):
+        spec = Spec((2, 5, 2, 2), "nchw", name, precision, mem)
+        texels = texels_after(queue, convert(spec.as_plain(), spec), ar(2, 5, 2, 2) + 1)
+        np.testing.assert_array_equal(texels, table(name))
+
+    def test_operators_leave_unused_lanes_zero(self, queue, name, mem, precision):
+        x = normal(3, 6, 5, 7).astype(np.float16).astype(np.float32)
+        spec = Spec(x.shape, "nchw", name, precision, mem)
+        for op, expected in [
+            (Scale(scale=0, bias=3), np.full_like(x, 3)),
+            (Expand(times=(1, 1, 2, 1)), np.tile(x, (1, 1, 2, 1))),
+            (Expand(times=(1, 3, 1, 1)), np.tile(x, (1, 3, 1, 1))),
+            (Transpose(perm=(1, 0, 2, 3), out_mem="image"), x.transpose(1, 0, 2, 3)),
+        ]:
+            out = replace(spec, shape=expected.shape)
+            (launch,) = op._launches(spec, out)
+            np.testing.assert_array_equal(texels_after(queue, launch, pack(x, spec)), pack(expected, out))
+
+
+def test_image_and_work_sizes():
+    sizes = {name: Spec((2, 5, 3, 7), format=name).image for name in FORMATS}
+    assert sizes == {"nhc4w4": (14, 6), "nhwc4": (14, 6), "nc4hw4": (7, 12), "hc4wn4": (14, 6), "nhw-c4": (2, 42)}
+    assert Spec((2, 5, 3, 7)).default_work_size == (2, 7, 6)
+    assert Spec((5, 3, 7)).image == (14, 3)
+    assert Spec((4, 3, 2, 5, 3, 7)).image == (14, 72)
+    assert Spec((3, 7), "nhwc").image == (6, 1)
+    assert Spec(()).image == (1, 1)
+
+
+def test_format_names():
+    names = ["default", "Paddle", "MNN", "mace", "tnn", "MindSpore", "TFLite", "NC4HW4"]
+    assert [format_name(name) for name in names] == ["nhc4w4"] * 5 + ["nhwc4", "hc4wn4", "nc4hw4"]
+    with pytest.raises(InputError, match="nhw-c4"):
+        format_name("nchw")
+
+
+@given(st.integers(1, 2**31 - 1), st.integers(0, 2**31 - 1))
+def test_divisors_are_exact(value, number):
+    _, magic, shift = divisor(value)
+    assert magic < 2**32
+    for n in (number, 2**31 - 1, value, value - 1):
+        assert ((n * magic >> 32) + n) % 2**32 >> shift == n // value
