@@ -103,9 +103,8 @@ def main() -> int:
     assert probe.repeat is not None
     ceiling, device = probe.repeat["copy_gbs"], probe.device
     torch = None if args.no_torch else load_torch(device["name"])
-    print(
-        f"{device['name']}, driver {device['driver']}, copy {ceiling:,.0f} GB/s, PyTorch {torch and torch.__version__}\n"
-    )
+    version = torch.__version__ if torch else "not used"
+    print(f"{device['name']}, driver {device['driver']}, copy {ceiling:,.0f} GB/s, PyTorch {version}\n")
     print("| operator | format | input | precision | ms | clops | target | eager | compiled |")
     print("| --- " * 9 + "|")
     values = np.random.default_rng(0).standard_normal(max(np.prod(shape) for shape in SHAPES), np.float32)

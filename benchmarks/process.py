@@ -60,11 +60,8 @@ def main() -> int:
     for name, (seconds, mib) in zip(names, (bare, small, one, ten), strict=True):
         print(f"| {name} | {seconds:.3f} | {mib:.0f} |")
     ratios = small[0] / bare[0], ten[0] / one[0], ten[1] / one[1]
-    print(
-        "\nSmall run: {:.2f} times the bare script. Ten times the tensor: {:.1f} times the time, {:.1f} times the memory.".format(
-            *ratios
-        )
-    )
+    print(f"\nSmall run: {ratios[0]:.2f} times the bare script.")
+    print(f"Ten times the tensor: {ratios[1]:.1f} times the time, {ratios[2]:.1f} times the memory.")
     return int((device == "cpu" and ratios[0] > 1.4) or max(ratios[1:]) > 10)
 
 

@@ -70,10 +70,10 @@ static inline bool locate(Tensor t, uint z, Pos *p) {
 }
 
 static inline int locate_pair(Tensor t, Pos *p, Pos *q) {
-  const uint z = get_global_id(2), depth = (t.grid_z + 1) / 2;
+  const uint depth = get_local_size(2), z = get_global_id(2) + get_group_id(2) * depth;
   const bool both = z + depth < t.grid_z;
   locate(t, both ? z + depth : z, q);
-  return locate(t, z, p) && z < depth ? 1 + both : 0;
+  return locate(t, z, p) ? 1 + both : 0;
 }
 
 static inline int offset(Pos p, Pos step) { return p.n * step.n + p.s * step.s + p.h * step.h + p.w * step.w; }

@@ -1,0 +1,54 @@
+"""The manual's commands and programs, run as written."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+from helpers import CLOPS, ROOT, environment
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture
+def shell(folder):
+    """Runs a script in a copy of the examples, with `clops` on the path."""
+    shutil.copytree(ROOT / "examples", folder / "examples")
+    (folder / "bin").mkdir()
+    (folder / "bin/clops").write_text(f'#!/bin/sh\nexec {shlex.join(CLOPS)} "$@"\n')
+    (folder / "bin/clops").chmod(0o755)
+    env = environment()
+    env["PATH"] = f"{folder / 'bin'}:{env['PATH']}"
+    return lambda script: subprocess.run(["bash", "-euc", script], env=env, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.name)
+def test_commands(shell, page):
+    # Installing is left to .ci/run, which is also what runs these tests.
+    script = re.sub(
+        r"^python3 -m venv .*pip install \S+ && (python -m pytest.*)?", "", "".join(blocks(page, "sh")), flags=re.M
+    )
+    done = shell(script)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+def test_programs(shell, page):
+    done = shell(shlex.join([sys.executable, "-c", "".join(blocks(page, "python"))]))
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
