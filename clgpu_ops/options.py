@@ -1,13 +1,16 @@
 """The keyword options of `Runner.run`. They are the command line's options of the same names."""
 
 from collections.abc import Mapping, Sequence
-from numbers import Integral
-from typing import Any, Literal, TypedDict, get_args
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args
 
 from clgpu_ops.errors import InputError
 from clgpu_ops.ops.base import whole_numbers
 from clgpu_ops.tensors.layout import PLAIN, Order, Precision, format_name
 from clgpu_ops.tensors.shapes import show_ints
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 MemoryChoice = Literal["auto", "image", "buffer"]
 
@@ -21,12 +24,16 @@ class Options(TypedDict, total=False):
     max_image: Sequence[int] | None
     max_work_group: int | None
     verify: bool
+    expect: "NDArray[Any] | Sequence[NDArray[Any]] | None"
+    rtol: float | None
+    atol: float | None
+    ulp: int | None
     repeat: int | None
 
 
 _CHOICES = {"precision": get_args(Precision), "order": get_args(Order), "mem": get_args(MemoryChoice)}
 _SIZES = {"local": ((1, 2, 3), "X,Y or X,Y,Z"), "max_image": ((2,), "WxH")}
-_COUNTS = ("max_work_group", "repeat")
+_LEAST = {"max_work_group": 1, "repeat": 1, "ulp": 0}
 
 
 def checked(options: Mapping[str, Any]) -> Options:
@@ -42,16 +49,24 @@ def checked(options: Mapping[str, Any]) -> Options:
     return result  # type: ignore[no-any-return]
 
 
+def require_a_check(options: Options) -> None:
+    """A tolerance with nothing to check would pass every run."""
+    if options.keys() & {"rtol", "atol", "ulp"} and not options.get("verify") and "expect" not in options:
+        raise InputError("--rtol, --atol and --ulp set a check's tolerance. Add --verify or --expect.")
+
+
 def _checked_value(name: str, value: Any) -> Any:
     flag = "--" + name.replace("_", "-")
     if name == "format":
         return format_name(str(value))
     if name in _CHOICES and value not in _CHOICES[name]:
         raise InputError(f"{flag} takes {' or '.join(_CHOICES[name])}, not {value!r}.")
-    if name in _COUNTS:
-        if not isinstance(value, Integral) or int(value) < 1:
-            raise InputError(f"{flag} takes a whole number of 1 or more, not {value!r}.")
+    if name in _LEAST:
+        if not isinstance(value, Integral) or int(value) < _LEAST[name]:
+            raise InputError(f"{flag} takes a whole number of {_LEAST[name]} or more, not {value!r}.")
         return int(value)
+    if name in ("rtol", "atol") and not (isinstance(value, Real) and 0 <= float(value) < float("inf")):
+        raise InputError(f"{flag} takes a finite number of 0 or more, not {value!r}.")
     if name in _SIZES:
         value, (lengths, form) = whole_numbers(value, flag), _SIZES[name]
         if len(value) not in lengths or min(value) < 1:

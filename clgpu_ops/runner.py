@@ -9,18 +9,20 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from clgpu_ops.checks.compare import compare
+from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.errors import InputError
 from clgpu_ops.job import Job, plan
 from clgpu_ops.ops.base import Operator
-from clgpu_ops.options import Options, checked
+from clgpu_ops.options import Options, checked, require_a_check
 from clgpu_ops.report import Json, Report, describe_tensor, quantile, record_repeats, record_speed, timed
 from clgpu_ops.runtime.bandwidth import copy_bandwidth
 from clgpu_ops.runtime.devices import select
 from clgpu_ops.runtime.driver import driver_errors
 from clgpu_ops.runtime.limits import Limits
 from clgpu_ops.runtime.queue import Call, DeviceMemory, Queue
-from clgpu_ops.tensors.dtypes import check_dtype, for_upload
+from clgpu_ops.tensors.dtypes import check_dtype, count_beyond_fp16, for_upload
 from clgpu_ops.tensors.layout import Spec
+from clgpu_ops.tensors.shapes import plural
 from clgpu_ops.tensors.worksize import size3
 
 
@@ -51,12 +53,14 @@ class Runner:
     def run(self, op: Operator, /, *inputs: ArrayLike, **options: Unpack[Options]) -> Result:
         """Run `op`. A failed check shows in `report.ok`; all else that goes wrong raises a `ClopsError`."""
         options = checked(options)
+        require_a_check(options)
         if len(inputs) != 1:
             raise InputError(f"{op.name} takes 1 input, not {len(inputs)}.")
         arrays = [_as_array(value) for value in inputs]
         max_image = options.get("max_image")
         limits = Limits(self._device, tuple(max_image) if max_image else None, options.get("max_work_group"))
         job = plan(op, arrays, options, limits)
+        expected = _expected(job, options)
         report = self._new_report(job)
         with self._lock, driver_errors(self._device.name):
             with timed(report.timings_ms, "total"):
@@ -69,8 +73,11 @@ class Runner:
                 record_speed(report, sum(spec.nbytes for spec in job.inputs + job.outputs), samples)
                 if options.get("repeat"):
                     record_repeats(report, samples, self._copy_bandwidth)
+        tolerance = Tolerance.given(options)
         if options.get("verify"):
-            report.checks += _verify(job, arrays, outputs)
+            _verify(job, arrays, outputs, tolerance, report)
+        for spec, output, golden in zip(job.outputs, outputs, expected, strict=False):
+            report.checks.append({"name": "expect", **compare(output, golden, tolerance, spec)})
         return Result(tuple(outputs), report)
 
     def _new_report(self, job: Job) -> Report:
@@ -106,7 +113,7 @@ class Runner:
                 if spec in uploads:
                     with timed(timings, "upload"):
                         queue.write(spec, memory[spec], uploads[spec])
-                elif options.get("verify"):
+                elif options.get("verify") or "expect" in options:
                     # Reused memory may still hold the right answer, and hide what a kernel never wrote.
                     queue.fill(spec, memory[spec], np.nan)
             if phase == "kernel":
@@ -139,11 +146,24 @@ def _describe_call(call: Call, ms: float) -> Json:
     return {"kernel": call.launch.kernel, "global": list(call.global_size), "local": list(call.local_size), "ms": ms}
 
 
-def _verify(job: Job, arrays: list[NDArray[Any]], outputs: list[NDArray[Any]]) -> list[Json]:
+def _verify(
+    job: Job, arrays: list[NDArray[Any]], outputs: list[NDArray[Any]], tolerance: Tolerance | None, report: Report
+) -> None:
     with np.errstate(all="ignore"):
         stored = [a.astype(spec.dtype, copy=False) for a, spec in zip(arrays, job.inputs, strict=True)]
         references = job.op._reference(*(a.astype(np.float32, copy=False) for a in stored))
-        return [
-            {"name": "verify", **compare(output, np.asarray(reference, output.dtype))}
-            for output, reference in zip(outputs, references, strict=True)
-        ]
+        for spec, output, reference in zip(job.outputs, outputs, map(np.asarray, references), strict=True):
+            if spec.precision == "fp16" and (count := count_beyond_fp16(reference)):
+                report.warnings.append(f"fp16 overflow: {plural(count, 'result')} past 65504 became infinite.")
+            expected = reference.astype(output.dtype, copy=False)
+            report.checks.append({"name": "verify", **compare(output, expected, tolerance or Tolerance(), spec)})
+
+
+def _expected(job: Job, options: Options) -> list[NDArray[Any]]:
+    expect: Any = options.get("expect", ())
+    arrays = [_as_array(each) for each in (expect if isinstance(expect, list | tuple) else [expect])]
+    if "expect" in options and len(arrays) != len(job.outputs):
+        raise InputError(
+            f"--expect needs one tensor for each of {plural(len(job.outputs), 'output')}, not {len(arrays)}."
+        )
+    return arrays

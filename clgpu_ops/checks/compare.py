@@ -1,17 +1,120 @@
-"""Says whether two tensors hold the same values."""
+"""Says whether, where and how two tensors differ, in one pass and in bounded memory."""
 
+from collections.abc import Iterator
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from clgpu_ops.tensors.dtypes import chunks
+from clgpu_ops.checks import rearranged
+from clgpu_ops.checks.half import HalfEvidence
+from clgpu_ops.checks.places import Pattern, Places
+from clgpu_ops.checks.statistics import Statistics
+from clgpu_ops.checks.tolerance import INTEGER, Tolerance, coarser_type, working_pair
+from clgpu_ops.tensors.dtypes import boxes, numeric
+from clgpu_ops.tensors.layout import PLAIN, Spec
+from clgpu_ops.tensors.shapes import json_number, plural, show_shape, with_rank
+
+Difference = tuple[tuple[slice, ...], NDArray[Any], NDArray[Any], NDArray[np.bool_] | None]
 
 
-def compare(actual: NDArray[Any], expected: NDArray[Any]) -> dict[str, Any]:
-    """NaN matches only NaN."""
-    mismatches = sum(
-        int(np.count_nonzero((a != e) & ~(np.isnan(a) & np.isnan(e))))
-        for (_, a), (_, e) in zip(chunks(actual), chunks(expected), strict=True)
-    )
-    return {"ok": mismatches == 0, "mismatches": mismatches, "elements": actual.size}
+def default_tolerance(actual: NDArray[Any], expected: NDArray[Any]) -> Tolerance:
+    kind = coarser_type(actual, expected)
+    return Tolerance(kind.rtol, kind.atol)
+
+
+def differences(actual: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance) -> Iterator[Difference]:
+    """Piece by piece, at rank 4 or more: the box, a working pair, and the mismatches or None if all is equal."""
+    kind, shape = coarser_type(actual, expected), with_rank(actual.shape, 4)
+    actual, expected = actual.reshape(shape), expected.reshape(shape)
+    for box in boxes(shape):
+        a, e = working_pair(actual[box], expected[box])
+        # float64 cannot tell every pair of 64-bit integers apart.
+        unequal = actual[box] != expected[box] if kind is INTEGER else a != e
+        if not unequal.any():
+            yield box, a, e, None
+        else:
+            yield box, a, e, unequal if kind is INTEGER and tolerance == Tolerance() else tolerance.exceeded(a, e, kind)
+
+
+def compare(actual: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance | None, spec: Spec) -> dict[str, Any]:
+    """The outcome as JSON values. `spec` describes `actual`, and gives the axes and texels their meaning."""
+    tolerance = tolerance or default_tolerance(actual, expected)
+    with np.errstate(all="ignore"):
+        if actual.shape == expected.shape:
+            facts, patterns = _compare_elements(actual, expected, tolerance, spec)
+        else:
+            facts, patterns = _compare_shapes(actual, expected, tolerance)
+    return {
+        **facts,
+        "elements": actual.size,
+        "shapes": [list(actual.shape), list(expected.shape)],
+        "tolerance": asdict(tolerance),
+        "patterns": [{"kind": kind, "message": message} for kind, message in patterns],
+    }
+
+
+def _compare_shapes(
+    actual: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance
+) -> tuple[dict[str, Any], list[Pattern]]:
+    patterns: list[Pattern] = []
+    if actual.size == expected.size > 1 and actual.ndim:
+        patterns += rearranged.permuted(rearranged.Evidence(actual, expected, tolerance, []))
+    message = f"the shapes differ: {show_shape(actual.shape)}, and {show_shape(expected.shape)} was expected."
+    unknown = dict.fromkeys(Statistics(INTEGER).to_dict())
+    mismatches = max(actual.size, expected.size)
+    return {
+        "ok": False,
+        "message": message,
+        "mismatches": mismatches,
+        **unknown,
+        "histogram": [],
+        "worst": [],
+    }, patterns
+
+
+def _compare_elements(
+    actual: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance, spec: Spec
+) -> tuple[dict[str, Any], list[Pattern]]:
+    statistics, half = Statistics(coarser_type(actual, expected)), HalfEvidence()
+    places = Places(replace(spec, shape=with_rank(spec.shape, 4)))
+    for box, a, e, wrong in differences(actual, expected, tolerance):
+        if wrong is None:
+            statistics.add_equal(a.reshape(-1))
+            continue
+        flat = a.reshape(-1), e.reshape(-1), wrong.reshape(-1)
+        statistics.add(*flat)
+        if wrong.any():
+            half.add(*flat)
+            places.add(wrong, box)
+
+    mismatches, worst = statistics.mismatches, [index for _, index in statistics.worst]
+    patterns: list[Pattern] = []
+    if mismatches > 1:
+        evidence = rearranged.Evidence(actual, expected, tolerance, worst)
+        # On a ramp, an offset also looks like a shift.
+        patterns += list(rearranged.affine(evidence)) or rearranged.shifted(evidence, spec)
+        patterns += *rearranged.permuted(evidence), *rearranged.wrong_format(evidence, spec)
+    if mismatches:
+        patterns += half.patterns() if statistics.kind is not INTEGER else ()
+        patterns += places.patterns(mismatches)
+    elements = plural(actual.size, "element")
+    return {
+        "ok": not mismatches,
+        "message": f"{mismatches:,} of {elements} wrong." if mismatches else f"no mismatch in {elements}.",
+        "mismatches": mismatches,
+        **statistics.to_dict(),
+        "worst": [_element(actual, expected, index, spec) for index in worst],
+    }, patterns
+
+
+def _element(actual: NDArray[Any], expected: NDArray[Any], flat_index: int, spec: Spec) -> dict[str, Any]:
+    index = tuple(map(int, np.unravel_index(flat_index, actual.shape)))
+    a, e = (float(numeric(array[(*index, None)])[0]) for array in (actual, expected))
+    return {
+        "index": list(index),
+        "texel": None if spec.format == PLAIN else dict(zip(("x", "y", "lane"), spec.texel(index), strict=True)),
+        "actual": json_number(a),
+        "expected": json_number(e),
+    }

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
+from clgpu_ops.cli.session import Session
 from clgpu_ops.errors import InputError
-from clgpu_ops.tensors.output import STANDARD_STREAM
 from clgpu_ops.tensors.sources import Source
 
 
@@ -16,8 +16,6 @@ def destinations(
         raise InputError("-o, --out-dir and --no-output exclude one another. Keep one.")
     if not sources and (output is not None or out_dir is not None):
         raise InputError("there is no INPUT, so nothing to write. Give a file, or - for standard input.")
-    if sum(source.path == STANDARD_STREAM for source in sources) > 1:
-        raise InputError("standard input can be read only once. Give '-' once.")
     if out_dir is not None:
         return _in_folder(sources, out_dir)
     if len(sources) > 1 and not no_output:
@@ -25,6 +23,21 @@ def destinations(
     if output is not None:
         return [output]
     return [_beside(source.file, op) if source.file and op and not no_output else None for source in sources]
+
+
+def replaces(path: str | None, sources: list[Source]) -> bool:
+    """Whether writing `path` would destroy one of `sources`."""
+    return path is not None and any(s.file and os.path.realpath(s.file) == os.path.realpath(path) for s in sources)
+
+
+def spare_goldens(session: Session, path: str | None, goldens: list[Source], chosen: bool) -> str | None:
+    """`path`, unless it is a golden file: an error if the user has `chosen` it, and else no output."""
+    if not replaces(path, goldens):
+        return path
+    if chosen:
+        raise InputError(f"the output {path} would replace the file given to --expect. Choose another.")
+    session.warnings.append(f"the default output {path} is the file given to --expect, so it is not written.")
+    return None
 
 
 def _beside(file: str, op: str) -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from clgpu_ops.cli.help import Command
+from clgpu_ops.cli.params import report_options
 from clgpu_ops.cli.session import Session
 from clgpu_ops.cli.terminal import BLANK, Row, Styled, verdict
 from clgpu_ops.errors import DeviceError
@@ -19,18 +20,16 @@ if TYPE_CHECKING:
     from clgpu_ops.runtime.devices import Device
 
 
-@click.command(cls=Command, examples=("devices", "devices --check --json"))
+@click.command(cls=Command, params=report_options(), examples=("devices", "devices --check --json"))
 @click.option("--check", is_flag=True, help="Build and run a kernel on each device.")
-@click.option("--json", is_flag=True, help="Report as one JSON object.")
 @click.pass_obj
-def devices(session: Session, check: bool, json: bool) -> int:
+def devices(session: Session, check: bool) -> int:
     """List the platforms, devices and their limits.
 
     The numbers are those that --platform and --device take.
     """
     from clgpu_ops.runtime.devices import platforms, select
 
-    session.json = json
     default, warnings = None, []
     try:
         default = select()

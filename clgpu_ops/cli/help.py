@@ -22,7 +22,7 @@ class Command(click.Command):
         for parameter in self.get_params(ctx):
             if isinstance(parameter, click.Option) and (row := parameter.get_help_record(ctx)):
                 sections.setdefault(getattr(parameter, "section", "Options"), []).append(row)
-        for title, rows in sections.items():
+        for title, rows in sorted(sections.items(), key=lambda section: section[0] != "Options"):
             with formatter.section(title):
                 formatter.write_dl(rows)
 

@@ -19,7 +19,14 @@ from clgpu_ops.errors import InputError
 from clgpu_ops.ops import operators
 
 # Each is the function of that name in the module of cli/ that is given.
-_TOOLS = {"devices": "devices"}
+_TOOLS = {
+    "compare": "compare",
+    "info": "info",
+    "pack": "packing",
+    "unpack": "packing",
+    "test": "suite",
+    "devices": "devices",
+}
 
 
 class _Root(Command, click.Group):

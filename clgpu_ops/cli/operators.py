@@ -8,18 +8,18 @@ from typing import Any
 import click
 
 from clgpu_ops.cli import params
-from clgpu_ops.cli.destinations import destinations
+from clgpu_ops.cli.destinations import destinations, spare_goldens
 from clgpu_ops.cli.help import Command, Option
 from clgpu_ops.cli.run_report import report_rows
 from clgpu_ops.cli.session import Session
 from clgpu_ops.cli.terminal import BLANK
-from clgpu_ops.errors import ClopsError
+from clgpu_ops.errors import ClopsError, InputError
 from clgpu_ops.ops.base import Operator, Parameter, parameters
-from clgpu_ops.options import Options, checked
+from clgpu_ops.options import Options, checked, require_a_check
 from clgpu_ops.report import timed
-from clgpu_ops.tensors.output import check_writable, is_stdout
+from clgpu_ops.tensors.output import is_stdout
 from clgpu_ops.tensors.shapes import show_shape
-from clgpu_ops.tensors.sources import Source, parse_source
+from clgpu_ops.tensors.sources import Source
 
 
 @cache
@@ -69,15 +69,12 @@ class _Run:
     batch: bool
 
     def __call__(self, source: Source, path: str | None, name: str | None = None) -> int:
-        from clgpu_ops.tensors.loading import load
         from clgpu_ops.tensors.npy import save_npy
 
-        if path is not None:
-            check_writable(path)
-        warnings: list[str] = []
+        self.session.claim(path)
         timings: dict[str, float] = {}
         with timed(timings, "load", "total"):
-            array = load(source, warnings)
+            array = self.session.load(source)
         result = self.session.runner(*self.device).run(self.op, array, **self.options)
         if path is not None:
             with timed(timings, "save", "total"):
@@ -88,13 +85,10 @@ class _Run:
             report.timings_ms[phase] += ms
         report.inputs[0]["source"], report.outputs[0]["path"] = name or source.name, path
         prefix = f"{source.name}: " if self.batch else ""
-        report.warnings = warnings + [prefix + warning for warning in report.warnings]
+        report.warnings = [prefix + warning for warning in report.warnings]
         report.notes = [prefix + note for note in report.notes]
         self.session.report(report.to_dict(), lambda: report_rows(report) + [BLANK] * self.batch)
-        for check in report.checks:
-            if not check["ok"] and (self.session.quiet or self.session.json):
-                self.session.say("failed", f"{prefix}{check['name']}: {check['mismatches']:,} elements differ.")
-        return 0 if report.ok else 1
+        return self.session.verdict(report.checks, prefix)
 
 
 def _run_all(
@@ -106,17 +100,23 @@ def _run_all(
     output: str | None,
     out_dir: str | None,
     no_output: bool,
-    json: bool,
-    quiet: bool,
+    expect: tuple[str, ...],
     platform: str | None,
     device: str | None,
     **options: Any,
 ) -> int:
-    session.json, session.quiet = json, quiet
     session.stdout_taken = output is not None and is_stdout(output)
-    sources = [parse_source(text) for text in inputs]
+    named = session.sources(*inputs, *expect)
+    sources, goldens = named[: len(inputs)], named[len(inputs) :]
     run = _Run(session, op, (platform, device), checked(options), len(sources) > 1)
-    paths = destinations(sources, op.name, output, out_dir, no_output)
+    if goldens and run.batch:
+        raise InputError("--expect checks one input, and several were given. Put the cases in a suite: 'clops test'.")
+    paths = destinations(sources, None if session.suites else op.name, output, out_dir, no_output)
+    if goldens:
+        paths = [spare_goldens(session, path, goldens, chosen=bool(output or out_dir)) for path in paths]
+        run.options["expect"] = [session.load(golden) for golden in goldens]
+    if sources:
+        require_a_check(run.options)
     if not sources:
         return _run_sample(run)
     if not run.batch:

@@ -48,33 +48,64 @@ def layout_options(default_format: str, default_order: str, formats: tuple[str, 
             shell_complete=complete,
             help=f"{', '.join(formats)}, or a framework: {', '.join(list(ALIASES)[1:])}. Default: {default_format}.",
         ),
-        option(
-            "--order",
-            type=choice("nchw", "nhwc"),
-            default=default_order,
-            help=f"Which axis of the file holds the channels. Default: {default_order}.",
-        ),
+        order_option(default_order),
     ]
+
+
+def order_option(default: str) -> Option:
+    help = f"Which axis of the file holds the channels. Default: {default}."
+    return in_section("Layout")("--order", type=choice("nchw", "nhwc"), default=default, help=help)
 
 
 def report_options() -> list[Option]:
-    option = in_section("Output")
+    """They act on the session, and do not reach the command's function."""
+
+    def record(ctx: click.Context, param: click.Parameter, value: bool) -> None:
+        if ctx.obj is not None:
+            setattr(ctx.obj, str(param.name), value)
+
+    option, settings = in_section("Output"), {"is_flag": True, "expose_value": False, "callback": record}
     return [
-        option("--json", is_flag=True, help="Report as one JSON object."),
-        option("--quiet", is_flag=True, help="Print no report."),
+        option("--json", **settings, help="Report as one JSON object."),
+        option("--quiet", **settings, help="Print no report."),
     ]
+
+
+def output_option(op: str) -> Option:
+    help = f"Write here; - is standard output. Default: in.{op}.npy beside in.npy."
+    return in_section("Output")("-o", "output", type=PATH, help=help)
 
 
 def output_options(op: str) -> list[Option]:
     option = in_section("Output")
     return [
-        option(
-            "-o", "output", type=PATH, help=f"Write here; - is standard output. Default: in.{op}.npy beside in.npy."
-        ),
+        output_option(op),
         option("--out-dir", type=PATH, metavar="DIR", help="Take many inputs, and write here under their names."),
         option("--no-output", is_flag=True, help="Write no tensor."),
         *report_options(),
     ]
+
+
+def tolerance_options(section: str) -> list[Option]:
+    option = in_section(section)
+    return [
+        option("--rtol", type=float, metavar="R", help="Allow an error of R times the expected value."),
+        option("--atol", type=float, metavar="A", help="Allow an error of A on top of that."),
+        option("--ulp", type=int, metavar="N", help="Also allow N units in the last place."),
+    ]
+
+
+def device_options() -> list[Option]:
+    option = in_section("Device")
+    return [
+        option("--platform", metavar="INDEX|NAME", help="An index or part of a name; also CLOPS_PLATFORM."),
+        option("--device", metavar="INDEX|NAME", help="The same, or gpu or cpu; also CLOPS_DEVICE."),
+    ]
+
+
+def precision_option() -> Option:
+    help = "Default: fp16 for a float16 file, else fp32."
+    return in_section("Layout")("--precision", type=choice("fp32", "fp16"), help=help)
 
 
 def launch_options() -> list[Option]:
@@ -82,13 +113,14 @@ def launch_options() -> list[Option]:
     layout, device, check = in_section("Layout"), in_section("Device"), in_section("Checks and timing")
     number: dict[str, Any] = {"type": int, "metavar": "N"}
     return [
-        layout("--precision", type=choice("fp32", "fp16"), help="Default: fp16 for a float16 file, else fp32."),
+        precision_option(),
         layout("--mem", type=choice("auto", "image", "buffer"), help="Default: auto, an image if it fits."),
-        device("--platform", metavar="INDEX|NAME", help="An index or part of a name; also CLOPS_PLATFORM."),
-        device("--device", metavar="INDEX|NAME", help="The same, or gpu or cpu; also CLOPS_DEVICE."),
+        *device_options(),
         device("--local", type=ints, metavar="X,Y[,Z]", help="The work-group size."),
         device("--max-image", type=ints, metavar="WxH", help="Act as a device with this image limit."),
         device("--max-work-group", **number, help="Act as a device with this work-group limit."),
         check("--verify", is_flag=True, help="Check the result against NumPy."),
+        check("--expect", type=PATH, multiple=True, metavar="FILE", help="Check the result against this tensor."),
+        *tolerance_options("Checks and timing"),
         check("--repeat", **number, help="After a warm-up, time N launches."),
     ]

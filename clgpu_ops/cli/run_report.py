@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from clgpu_ops.cli.terminal import Row, Styled, columns, show_size, verdict
-from clgpu_ops.report import Json, Report
-from clgpu_ops.tensors.shapes import plural, show_ints, show_shape
+from clgpu_ops.cli.check_report import check_rows
+from clgpu_ops.cli.terminal import Row, Styled, columns, show_size
+from clgpu_ops.report import Report
+from clgpu_ops.tensors.shapes import show_ints, show_shape
 
 
 def report_rows(report: Report) -> list[Row]:
@@ -19,7 +20,7 @@ def report_rows(report: Report) -> list[Row]:
         ),
         *_speed_rows(report),
         *_phase_rows(report.timings_ms),
-        *(_check_row(check) for check in report.checks),
+        *(row for check in report.checks for row in check_rows(check)),
     ]
 
 
@@ -60,9 +61,3 @@ def _speed_rows(report: Report) -> Iterator[Row]:
 def _phase_rows(timings: dict[str, float]) -> list[Row]:
     names, values = columns([list(timings), [_figure(ms) for ms in timings.values()]], right=True)
     return [("phase", Styled(names, "dim")), ("ms", values)]
-
-
-def _check_row(check: Json) -> Row:
-    elements = plural(check["elements"], "element")
-    outcome = f"{elements} equal to NumPy's" if check["ok"] else f"{check['mismatches']:,} of {elements} differ"
-    return check["name"], verdict(check["ok"]), f"  {outcome}"

@@ -7,37 +7,82 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TextIO
 
 from clgpu_ops.cli.terminal import Row, is_terminal, printable, write_rows
 from clgpu_ops.errors import ClopsError, DeviceError, InputError
 from clgpu_ops.report import SCHEMA
+from clgpu_ops.tensors.output import STANDARD_STREAM, check_writable, is_stdout
+from clgpu_ops.tensors.sources import Source, parse_source
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from clgpu_ops.runner import Runner
 
 INTERNAL_ERROR = 70
 
 
+@dataclass
 class Session:
-    def __init__(self) -> None:
-        self.json = False
-        self.quiet = False
-        self.stdout_taken = False  # By a tensor, which sends the report to standard error.
-        self._runners: dict[tuple[str | None, str | None], Runner] = {}
+    json: bool = False
+    quiet: bool = False
+    stdout_taken: bool = False  # By a tensor, which sends the report to standard error.
+    suites: tuple[str, ...] = ()  # Those that this command is a case of, outermost first.
+    default_device: tuple[str | None, str | None] = (None, None)
+    warnings: list[str] = field(default_factory=list)
+    runners: dict[tuple[str | None, str | None], Runner] = field(default_factory=dict)
 
     def runner(self, platform: str | None, device: str | None) -> Runner:
         from clgpu_ops.runner import Runner
 
-        if (platform, device) not in self._runners:
-            self._runners[platform, device] = Runner(platform=platform, device=device)
-        return self._runners[platform, device]
+        if (platform, device) == (None, None):
+            platform, device = self.default_device
+        if (platform, device) not in self.runners:
+            self.runners[platform, device] = Runner(platform=platform, device=device)
+        return self.runners[platform, device]
+
+    def sources(self, *texts: str) -> list[Source]:
+        """All the tensors that one command reads."""
+        sources = [parse_source(text) for text in texts]
+        streams = sum(source.path == STANDARD_STREAM for source in sources)
+        if streams and self.suites:
+            raise InputError("a case of a suite has no standard input. Give a file in place of '-'.")
+        if streams > 1:
+            raise InputError("standard input can be read only once. Give '-' once.")
+        return sources
+
+    def load(self, source: Source) -> NDArray[Any]:
+        """The tensor as stored. Warnings about its file join the next report."""
+        from clgpu_ops.tensors.loading import load
+
+        return load(source, self.warnings)
+
+    def claim(self, path: str | None) -> None:
+        """Check that the command can write `path`, and make way if that is standard output."""
+        if path is None:
+            return
+        if is_stdout(path):
+            if self.suites:
+                raise InputError("a case of a suite cannot write to standard output. Give a file.")
+            self.stdout_taken = True
+        check_writable(path)
+
+    def verdict(self, checks: Sequence[dict[str, Any]], prefix: str = "") -> int:
+        """The exit status for `checks`. A failure that no text report shows gets a line of its own."""
+        failed = [check for check in checks if not check["ok"]]
+        for check in failed if self.quiet or self.json else []:
+            self.say("failed", f"{prefix}{check['name']}: {check['message']}")
+        return int(bool(failed))
 
     def report(self, data: dict[str, Any], rows: Callable[[], Sequence[Row]]) -> None:
         """Print the warnings and notes in `data`, then `data` as JSON, or the rows, or nothing."""
+        data = {**data, "warnings": self.warnings + data.get("warnings", [])}
+        self.warnings = []
         for note in [] if self.quiet else data.get("notes", []):
             self.say("note", note)
-        for warning in data.get("warnings", []):
+        for warning in data["warnings"]:
             self.say("warning", warning)
         with self._report_stream() as stream:
             if self.json:
@@ -45,11 +90,18 @@ class Session:
             elif not self.quiet:
                 write_rows(rows(), stream)
 
+    def text(self, lines: str) -> None:
+        """Print a part of the text report that is not a table."""
+        if not (self.json or self.quiet):
+            with self._report_stream() as stream:
+                print(lines, file=stream)
+
     def say(self, kind: str, message: str) -> None:
         with suppress(OSError):
             print(f"{kind}: {printable(message)}", file=sys.stderr, flush=True)
 
     def error(self, message: str, status: int, **more: str) -> None:
+        self.warnings = []
         self.say("error", message)
         if self.json:
             with suppress(InputError), self._report_stream() as stream:

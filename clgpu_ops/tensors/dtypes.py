@@ -1,6 +1,7 @@
 """The element types that clops accepts, and their conversion to a storage precision."""
 
 from collections.abc import Iterator
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from clgpu_ops.errors import InputError
 from clgpu_ops.tensors.layout import DTYPES, Precision
-from clgpu_ops.tensors.shapes import plural
+from clgpu_ops.tensors.shapes import Shape, plural
 
 # NumPy has no bfloat16, and saves the types that stand in for it as two opaque bytes.
 BFLOAT16 = np.dtype("V2")
@@ -58,15 +59,30 @@ def numeric(array: NDArray[Any]) -> NDArray[Any]:
     return bits.view(np.float32)
 
 
+def boxes(shape: Shape) -> Iterator[tuple[slice, ...]]:
+    """Cuts an array into pieces that fit a CPU's cache, in C order. Each piece keeps the array's rank."""
+    if 0 in shape:
+        return
+    whole = len(shape)
+    while whole and prod(shape[whole - 1 :]) <= CHUNK:
+        whole -= 1
+    rest = tuple(slice(0, size) for size in shape[whole:])
+    if not whole:
+        yield rest
+        return
+    size, step = shape[whole - 1], CHUNK // prod(shape[whole:])
+    for outer in np.ndindex(shape[: whole - 1]):
+        for start in range(0, size, step):
+            yield *(slice(i, i + 1) for i in outer), slice(start, min(start + step, size)), *rest
+
+
 def chunks(array: NDArray[Any]) -> Iterator[tuple[int, NDArray[Any]]]:
     """Flat, numeric pieces of `array` in C order with their offsets, so that temporaries stay small."""
-    if is_bfloat16(array.dtype):
-        yield from ((start, numeric(bits.view(BFLOAT16))) for start, bits in chunks(array.view("<u2")))
-    elif array.flags.c_contiguous:
-        flat = array.reshape(-1)
-        yield from ((start, flat[start : start + CHUNK]) for start in range(0, flat.size, CHUNK))
-    else:
-        yield from ((start, array.flat[start : start + CHUNK]) for start in range(0, array.size, CHUNK))
+    array, start = np.atleast_1d(array), 0
+    for box in boxes(array.shape):
+        piece = numeric(array[box]).reshape(-1)
+        yield start, piece
+        start += piece.size
 
 
 def default_precision(dtype: np.dtype[Any]) -> Precision:
@@ -107,6 +123,14 @@ def for_upload(
         largest = float(np.finfo(stored).max)
         warnings.append(f"{name}: {plural(overflowed, 'finite value')} became infinite; {stored} ends at {largest:g}.")
     return result
+
+
+def in_precision(
+    array: NDArray[Any], precision: Precision, name: str, notes: list[str], warnings: list[str]
+) -> NDArray[Any]:
+    """As `for_upload`, but converted all the way on the host."""
+    with np.errstate(all="ignore"):
+        return for_upload(array, precision, name, notes, warnings).astype(DTYPES[precision], copy=False)
 
 
 def count_beyond_fp16(array: NDArray[Any]) -> int:

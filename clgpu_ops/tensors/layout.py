@@ -1,11 +1,12 @@
 """How a tensor lies in device memory: the image formats, and `Spec`, which applies one to a shape."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
 from typing import Literal, NamedTuple
 
 from clgpu_ops.errors import InputError
-from clgpu_ops.tensors.shapes import Shape, ceil_div, with_rank
+from clgpu_ops.tensors.shapes import Shape, ceil_div, round_up, show_shape, with_rank
 
 Order = Literal["nchw", "nhwc"]
 Precision = Literal["fp32", "fp16"]
@@ -29,12 +30,21 @@ LAYOUTS = {
     "hc4wn4": Layout("hs", "wn"),
     "nhw-c4": Layout("nhw", "s"),
 }
+# A filter (O, I, KH, KW) is packed along O, so here s counts blocks of O, and n is I.
+FILTER_LAYOUTS = {
+    "mnn-filter": Layout("shw", "n"),
+    "paddle-nblock": Layout("shw", "n"),  # With the width rounded up to a multiple of 4.
+    "paddle-nwblock": Layout("nh", "sw"),
+    "tvm-weight": Layout("s", "nhw"),
+}
 ALIASES = {
     **dict.fromkeys(["default", "paddle", "mnn", "mace", "tnn"], "nhc4w4"),
     "mindspore": "nhwc4",
     "tflite": "hc4wn4",
 }
 FORMATS = (*LAYOUTS, PLAIN)
+IMAGE_FORMATS = (*LAYOUTS, *FILTER_LAYOUTS)
+ALL_FORMATS = (*IMAGE_FORMATS, PLAIN)
 
 
 def format_name(name: str, known: tuple[str, ...] = FORMATS) -> str:
@@ -45,7 +55,7 @@ def format_name(name: str, known: tuple[str, ...] = FORMATS) -> str:
     return canonical
 
 
-def axis_names(rank: int, order: Order) -> str:
+def axis_names(rank: int, order: str) -> str:
     """Which of n, c, h and w each axis of a file belongs to: `hwc` at rank 3, `nnchw` at rank 5."""
     return ("n" * rank + order)[len(order) :]
 
@@ -65,23 +75,35 @@ class Spec:
     precision: Precision = "fp32"
     mem: Memory = "image"
 
+    def __post_init__(self) -> None:
+        if self.format in FILTER_LAYOUTS and len(self.shape) != 4:
+            raise InputError(f"{self.format} takes a filter of shape O, I, KH, KW, not {show_shape(self.shape)}.")
+
     @property
+    def axes(self) -> str:
+        """The letters n, c, h and w, in the order of the file's axes."""
+        return "cnhw" if self.format in FILTER_LAYOUTS else self.order
+
+    @cached_property
     def extents(self) -> dict[str, int]:
         """The sizes of n, c, h and w, and s: the number of channel blocks."""
         *leading, a, b, c = with_rank(self.shape, 4)
-        sizes = dict(zip(self.order, (prod(leading), a, b, c), strict=True))
+        sizes = dict(zip(self.axes, (prod(leading), a, b, c), strict=True))
         return {**sizes, "s": ceil_div(sizes["c"], 4)}
 
     @property
     def layout(self) -> Layout:
         """The image layout. A plain buffer counts as one row, in the file's order."""
-        return Layout("", self.order.replace("c", "s")) if self.format == PLAIN else LAYOUTS[self.format]
+        if self.format == PLAIN:
+            return Layout("", self.order.replace("c", "s"))
+        return LAYOUTS.get(self.format) or FILTER_LAYOUTS[self.format]
 
     @property
     def image(self) -> tuple[int, int]:
         """Width and height in texels."""
         extents, layout = self.extents, self.layout
-        return prod(extents[axis] for axis in layout.across), prod(extents[axis] for axis in layout.down)
+        width, height = (prod(extents[axis] for axis in axes) for axes in (layout.across, layout.down))
+        return round_up(width, 4 if self.format == "paddle-nblock" else 1), height
 
     @property
     def size(self) -> int:
@@ -102,6 +124,15 @@ class Spec:
         """(S, W, N*H), the global size that the mobile runtimes give most kernels."""
         extents = self.extents
         return extents["s"], extents["w"], extents["n"] * extents["h"]
+
+    def texel(self, index: Shape) -> tuple[int, int, int]:
+        """The x, y and lane of the element at `index`."""
+        at = dict.fromkeys("nchw", 0)
+        for axis, i, size in zip(axis_names(len(self.shape), self.axes), index, self.shape, strict=True):
+            at[axis] = at[axis] * size + i
+        at["s"], lane = divmod(at["c"], 4)
+        y, x = (sum(at[axis] * step for axis, step in strides(axes, self.extents).items()) for axes in self.layout)
+        return x, y, lane
 
     def as_plain(self) -> "Spec":
         return replace(self, format=PLAIN, mem="buffer")

@@ -1,5 +1,6 @@
 """Shapes and sizes as users write and read them."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -66,6 +67,11 @@ def show_bytes(count: int) -> str:
 def gigabytes_per_second(nbytes: int, ms: float) -> float | None:
     """None if no device could be that quick. Rusticl 22, for one, gives every kernel a time of 1 ns."""
     return nbytes / ms / 1e6 if ms > 1e-5 and nbytes / ms / 1e6 < 100_000 else None
+
+
+def json_number(value: float) -> float | str:
+    """Strict JSON has no NaN or infinity, so those become "nan", "inf" and "-inf"."""
+    return value if math.isfinite(value) else str(value)
 
 
 def plural(count: int, noun: str) -> str:

@@ -1,0 +1,106 @@
+"""Patterns in where the mismatches lie: a lane, the last channel block, later batches, the border."""
+
+from collections.abc import Iterator
+from itertools import product
+from math import lgamma, log
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clgpu_ops.tensors.layout import Spec, axis_names
+from clgpu_ops.tensors.shapes import plural
+
+Pattern = tuple[str, str]
+
+# A pattern is named only if scattered errors would fall into its region less often than this.
+_CHANCE = 2e-5
+_MAX_MAP = 1 << 24
+_SIDES = ("top", "bottom", "left", "right")
+
+
+def project(
+    piece: NDArray[Any], box: tuple[slice, ...], names: str, keep: str
+) -> tuple[NDArray[Any], tuple[slice, ...]]:
+    """The maximum of `piece` over the axes that `keep` does not name, and where that lies among the rest."""
+    dropped = tuple(axis for axis, name in enumerate(names) if name not in keep)
+    return piece.max(dropped), tuple(part for part, name in zip(box, names, strict=True) if name in keep)
+
+
+class Places:
+    """Which batches, channels and pixels hold a mismatch. `spec` has rank 4 or more."""
+
+    def __init__(self, spec: Spec) -> None:
+        self._size, self._names = spec.size, axis_names(len(spec.shape), spec.axes)
+        self._maps: dict[str, NDArray[np.bool_]] = {}
+        for keep in ("n", "c", "hw"):
+            shape = [size for size, name in zip(spec.shape, self._names, strict=True) if name in keep]
+            if 1 < np.prod(shape) <= _MAX_MAP:
+                self._maps[keep] = np.zeros(shape, bool)
+
+    def add(self, wrong: NDArray[np.bool_], box: tuple[slice, ...]) -> None:
+        for keep, seen in self._maps.items():
+            where = tuple(part for part, name in zip(box, self._names, strict=True) if name in keep)
+            if not seen[where].all():
+                seen[where] |= project(wrong, box, self._names, keep)[0]
+
+    def patterns(self, mismatches: int) -> Iterator[Pattern]:
+        finders = {"c": _channels, "n": _batches, "hw": _border}
+        for keep, seen in self._maps.items():
+            for cells, pattern in finders[keep](seen):
+                if _beyond_chance(mismatches, self._size // seen.size * cells, self._size):
+                    yield pattern
+
+
+def _beyond_chance(mismatches: int, region: int, size: int) -> bool:
+    """Whether it means something that all the mismatches lie in a region of that many elements."""
+    if mismatches == region:
+        return mismatches > 2 or (mismatches == 2 and size <= 16)
+    inside = lgamma(region + 1) - lgamma(region - mismatches + 1)
+    anywhere = lgamma(size + 1) - lgamma(size - mismatches + 1)
+    return inside - anywhere < log(_CHANCE)
+
+
+# Each finder yields a pattern with the number of its map's cells that the pattern covers.
+
+
+def _channels(seen: NDArray[np.bool_]) -> Iterator[tuple[int, Pattern]]:
+    count = len(seen)
+    first = count - count % 4
+    if 0 < first < count and not seen[:first].any():
+        span = f"channel {first}" if first == count - 1 else f"channels {first} to {count - 1}"
+        message = f"only the last, partly filled channel block is wrong ({span}). Check for C / 4 rounded down."
+        yield count - first, ("last-channel-block", message)
+    lanes = [lane for lane in range(4) if seen[lane::4].any()]
+    if len(lanes) == 1 and seen[lanes[0] :: 4].mean() > 0.5:
+        lane = lanes[0]
+        message = f"only lane {lane} is wrong (c % 4 == {lane}). Check the .{'xyzw'[lane]} component."
+        yield len(seen[lane::4]), ("lane", message)
+
+
+def _batches(seen: NDArray[np.bool_]) -> Iterator[tuple[int, Pattern]]:
+    first, later = seen.flat[0], seen.reshape(-1)[1:]
+    if not first and later.mean() > 0.5:
+        yield len(later), ("batch", "batch 0 is right and later ones are wrong. Check how n enters the coordinates.")
+
+
+def _border(seen: NDArray[np.bool_]) -> Iterator[tuple[int, Pattern]]:
+    """The smallest frame, up to 3 deep on each side, that holds every wrong pixel and is mostly wrong."""
+    height, width = seen.shape
+    wrong = int(np.count_nonzero(seen))
+    rows, columns = (range(1 + min(3, max(size // 4, size > 1))) for size in seen.shape)
+    frames = sorted(
+        (seen.size - (height - top - bottom) * (width - left - right), (top, bottom, left, right))
+        for top, bottom, left, right in product(rows, rows, columns, columns)
+        if top + bottom < height and left + right < width
+    )
+    for cells, depths in frames:
+        top, bottom, left, right = depths
+        if wrong <= cells < 2 * wrong and not seen[top : height - bottom, left : width - right].any():
+            sides = ", ".join(
+                f"{side} {plural(depth, 'row' if side in _SIDES[:2] else 'column').removeprefix('1 ')}"
+                for side, depth in zip(_SIDES, depths, strict=True)
+                if depth
+            )
+            yield cells, ("border", f"only the border is wrong ({sides}). Check padding and the bounds guard.")
+            return

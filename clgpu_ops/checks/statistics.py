@@ -1,0 +1,96 @@
+"""The sizes of the errors between two tensors, gathered piece by piece."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clgpu_ops.checks.tolerance import NumberType, ulps
+from clgpu_ops.tensors.shapes import json_number
+
+# The upper ends of the histogram's bins of absolute error.
+EDGES = (0.0, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
+WORST = 5
+
+
+@dataclass
+class Statistics:
+    """Sizes cover the elements that are finite on both sides."""
+
+    kind: NumberType
+    count: int = 0
+    mismatches: int = 0
+    not_finite: int = 0  # Mismatches with NaN or an infinity on either side.
+    max_abs: float = 0.0
+    max_rel: float = 0.0
+    max_ulp: int = 0
+    above: list[int] = field(default_factory=lambda: [0] * len(EDGES))
+    products: NDArray[np.float64] = field(default_factory=lambda: np.zeros(3))  # a.e, a.a and e.e
+    worst: list[tuple[float, int]] = field(default_factory=list)  # The error and the flat index.
+
+    def add_equal(self, a: NDArray[Any]) -> None:
+        self.count += a.size
+        self._add_products(a, a)
+
+    def add(self, a: NDArray[Any], e: NDArray[Any], wrong: NDArray[np.bool_]) -> None:
+        """The next flat pieces of a working pair, and which elements mismatch."""
+        error, start = np.abs(a - e), self.count
+        mismatches = int(np.count_nonzero(wrong))
+        self.count += a.size
+        self.mismatches += mismatches
+        largest = float(error.max())
+        if mismatches and (len(self.worst) < WORST or not largest <= self.worst[-1][0] < math.inf):
+            self._add_worst(error, wrong, start)
+        if not math.isfinite(largest):
+            finite = np.isfinite(a) & np.isfinite(e)
+            self.not_finite += int(np.count_nonzero(wrong & ~finite))
+            a, e = a[finite], e[finite]
+            error = np.abs(a.astype(np.float64) - e)
+            largest = float(error.max(initial=0))
+        self._add_products(a, e)
+        if not largest:
+            return
+        self.max_abs = max(self.max_abs, largest)
+        relative = error / np.abs(e)
+        most = float(np.fmax.reduce(relative))
+        self.max_rel = max(self.max_rel, most if math.isfinite(most) else float(relative[e != 0].max(initial=0)))
+        self.max_ulp = max(self.max_ulp, int(ulps(a, e, self.kind).max()))
+        for index, edge in enumerate(EDGES):
+            if edge < largest:
+                self.above[index] += int(np.count_nonzero(error > a.dtype.type(edge)))
+
+    def _add_worst(self, error: NDArray[Any], wrong: NDArray[np.bool_], start: int) -> None:
+        scores = np.where(wrong, np.where(np.isnan(error), np.inf, error), -1)
+        for _ in range(WORST):
+            index = int(scores.argmax())
+            if scores[index] >= 0:
+                self.worst.append((float(scores[index]), start + index))
+            scores[index] = -1
+        self.worst = sorted(self.worst, key=lambda each: (-each[0], each[1]))[:WORST]
+
+    def _add_products(self, a: NDArray[Any], e: NDArray[Any]) -> None:
+        products = [float(a @ a)] * 3 if a is e else [float(a @ e), float(a @ a), float(e @ e)]
+        if not all(1e-20 < square < math.inf for square in products[1:]):
+            finite = np.isfinite(a)
+            a, e = a[finite].astype(np.float64), e[finite].astype(np.float64)
+            products = [float(a @ e), float(a @ a), float(e @ e)]
+        self.products += products
+
+    @property
+    def cosine(self) -> float | None:
+        cross, actual, expected = self.products.tolist()
+        norm = math.sqrt(actual) * math.sqrt(expected)
+        return max(-1.0, min(1.0, cross / norm)) if 0 < norm < math.inf else None
+
+    def to_dict(self) -> dict[str, Any]:
+        counts = [a - b for a, b in zip([self.count - self.not_finite, *self.above], [*self.above, 0], strict=True)]
+        bins = zip([*EDGES, "inf", "nan"], [*counts, self.not_finite], strict=True)
+        return {
+            "max_abs_error": json_number(self.max_abs),
+            "max_rel_error": json_number(self.max_rel),
+            "max_ulp_error": self.max_ulp,
+            "cosine_similarity": self.cosine,
+            "histogram": [{"up_to": edge, "count": count} for edge, count in bins],
+        }

@@ -1,0 +1,96 @@
+"""When two numbers count as the same."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clgpu_ops.tensors.dtypes import dtype_name, numeric
+
+
+class NumberType(NamedTuple):
+    """A floating-point type's spacing, and the default tolerance for it."""
+
+    name: str
+    mantissa_bits: int
+    min_exponent: int
+    rtol: float
+    atol: float
+
+
+FLOAT16 = NumberType("float16", 10, -14, 2e-3, 1e-3)
+FLOAT32 = NumberType("float32", 23, -126, 1e-5, 1e-5)
+INTEGER = NumberType("integer", 0, 0, 0, 0)
+_COARSEST_FIRST = (
+    NumberType("bfloat16", 7, -126, 1.6e-2, 1e-3),
+    FLOAT16,
+    FLOAT32,
+    NumberType("float64", 52, -1022, 1e-7, 1e-7),
+)
+
+
+def coarser_type(*arrays: NDArray[Any]) -> NumberType:
+    names = {"float64" if a.dtype.kind == "f" and a.itemsize > 8 else dtype_name(a.dtype) for a in arrays}
+    return next((kind for kind in _COARSEST_FIRST if kind.name in names), INTEGER)
+
+
+def working_pair(a: NDArray[Any], e: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Both in float32 where that holds them exactly, which is twice as quick, and else in float64."""
+    a, e = numeric(a), numeric(e)
+    dtype = np.float32 if np.result_type(a, e, np.float32) == np.float32 else np.float64
+    return a.astype(dtype, order="C", copy=False), e.astype(dtype, order="C", copy=False)
+
+
+def ulps(a: NDArray[Any], e: NDArray[Any], kind: NumberType) -> NDArray[Any]:
+    """How many values of `kind` apart the finite `a` and `e` are, once rounded to it."""
+    if kind is INTEGER:
+        return np.asarray(np.abs(a - e))
+    if a.dtype.name != kind.name:
+        return np.asarray(np.abs(_position(a, kind) - _position(e, kind)))
+    # Bits in sign and magnitude become ordered integers, whose unsigned difference cannot overflow.
+    signed, unsigned = f"i{a.itemsize}", f"u{a.itemsize}"
+    x, y = (_ordered(values.view(signed)) for values in (a, e))
+    return np.asarray((np.maximum(x, y) - np.minimum(x, y)).view(unsigned))
+
+
+def _ordered(bits: NDArray[Any]) -> NDArray[Any]:
+    sign = bits >> (8 * bits.itemsize - 1)
+    return np.asarray(((bits & np.iinfo(bits.dtype).max) ^ sign) - sign)
+
+
+def _position(values: NDArray[Any], kind: NumberType) -> NDArray[Any]:
+    """The place of each value among those of `kind`, counted from zero."""
+    size = np.abs(values)
+    binade = np.frexp(np.maximum(size, 2.0**kind.min_exponent))[1] - 1
+    steps = np.rint(np.ldexp(size, kind.mantissa_bits - binade))
+    return np.asarray(
+        np.copysign(steps + np.ldexp((binade - kind.min_exponent).astype(size.dtype), kind.mantissa_bits), values)
+    )
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """An element matches if |actual - expected| <= atol + rtol * |expected|, or if it is within `ulp`."""
+
+    rtol: float = 0.0
+    atol: float = 0.0
+    ulp: int | None = None
+
+    @classmethod
+    def given(cls, options: Mapping[str, Any]) -> "Tolerance | None":
+        """The tolerance that the user asked for, if any. What was left out is zero."""
+        chosen = {name: options[name] for name in ("rtol", "atol", "ulp") if options.get(name) is not None}
+        return cls(**chosen) if chosen else None
+
+    def exceeded(self, a: NDArray[Any], e: NDArray[Any], kind: NumberType) -> NDArray[np.bool_]:
+        """Which elements of a working pair differ. NaN matches only NaN, and an infinity only itself."""
+        error = np.abs(a - e)
+        wrong = error > self.atol + self.rtol * np.abs(e)
+        if self.ulp is not None and wrong.any():
+            wrong &= ulps(a, e, kind) > min(self.ulp, 2**63)
+        if not np.isfinite(error.max(initial=0)):
+            special = ~(np.isfinite(a) & np.isfinite(e))
+            wrong = np.where(special, (a != e) & ~(np.isnan(a) & np.isnan(e)), wrong)
+        return np.asarray(wrong)

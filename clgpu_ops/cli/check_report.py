@@ -1,0 +1,50 @@
+"""The rows that tell a check's outcome."""
+
+from collections.abc import Iterator
+
+from clgpu_ops.cli.terminal import Row, Styled, columns, verdict
+from clgpu_ops.report import Json
+from clgpu_ops.tensors.shapes import show_ints
+
+_BAR = 30
+
+
+def check_rows(check: Json, in_full: bool = False) -> Iterator[Row]:
+    """One line for a check that passed, unless it is wanted `in_full`."""
+    measured = check.get("max_abs_error") is not None
+    brief = f" Largest error {_number(check['max_abs_error'])}." if measured and check["max_abs_error"] else ""
+    yield check["name"], verdict(check["ok"]), f"  {check['message']}", brief * (check["ok"] and not in_full)
+    for pattern in check.get("patterns", []):
+        yield "pattern", Styled(pattern["kind"], "bold yellow"), f": {pattern['message']}"
+    if measured and (in_full or not check["ok"]):
+        yield from _detail_rows(check)
+
+
+def _number(value: float | str, digits: int = 3) -> str:
+    return value if isinstance(value, str) else f"{value:.{digits}g}"
+
+
+def _detail_rows(check: Json) -> Iterator[Row]:
+    allowed = ", ".join(f"{name} {value:g}" for name, value in check["tolerance"].items() if value)
+    yield "allowed", allowed or "no error"
+    absolute, relative = _number(check["max_abs_error"]), _number(check["max_rel_error"])
+    yield "largest", f"absolute {absolute}, relative {relative}, {check['max_ulp_error']:,} ULP"
+    if check["cosine_similarity"] is not None:
+        yield "cosine", f"{check['cosine_similarity']:.6f}"
+    names = {0: "0", "inf": "above 10", "nan": "NaN or inf"}
+    bins = [(names.get(b["up_to"]) or f"up to {b['up_to']:g}", b["count"]) for b in check["histogram"] if b["count"]]
+    lines = columns([(name, f"{count:,}".rjust(len(f"{check['elements']:,}"))) for name, count in bins])
+    for index, (line, (_, count)) in enumerate(zip(lines, bins, strict=True)):
+        bar = "#" * max(1, round(_BAR * count / check["elements"]))
+        yield "" if index else "errors", f"{line}  ", Styled(bar, "dim")
+    if check["worst"]:
+        table = [("index", "texel x,y", "lane", "actual", "expected"), *map(_element_cells, check["worst"])]
+        heading, *lines = columns(table if check["worst"][0]["texel"] else [(row[0], *row[3:]) for row in table])
+        yield "worst", Styled(heading, "dim")
+        yield from (("", line) for line in lines)
+
+
+def _element_cells(element: Json) -> tuple[str, ...]:
+    x, y, lane = element["texel"].values() if element["texel"] else ("", "", "")
+    values = (_number(element[side], 8) for side in ("actual", "expected"))
+    return f"[{show_ints(element['index'])}]", f"{x},{y}", str(lane), *values

@@ -1,0 +1,53 @@
+"""`clops info`."""
+
+from collections.abc import Iterator
+
+import click
+
+from clgpu_ops.cli import params
+from clgpu_ops.cli.help import Command
+from clgpu_ops.cli.session import Session
+from clgpu_ops.cli.terminal import Row, Styled, columns
+from clgpu_ops.options import checked
+from clgpu_ops.report import Json
+from clgpu_ops.tensors.layout import Order
+from clgpu_ops.tensors.shapes import plural, show_ints, show_shape
+
+
+@click.command(
+    cls=Command,
+    params=[params.order_option("nchw"), *params.report_options()],
+    examples=("info in.npy", "info photo.npy --order nhwc --max-image 4096x4096"),
+    help=f"Show a tensor's range, and its size in each image format.\n\n{params.INPUT_HELP}",
+)
+@click.argument("input", type=params.PATH)
+@click.option("--max-image", type=params.ints, metavar="WxH", help="Mark the formats that do not fit.")
+@click.pass_obj
+def info(session: Session, input: str, order: Order, max_image: tuple[int, ...] | None) -> None:
+    from clgpu_ops.tensors.summary import summarize
+
+    checked({"max_image": max_image})
+    (source,) = session.sources(input)
+    facts = {"op": "info", "source": source.name, **summarize(session.load(source), order, max_image)}
+    session.report(facts, lambda: list(_rows(facts, max_image or ())))
+
+
+def _rows(facts: Json, max_image: tuple[int, ...]) -> Iterator[Row]:
+    yield (
+        "tensor",
+        Styled(f"{show_shape(facts['shape'])} {facts['dtype']}", "bold"),
+        f"  {facts['order']}  {facts['source']}",
+    )
+    ends = [f"{end:.8g}" if isinstance(end, float) else str(end) for end in (facts["min"], facts["max"])]
+    span = "no finite value" if facts["min"] is None else " to ".join(ends)
+    yield "values", f"{span}; {facts['nan']:,} NaN, {facts['inf']:,} infinite"
+    overflow = Styled(f"does not fit: {plural(facts['fp16_overflows'], 'value')} would become infinite", "red")
+    vanishing = f"; {plural(facts['fp16_underflows'], 'value')} would become zero" if facts["fp16_underflows"] else ""
+    yield "fp16", "fits" if facts["fits_fp16"] else overflow, vanishing
+    formats = facts["formats"]
+    cells = [(show_shape(each["image"]), f"{each['padding']:.1%}", show_ints(each["work_size"])) for each in formats]
+    heading, *lines = columns([("image", "padding", "work size"), *cells])
+    yield "format", Styled(heading, "dim")
+    for each, line in zip(formats, lines, strict=True):
+        mark = f"  does not fit {show_shape(max_image)}" if each["fits"] is False else ""
+        yield each["format"], line, Styled(mark, "red")

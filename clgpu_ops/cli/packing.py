@@ -1,0 +1,114 @@
+"""`clops pack` and `clops unpack`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from clgpu_ops.cli import params
+from clgpu_ops.cli.destinations import destinations
+from clgpu_ops.cli.help import Command
+from clgpu_ops.cli.session import Session
+from clgpu_ops.cli.terminal import Row, Styled
+from clgpu_ops.report import describe_tensor
+from clgpu_ops.tensors.host_memory import require_host_memory
+from clgpu_ops.tensors.layout import IMAGE_FORMATS, Order, Precision, Spec, format_name
+from clgpu_ops.tensors.shapes import Shape, check_shape, plural, show_shape
+from clgpu_ops.tensors.sources import Source
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+def _options(op: str) -> list[click.Parameter]:
+    layout = params.layout_options("nhc4w4", "nchw", IMAGE_FORMATS)
+    return [*layout, params.precision_option(), params.output_option(op), *params.report_options()]
+
+
+@click.command(
+    cls=Command,
+    params=_options("pack"),
+    examples=("pack x.npy --format mnn -o img.npy", "pack w.npy --format mnn-filter --precision fp16"),
+    help=f"Turn a tensor into its (height, width, 4) texels.\n\n{params.INPUT_HELP}",
+)
+@click.argument("input", type=params.PATH)
+@click.pass_obj
+def pack(
+    session: Session, input: str, format: str, order: Order, precision: Precision | None, output: str | None
+) -> None:
+    from clgpu_ops.tensors import dtypes, packing
+
+    layout, (source, path) = format_name(format, IMAGE_FORMATS), _ends(session, "pack", input, output)
+    array = session.load(source)
+    spec = Spec(array.shape, order, layout, precision or dtypes.default_precision(array.dtype))
+    require_host_memory(2 * spec.nbytes, "packing")
+    notes: list[str] = []
+    stored = dtypes.in_precision(array, spec.precision, source.name, notes, session.warnings)
+    _finish(session, "pack", source, spec, packing.pack(stored, spec), path, notes)
+
+
+@click.command(
+    cls=Command,
+    params=_options("unpack"),
+    examples=(
+        "unpack img.npy --format mnn --shape 2x5x3x7 -o x.npy",
+        "unpack dump.bin:dtype=float16 --shape 2x5x3x7 --row-pitch 128 -o x.npy",
+    ),
+    help=f"Turn texels or a texture dump back into a tensor.\n\n{params.INPUT_HELP}",
+)
+@click.argument("input", type=params.PATH)
+@click.option("--shape", type=params.ints, required=True, metavar="SHAPE", help="The tensor's shape.")
+@click.option("--row-pitch", type=int, metavar="BYTES", help="From one row's start to the next in a dump.")
+@click.pass_obj
+def unpack(
+    session: Session,
+    input: str,
+    shape: Shape,
+    row_pitch: int | None,
+    format: str,
+    order: Order,
+    precision: Precision | None,
+    output: str | None,
+) -> None:
+    from clgpu_ops.tensors import dtypes, packing
+
+    check_shape(shape)
+    layout, (source, path) = format_name(format, IMAGE_FORMATS), _ends(session, "unpack", input, output)
+    dump = session.load(source)
+    spec = Spec(shape, order, layout, precision or dtypes.default_precision(dump.dtype))
+    texels = dtypes.numeric(packing.as_texels(dump, spec, row_pitch, source.name))
+    array = packing.unpack(texels, spec)
+    if dirty := packing.count_dirty_lanes(texels, array):
+        session.warnings.append(
+            f"{source.name} has {plural(dirty, 'unused lane')} not zero: the kernel that wrote it leaves them "
+            "dirty, or --format or --shape is wrong."
+        )
+    notes: list[str] = []
+    stored = dtypes.in_precision(array, spec.precision, source.name, notes, session.warnings)
+    _finish(session, "unpack", source, spec, stored, path, notes)
+
+
+def _ends(session: Session, op: str, input: str, output: str | None) -> tuple[Source, str | None]:
+    (source,) = session.sources(input)
+    (path,) = destinations([source], None if session.suites else op, output, None, False)
+    session.claim(path)
+    return source, path
+
+
+def _finish(
+    session: Session, op: str, source: Source, spec: Spec, result: NDArray[Any], path: str | None, notes: list[str]
+) -> None:
+    from clgpu_ops.tensors.npy import save_npy
+
+    if path is not None:
+        save_npy(path, result)
+    rows: list[Row] = [
+        ("input", source.name),
+        ("tensor", f"{show_shape(spec.shape)} {spec.dtype}"),
+        ("image", f"{spec.format} {show_shape(spec.image)}"),
+        ("output", f"{show_shape(result.shape)}  ", Styled(path, "bold") if path else Styled("not written", "dim")),
+    ]
+    output = {"shape": list(result.shape), "dtype": spec.dtype, "path": path}
+    report = {"op": op, "source": source.name, "tensor": describe_tensor(spec), "outputs": [output], "notes": notes}
+    session.report(report, lambda: rows)

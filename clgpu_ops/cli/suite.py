@@ -1,0 +1,122 @@
+"""`clops test`."""
+
+from __future__ import annotations
+
+import io
+import os
+import shlex
+import time
+from contextlib import chdir, redirect_stderr, redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from clgpu_ops.cli import params
+from clgpu_ops.cli.help import Command
+from clgpu_ops.cli.main import execute
+from clgpu_ops.cli.session import Session
+from clgpu_ops.cli.terminal import printable
+from clgpu_ops.errors import InputError
+from clgpu_ops.report import Json
+from clgpu_ops.tensors.output import open_output
+
+if TYPE_CHECKING:
+    from clgpu_ops.suites.cases import Case
+    from clgpu_ops.suites.results import Outcome
+
+
+@click.command(
+    cls=Command,
+    params=[
+        params.in_section("Output")("--junit", type=params.PATH, metavar="FILE", help="Write JUnit XML."),
+        *params.report_options(),
+        *params.device_options(),
+    ],
+    examples=("test suite.toml --junit results.xml", "test suite.toml -k fp16 --shard 2/4 --device gpu"),
+)
+@click.argument("suite", type=params.PATH, metavar="SUITE.toml")
+@click.option("-k", "pattern", metavar="PATTERN", help="Run the cases whose name holds this; * and ? are wild.")
+@click.option("--shard", metavar="I/N", help="Run every Nth case, starting from the Ith.")
+@click.pass_obj
+def test(
+    session: Session,
+    suite: str,
+    pattern: str | None,
+    shard: str | None,
+    junit: str | None,
+    platform: str | None,
+    device: str | None,
+) -> int:
+    """Run a suite of clops commands in one process.
+
+    \b
+    version = 1
+    [[case]]
+    name = "scale"
+    args = "scale in.npy --scale 2 --precision {p} --expect golden.npy"
+    matrix = { p = ["fp32", "fp16"] }
+
+    Paths are relative to the suite. A case passes if it exits 0, or with the status in its 'exit' key.
+    """
+    from clgpu_ops.suites.cases import read_suite, select
+    from clgpu_ops.suites.results import write_junit
+
+    path = os.path.realpath(suite)
+    if path in session.suites:
+        raise InputError(f"{suite} runs itself. Remove that case.")
+    cases = select(read_suite(suite), pattern, shard)
+    session.claim(junit)
+    if junit is not None and os.path.realpath(junit) == path:
+        raise InputError(f"--junit {junit} would replace the suite. Choose another name.")
+    if not cases:
+        session.warnings.append(f"shard {shard} is empty, since there are fewer cases than shards.")
+    default = session.default_device if (platform, device) == (None, None) else (platform, device)
+
+    outcomes = []
+    with session.progress("test", len(cases)) as advance, chdir(Path(suite).parent):
+        for case in cases:
+            inner = Session(suites=(*session.suites, path), default_device=default, runners=session.runners)
+            outcomes.append(outcome := _run(case, inner))
+            if not outcome.ok:
+                _show_failure(session, outcome)
+            advance()
+    if junit is not None:
+        with open_output(junit) as stream:
+            write_junit(Path(suite).stem, outcomes, stream)
+
+    failed = sum(not outcome.ok for outcome in outcomes)
+    counts = {"passed": len(outcomes) - failed, "failed": failed}
+    session.report({"op": "test", "ok": not failed, **counts, "cases": list(map(_describe, outcomes))}, list)
+    session.text(f"{counts['passed']} passed, {failed} failed in {sum(each.seconds for each in outcomes):.1f} s")
+    return int(failed > 0)
+
+
+def _run(case: Case, session: Session) -> Outcome:
+    from clgpu_ops.suites.results import Outcome
+
+    output, start = io.StringIO(), time.perf_counter()
+    with redirect_stdout(output), redirect_stderr(output):
+        status = execute(case.args, session)
+    return Outcome(case, status, time.perf_counter() - start, output.getvalue())
+
+
+def _show_failure(session: Session, outcome: Outcome) -> None:
+    if session.quiet or session.json:
+        session.say("failed", f"{outcome.case.name}: {outcome.message}.")
+    lines = [f"$ clops {shlex.join(outcome.case.args)}", *outcome.output.splitlines()]
+    body = "".join(f"  {printable(line)}\n" for line in lines)
+    session.text(f"FAILED {printable(outcome.case.name)}: {outcome.message}\n{body}")
+
+
+def _describe(outcome: Outcome) -> Json:
+    case = outcome.case
+    return {
+        "name": case.name,
+        "args": list(case.args),
+        "ok": outcome.ok,
+        "exit": outcome.exit,
+        "expected_exit": case.exit,
+        "seconds": outcome.seconds,
+        "output": outcome.output,
+    }

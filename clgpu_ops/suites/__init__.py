@@ -1,0 +1,1 @@
+"""Suite files, and their results as JUnit XML."""

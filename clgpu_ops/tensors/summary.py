@@ -1,0 +1,52 @@
+"""What `clops info` says of a tensor."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clgpu_ops.tensors.dtypes import chunks, count_beyond_fp16, dtype_name
+from clgpu_ops.tensors.layout import LAYOUTS, Order, Spec
+
+
+def summarize(array: NDArray[Any], order: Order, max_image: Sequence[int] | None) -> dict[str, Any]:
+    nans = infinities = vanishing = 0
+    ends: list[Any] = []
+    for _, part in chunks(array):
+        if part.dtype.kind == "f":
+            finite = np.isfinite(part)
+            if not finite.all():
+                nans += int(np.count_nonzero(np.isnan(part)))
+                infinities += int(np.count_nonzero(np.isinf(part)))
+                part = part[finite]
+            if part.itemsize > 2:
+                vanishing += int(np.count_nonzero((np.abs(part) <= 2.0**-25) & (part != 0)))
+        if part.size:
+            ends += part.min(), part.max()
+    number = float if ends and ends[0].dtype.kind == "f" else int
+    overflowing = count_beyond_fp16(array)
+    return {
+        "shape": list(array.shape),
+        "dtype": dtype_name(array.dtype),
+        "order": order,
+        "min": number(min(ends)) if ends else None,
+        "max": number(max(ends)) if ends else None,
+        "nan": nans,
+        "inf": infinities,
+        "fits_fp16": not overflowing,
+        "fp16_overflows": overflowing,
+        "fp16_underflows": vanishing,
+        "formats": [_format(Spec(array.shape, order, name), max_image) for name in LAYOUTS],
+    }
+
+
+def _format(spec: Spec, max_image: Sequence[int] | None) -> dict[str, Any]:
+    return {
+        "format": spec.format,
+        "image": list(spec.image),
+        "padding": 1 - spec.size / (4 * prod(spec.image)) if spec.size else 0.0,
+        "work_size": list(spec.default_work_size),
+        "fits": all(size <= most for size, most in zip(spec.image, max_image, strict=True)) if max_image else None,
+    }
