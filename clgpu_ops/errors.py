@@ -7,6 +7,10 @@ class ClopsError(Exception):
     exit_code = 1
 
 
+class KernelFault(ClopsError):
+    """The user's kernel crashed or ran past its time limit."""
+
+
 class InputError(ClopsError):
     """Bad usage or input, or an output that cannot be written."""
 

@@ -28,6 +28,7 @@ class Report:
     launches: list[Json] = field(default_factory=list)
     timings_ms: dict[str, float] = field(default_factory=lambda: dict.fromkeys((*PHASES, "total"), 0.0))
     bandwidth_gbs: float | None = 0.0
+    fp16_emulated: bool = False
     repeat: Json | None = None
     checks: list[Json] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

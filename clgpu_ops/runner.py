@@ -54,6 +54,8 @@ class Runner:
         """Run `op`. A failed check shows in `report.ok`; all else that goes wrong raises a `ClopsError`."""
         options = checked(options)
         require_a_check(options)
+        if not isinstance(op, Operator):
+            raise TypeError(f"run() takes an operator such as Scale(scale=2), not {op!r}")
         if len(inputs) != 1:
             raise InputError(f"{op.name} takes 1 input, not {len(inputs)}.")
         arrays = [_as_array(value) for value in inputs]
@@ -81,11 +83,10 @@ class Runner:
         return Result(tuple(outputs), report)
 
     def _new_report(self, job: Job) -> Report:
-        device = self._device
         return Report(
             op=job.op.name,
             precision=job.inputs[0].precision,
-            device={"name": device.name, "platform": device.platform, "type": device.type, "driver": device.driver},
+            device=self._device.summary,
             inputs=[describe_tensor(spec) for spec in job.inputs],
             outputs=[describe_tensor(spec) for spec in job.outputs],
             warnings=list(job.warnings),

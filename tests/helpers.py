@@ -1,7 +1,9 @@
+import atexit
 import contextlib
 import io
 import json
 import os
+import shlex
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -18,6 +20,7 @@ FORMATS = ["nhc4w4", "nhwc4", "nc4hw4", "hc4wn4", "nhw-c4"]
 DTYPES = {"fp32": np.float32, "fp16": np.float16}
 
 _session = Session()
+atexit.register(_session.close)
 
 
 def ar(*shape):
@@ -55,13 +58,13 @@ class Outcome:
         return json.loads(self.out, parse_constant=_refuse)
 
     def fails(self, status, *words):
-        """Asserts a failure told in one line that holds all of `words`."""
+        """Asserts a failure that holds all of `words`. Only a signature or a build log may follow its one line."""
         assert self.status == status, self
         errors = [line for line in self.err.splitlines() if not line.startswith(("note:", "warning:"))]
-        assert len(errors) == 1, self
         assert errors[0].startswith("error: "), self
+        assert len(errors) == 1 or errors[1].startswith("kernel ") or "does not compile" in errors[0], self
         for word in words:
-            assert word in errors[0], self
+            assert word in "\n".join(errors), self
         return self
 
     def succeeds(self):
@@ -93,3 +96,14 @@ def cli(*args):
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         status = execute(list(map(str, args)), _session)
     return Outcome(status, out.getvalue(), err.getvalue())
+
+
+SAMPLER = "__constant sampler_t S = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CLAMP | CLK_FILTER_NEAREST;\n"
+AT = "int2 at = (int2)(get_global_id(0), get_global_id(1));"
+IMAGES = "__read_only image2d_t x, __write_only image2d_t y"
+
+
+def kernel(source, args, launch=cli, **settings):
+    """Runs `source`, saved as k.cl in the current folder."""
+    Path("k.cl").write_text(source)
+    return launch("run", "k.cl", *shlex.split(args), **settings)

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 from helpers import cli, clops
 
-from clgpu_ops import DeviceError
+from clgpu_ops import DeviceError, Scale
 from clgpu_ops.runtime import devices
 from clgpu_ops.runtime.driver import cl
 from clgpu_ops.runtime.unknown_cpu import name_cpu
@@ -139,3 +139,14 @@ def test_the_default_is_a_gpu_then_a_working_cpu(monkeypatch):
     assert [devices.select(device=name) for name in (None, "CPU", "4090", 1, "new")] == [gpu, cpu, gpu, cpu, cpu]
     with pytest.raises(DeviceError, match="no linker"):
         devices.select(device=0)
+
+
+def test_too_little_address_space_is_no_hang():
+    prefix = ["sh", "-c", 'ulimit -v 600000; exec "$@"', "sh"]
+    clops(*SMALL_JOB, prefix=prefix, env={"OPENBLAS_NUM_THREADS": 1}, timeout=60).fails(3, "ulimit -v")
+
+
+def test_a_forked_process_is_told_so(runner, monkeypatch):
+    monkeypatch.setattr("os.getpid", lambda: -1)
+    with pytest.raises(DeviceError, match="spawn"):
+        runner.run(Scale(), [1])

@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import CLOPS, ROOT, environment
+from helpers import CLOPS, ROOT, cli, environment
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -52,3 +52,20 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+
+
+def sessions():
+    """Each command of the tutorial, with the lines that it is shown to print."""
+    text = "".join(blocks(ROOT / "docs/tutorial.md", "console")).replace("\\\n", "")
+    return [(command, shown) for command, *shown in (part.splitlines() for part in text.split("$ ")[1:])]
+
+
+@pytest.mark.parametrize(("command", "shown"), sessions(), ids=range(len(sessions())))
+def test_tutorial(monkeypatch, command, shown):
+    if "--sanitize" in command and not shutil.which("oclgrind"):
+        pytest.skip("needs Oclgrind")
+    monkeypatch.chdir(ROOT / "examples/kernels")
+    outcome = cli(*shlex.split(command)[1:])
+    assert outcome.status == ("FAILED" in "".join(shown)), outcome
+    for line in shown:
+        assert " ".join(line.split()) in " ".join(outcome.out.split())

@@ -171,3 +171,19 @@ def test_parallel_runs_share_a_cold_cache_and_an_output(folder):
         assert [outcome.status for outcome in pool.map(scale, [1, 2, 3, 4])] == [0] * 4
     assert any(np.array_equal(np.load("y.npy"), X * factor) for factor in [1, 2, 3, 4])
     assert listing() == ["cache", "in.npy", "y.npy"]
+
+
+def test_closed_standard_streams():
+    def closing(descriptor, *args):
+        command = [*CLOPS, "scale", "in.npy", *args]
+        return subprocess.run(command, capture_output=True, env=environment(), preexec_fn=lambda: os.close(descriptor))
+
+    assert closing(2, "-o", "-").stdout == Path("in.npy").read_bytes()
+    assert closing(1, "-o", "-").returncode == 2
+
+
+def test_a_raw_dump_on_standard_input():
+    X.tofile("raw")
+    with open("raw") as stream:
+        clops("scale", "-:shape=2x5x3x7", "-o", "y.npy", stdin=stream).succeeds()
+    assert_same(np.load("y.npy"), X)

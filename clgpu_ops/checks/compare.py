@@ -28,6 +28,9 @@ def differences(actual: NDArray[Any], expected: NDArray[Any], tolerance: Toleran
     """Piece by piece, at rank 4 or more: the box, a working pair, and the mismatches or None if all is equal."""
     kind, shape = coarser_type(actual, expected), with_rank(actual.shape, 4)
     actual, expected = actual.reshape(shape), expected.reshape(shape)
+    # Once glibc has freed a block this large it keeps the pieces' temporaries, instead of mapping fresh pages
+    # for each of them. That makes a large comparison several times as fast.
+    np.empty(1 << 23, np.uint8)
     for box in boxes(shape):
         a, e = working_pair(actual[box], expected[box])
         # float64 cannot tell every pair of 64-bit integers apart.

@@ -13,7 +13,12 @@ def check_rows(check: Json, in_full: bool = False) -> Iterator[Row]:
     """One line for a check that passed, unless it is wanted `in_full`."""
     measured = check.get("max_abs_error") is not None
     brief = f" Largest error {_number(check['max_abs_error'])}." if measured and check["max_abs_error"] else ""
-    yield check["name"], verdict(check["ok"]), f"  {check['message']}", brief * (check["ok"] and not in_full)
+    output = f"{check['output']}: " if "output" in check and "shapes" in check else ""
+    yield check["name"], verdict(check["ok"]), f"  {output}{check['message']}", brief * (check["ok"] and not in_full)
+    for finding in check.get("findings", []):
+        item = f", first by work-item {show_ints(finding['work_item'])}" if finding["work_item"] else ""
+        yield "finding", Styled(finding["message"], "bold yellow"), item
+        yield from (("", f"{line['file']}:{line['line']}: {line['text']}") for line in finding["lines"])
     for pattern in check.get("patterns", []):
         yield "pattern", Styled(pattern["kind"], "bold yellow"), f": {pattern['message']}"
     if measured and (in_full or not check["ok"]):

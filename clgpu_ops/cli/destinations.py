@@ -51,7 +51,7 @@ def _in_folder(sources: list[Source], folder: str) -> list[str | None]:
     for source in sources:
         if source.file is None:
             raise InputError(f"{source.name} has no file name to keep in --out-dir. Run it alone, with -o.")
-        name = Path(source.file).name
+        name = Path(os.path.abspath(source.file)).name
         if name.lower().endswith(".npz") or source.dtype or source.shape is not None:
             name = os.path.splitext(name)[0] + ".npy"
         path = os.path.join(folder, name)

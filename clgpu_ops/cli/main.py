@@ -17,9 +17,12 @@ from clgpu_ops.cli.operators import operator_command
 from clgpu_ops.cli.session import Session
 from clgpu_ops.errors import InputError
 from clgpu_ops.ops import operators
+from clgpu_ops.tensors.sources import STDIN_WITH_KEYS
 
 # Each is the function of that name in the module of cli/ that is given.
 _TOOLS = {
+    "run": "run",
+    "compile": "run",
     "compare": "compare",
     "info": "info",
     "pack": "packing",
@@ -77,8 +80,11 @@ def execute(args: Sequence[str], session: Session) -> int:
     # A usage error comes before the options are parsed, and must honour these two.
     session.json = "--json" in args
     session.stdout_taken = "-o-" in args or ("-o", "-") in pairwise(args)
+    session.args = args
+    # click would take standard input with keys, as in -:shape=2x3, for an option.
+    words = [STDIN_WITH_KEYS + word[1:] if word.startswith("-:") else word for word in args]
     try:
-        return int(root.main(list(args), "clops", standalone_mode=False, obj=session) or 0)
+        return int(root.main(words, "clops", standalone_mode=False, obj=session) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return error.exit_code
@@ -100,13 +106,19 @@ def _terminate(*_: object) -> None:
 
 
 def main() -> NoReturn:
+    if sys.stderr is None:  # Then print() would fall back on standard output.
+        sys.stderr = open(os.devnull, "w")  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, _terminate)
     session = Session()
     try:
-        sys.exit(execute(sys.argv[1:], session))
+        try:
+            status = execute(sys.argv[1:], session)
+        finally:
+            session.close()
+        sys.exit(status)
     except (KeyboardInterrupt, _Terminated) as stop:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         status = 130 if isinstance(stop, KeyboardInterrupt) else 128 + signal.SIGTERM

@@ -1,7 +1,6 @@
 """The options that commands share."""
 
 from collections.abc import Callable
-from typing import Any
 
 import click
 
@@ -13,6 +12,7 @@ from clgpu_ops.tensors.shapes import parse_ints
 # Completes file names, and leaves every check to the code that opens the file.
 PATH = click.Path(readable=False, allow_dash=True)
 
+_BY_PRESET = "the preset's, else the first"
 INPUT_HELP = (
     "INPUT is a .npy or .npz file, - for standard input, or random:2x5x3x7. Add :key=NAME for a member of "
     "an .npz, :dtype=T:shape=S for a raw dump, or :seed=N."
@@ -35,7 +35,9 @@ def in_section(title: str) -> Callable[..., Option]:
     return lambda *names, **settings: Option(names, section=title, **settings)
 
 
-def layout_options(default_format: str, default_order: str, formats: tuple[str, ...] = FORMATS) -> list[Option]:
+def layout_options(
+    default_format: str | None, default_order: str | None, formats: tuple[str, ...] = FORMATS
+) -> list[Option]:
     def complete(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
         return [name for name in (*formats, *ALIASES) if name.startswith(start.lower())]
 
@@ -46,14 +48,14 @@ def layout_options(default_format: str, default_order: str, formats: tuple[str, 
             metavar="NAME",
             default=default_format,
             shell_complete=complete,
-            help=f"{', '.join(formats)}, or a framework: {', '.join(list(ALIASES)[1:])}. Default: {default_format}.",
+            help=f"{', '.join(formats)}, or {', '.join(list(ALIASES)[1:])}. Default: {default_format or _BY_PRESET}.",
         ),
         order_option(default_order),
     ]
 
 
-def order_option(default: str) -> Option:
-    help = f"Which axis of the file holds the channels. Default: {default}."
+def order_option(default: str | None) -> Option:
+    help = f"Which axis of the file holds the channels. Default: {default or _BY_PRESET}."
     return in_section("Layout")("--order", type=choice("nchw", "nhwc"), default=default, help=help)
 
 
@@ -73,7 +75,7 @@ def report_options() -> list[Option]:
 
 def output_option(op: str) -> Option:
     help = f"Write here; - is standard output. Default: in.{op}.npy beside in.npy."
-    return in_section("Output")("-o", "output", type=PATH, help=help)
+    return in_section("Output")("-o", "--output", "output", type=PATH, help=help)
 
 
 def output_options(op: str) -> list[Option]:
@@ -81,7 +83,7 @@ def output_options(op: str) -> list[Option]:
     return [
         output_option(op),
         option("--out-dir", type=PATH, metavar="DIR", help="Take many inputs, and write here under their names."),
-        option("--no-output", is_flag=True, help="Write no tensor."),
+        no_output_option(),
         *report_options(),
     ]
 
@@ -108,19 +110,33 @@ def precision_option() -> Option:
     return in_section("Layout")("--precision", type=choice("fp32", "fp16"), help=help)
 
 
+def no_output_option() -> Option:
+    return in_section("Output")("--no-output", is_flag=True, help="Write no tensor.")
+
+
+def limit_options() -> list[Option]:
+    option = in_section("Device")
+    return [
+        option("--max-image", type=ints, metavar="WxH", help="Act as a device with this image limit."),
+        option("--max-work-group", type=int, metavar="N", help="Act as a device with this work-group limit."),
+    ]
+
+
+def repeat_option() -> Option:
+    return in_section("Checks and timing")("--repeat", type=int, metavar="N", help="After a warm-up, time N launches.")
+
+
 def launch_options() -> list[Option]:
     """With `layout_options`, the keywords of `Runner` and `Runner.run`."""
     layout, device, check = in_section("Layout"), in_section("Device"), in_section("Checks and timing")
-    number: dict[str, Any] = {"type": int, "metavar": "N"}
     return [
         precision_option(),
         layout("--mem", type=choice("auto", "image", "buffer"), help="Default: auto, an image if it fits."),
         *device_options(),
         device("--local", type=ints, metavar="X,Y[,Z]", help="The work-group size."),
-        device("--max-image", type=ints, metavar="WxH", help="Act as a device with this image limit."),
-        device("--max-work-group", **number, help="Act as a device with this work-group limit."),
+        *limit_options(),
         check("--verify", is_flag=True, help="Check the result against NumPy."),
         check("--expect", type=PATH, multiple=True, metavar="FILE", help="Check the result against this tensor."),
         *tolerance_options("Checks and timing"),
-        check("--repeat", **number, help="After a warm-up, time N launches."),
+        repeat_option(),
     ]

@@ -7,21 +7,27 @@ from clgpu_ops.cli.terminal import Row, Styled, columns, show_size
 from clgpu_ops.report import Report
 from clgpu_ops.tensors.shapes import show_ints, show_shape
 
+_EMULATED = ", with half storage and float arithmetic"
+
 
 def report_rows(report: Report) -> list[Row]:
     device = report.device
     return [
-        ("op", Styled(report.op, "bold"), f" in {report.precision}"),
+        ("op", Styled(report.op, "bold"), f" in {report.precision}", _EMULATED * report.fp16_emulated),
         ("device", f"{device['name']} ({device['type']})"),
         *_tensor_rows(report),
         *(
-            ("launch", f"{each['kernel']}  global {show_ints(each['global'])}  local {show_ints(each['local'])}")
+            ("launch", f"{each['kernel']}  global {show_ints(each['global'])}  local {_local(each['local'])}")
             for each in report.launches
         ),
         *_speed_rows(report),
         *_phase_rows(report.timings_ms),
         *(row for check in report.checks for row in check_rows(check)),
     ]
+
+
+def _local(size: list[int] | None) -> str:
+    return "by the driver" if size is None else show_ints(size)
 
 
 def _figure(value: float) -> str:
@@ -36,7 +42,9 @@ def _tensor_rows(report: Report) -> Iterator[Row]:
         (show_shape(each["shape"]), each["order"], f"{each['format']} {each['mem']} {show_size(each['image'])}".strip())
         for _, each in tensors
     ]
+    names = max(len(each.get("name", "")) for _, each in tensors)
     for (role, each), text in zip(tensors, columns(cells), strict=True):
+        text = f"{each['name']:{names}}  {text}" if names else text
         if role == "input":
             yield role, f"{text}  {each['source']}"
         else:

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TextIO
 
-from clgpu_ops.cli.terminal import Row, is_terminal, printable, write_rows
+from clgpu_ops.cli.terminal import Row, is_terminal, printable, wrapped, write_rows
 from clgpu_ops.errors import ClopsError, DeviceError, InputError
 from clgpu_ops.report import SCHEMA
 from clgpu_ops.tensors.output import STANDARD_STREAM, check_writable, is_stdout
@@ -19,6 +19,7 @@ from clgpu_ops.tensors.sources import Source, parse_source
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from clgpu_ops.custom.worker import Worker
     from clgpu_ops.runner import Runner
 
 INTERNAL_ERROR = 70
@@ -29,10 +30,12 @@ class Session:
     json: bool = False
     quiet: bool = False
     stdout_taken: bool = False  # By a tensor, which sends the report to standard error.
+    args: Sequence[str] = ()
     suites: tuple[str, ...] = ()  # Those that this command is a case of, outermost first.
     default_device: tuple[str | None, str | None] = (None, None)
     warnings: list[str] = field(default_factory=list)
     runners: dict[tuple[str | None, str | None], Runner] = field(default_factory=dict)
+    workers: dict[tuple[str | None, str | None, bool], Worker] = field(default_factory=dict)
 
     def runner(self, platform: str | None, device: str | None) -> Runner:
         from clgpu_ops.runner import Runner
@@ -42,6 +45,19 @@ class Session:
         if (platform, device) not in self.runners:
             self.runners[platform, device] = Runner(platform=platform, device=device)
         return self.runners[platform, device]
+
+    def worker(self, platform: str | None, device: str | None, sanitize: bool = False) -> Worker:
+        """The child process that runs the user's own kernels."""
+        from clgpu_ops.custom.worker import Worker
+
+        key = *(self.default_device if (platform, device) == (None, None) else (platform, device)), sanitize
+        if key not in self.workers:
+            self.workers[key] = Worker(*key)
+        return self.workers[key]
+
+    def close(self) -> None:
+        for worker in self.workers.values():
+            worker.stop()
 
     def sources(self, *texts: str) -> list[Source]:
         """All the tensors that one command reads."""
@@ -98,7 +114,8 @@ class Session:
 
     def say(self, kind: str, message: str) -> None:
         with suppress(OSError):
-            print(f"{kind}: {printable(message)}", file=sys.stderr, flush=True)
+            first, *rest = map(printable, message.split("\n"))
+            print(wrapped(f"{kind}: {first}", sys.stderr), *rest, sep="\n", file=sys.stderr, flush=True)
 
     def error(self, message: str, status: int, **more: str) -> None:
         self.warnings = []
@@ -116,7 +133,7 @@ class Session:
 
             traceback.print_exception(error)
         if isinstance(error, MemoryError):
-            error = DeviceError(f"the host ran out of memory ({error or 'no size given'}). Use a smaller tensor.")
+            error = DeviceError(f"the host ran out of memory ({str(error) or 'at start-up or in a copy'}). Free some.")
         if isinstance(error, ClopsError):
             message, status = str(error), error.exit_code
         else:

@@ -7,6 +7,7 @@ import os
 import shlex
 import time
 from contextlib import chdir, redirect_stderr, redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -76,7 +77,7 @@ def test(
     outcomes = []
     with session.progress("test", len(cases)) as advance, chdir(Path(suite).parent):
         for case in cases:
-            inner = Session(suites=(*session.suites, path), default_device=default, runners=session.runners)
+            inner = replace(session, quiet=False, suites=(*session.suites, path), default_device=default, warnings=[])
             outcomes.append(outcome := _run(case, inner))
             if not outcome.ok:
                 _show_failure(session, outcome)

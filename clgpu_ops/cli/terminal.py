@@ -1,5 +1,7 @@
 """Labelled rows: coloured and wrapped on a terminal, plain and whole anywhere else."""
 
+import shutil
+import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple, TextIO
 
@@ -24,6 +26,14 @@ def is_terminal(stream: TextIO | None) -> bool:
 def printable(text: str) -> str:
     """`text` with control characters spelled out, so that a file's name cannot drive the terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def wrapped(line: str, stream: TextIO) -> str:
+    """On a terminal, `line` broken between words rather than inside them."""
+    if not is_terminal(stream):
+        return line
+    width = shutil.get_terminal_size().columns
+    return textwrap.fill(line, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
 
 
 def verdict(ok: bool) -> Styled:

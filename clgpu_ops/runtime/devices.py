@@ -34,6 +34,16 @@ class Device:
     fp16: bool
     problem: str | None
 
+    @property
+    def summary(self) -> dict[str, str]:
+        """The device as a report names it."""
+        return {"name": self.name, "platform": self.platform, "type": self.type, "driver": self.driver}
+
+    @property
+    def identity(self) -> dict[str, str]:
+        """What must be the same for a binary to be safe to load."""
+        return {**self.summary, "version": self.version, "platform_version": self.handle.platform.version}
+
 
 @dataclass(frozen=True)
 class Platform:

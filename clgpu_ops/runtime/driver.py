@@ -11,6 +11,8 @@ from contextlib import contextmanager
 
 from clgpu_ops.errors import DeviceError
 from clgpu_ops.runtime.cache import scratch_folder
+from clgpu_ops.tensors.host_memory import address_space_left
+from clgpu_ops.tensors.shapes import show_bytes
 
 
 @contextmanager
@@ -29,6 +31,10 @@ def _environment(name: str, value: str) -> Iterator[None]:
 # Without this PoCL compiles a kernel again for each work-group size, at no gain for kernels on float4.
 os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
 
+# Short of address space, the drivers abort or hang instead of returning an error.
+if (_room := address_space_left()) is not None and _room < 1 << 30:
+    raise DeviceError(f"'ulimit -v' leaves {show_bytes(_room)}, and OpenCL drivers need 1 GiB to start. Raise it.")
+
 try:
     with _environment("PYOPENCL_NO_CACHE", "1"):
         import pyopencl as cl
@@ -37,10 +43,13 @@ except ImportError as error:
 
 __all__ = ["cl", "driver_errors", "starting_drivers"]
 
+_started_in: list[int] = []
+
 
 @contextmanager
 def starting_drivers() -> Iterator[None]:
     """Surrounds the first listing of devices, which is when PoCL reads where its cache is."""
+    _started_in.append(os.getpid())
     with _environment("POCL_CACHE_DIR", scratch_folder() or os.environ.get("POCL_CACHE_DIR", os.devnull)):
         yield
 
@@ -48,6 +57,8 @@ def starting_drivers() -> Iterator[None]:
 @contextmanager
 def driver_errors(device: str) -> Iterator[None]:
     """Turns a driver's failure into a `DeviceError`."""
+    if _started_in and _started_in[0] != os.getpid():
+        raise DeviceError("OpenCL does not survive a fork. Start worker processes with multiprocessing's 'spawn'.")
     try:
         yield
     except cl.Error as error:

@@ -2,31 +2,16 @@
 
 import json
 import os
-import signal
 import subprocess
-import sys
 import tempfile
 from contextlib import suppress
-from pathlib import Path
 
 from clgpu_ops.runtime.cache import scratch_folder
 from clgpu_ops.runtime.devices import Device
+from clgpu_ops.runtime.processes import describe_exit, python_command
 
 _TIMEOUT = 120
 _REMEDY = "Update or reinstall this driver, or choose another device."
-
-
-def python_command(module: str) -> list[str]:
-    """Runs `module` of this very copy of the package, whatever the current folder holds."""
-    start = "import runpy, sys; sys.path.append(sys.argv.pop(1)); runpy.run_module(sys.argv.pop(1), {}, '__main__')"
-    return [sys.executable, "-P", "-c", start, str(Path(__file__).parents[2]), module]
-
-
-def describe_exit(status: int) -> str:
-    """How a child process ended."""
-    with suppress(ValueError):
-        return signal.Signals(-status).name
-    return f"exit status {status}"
 
 
 def try_device(device: Device) -> str | None:

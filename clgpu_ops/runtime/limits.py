@@ -25,7 +25,7 @@ class Limits:
 
     def place(self, spec: Spec, role: str, *, insist: bool, warnings: list[str]) -> Spec:
         """`spec`, moved to a buffer if its image does not fit. With `insist`, that is an error instead."""
-        problem = self._image_problem(spec, role) if spec.mem == "image" and spec.size else None
+        problem = self.image_problem(spec, role) if spec.mem == "image" and spec.size else None
         if problem is None:
             return spec
         if insist:
@@ -33,7 +33,7 @@ class Limits:
         warnings.append(f"{problem}; a buffer is used instead.")
         return replace(spec, mem="buffer")
 
-    def _image_problem(self, spec: Spec, role: str) -> str | None:
+    def image_problem(self, spec: Spec, role: str) -> str | None:
         if self.device.max_image is None:
             return f"the {role} needs an image, and {self.device.name} supports none"
         limit = [min(pair) for pair in zip(self.device.max_image, self.max_image or (2**31, 2**31), strict=True)]
@@ -63,13 +63,19 @@ class Limits:
 
     def work_group(self, launch: Launch, kernel_limit: int, asked: Size3 | None) -> Size3:
         """The work-group that was asked for, if it is legal, or one that suits the kind of device."""
-        most = min(kernel_limit, self.max_work_group or kernel_limit, self.device.max_work_group)
-        sizes = self.device.max_work_items
-        if asked is None:
-            return fit_group(launch.cpu_group if self.device.type == "cpu" else launch.gpu_group, most, sizes)
-        if fit_group(asked, most, sizes) != asked:
+        if asked is not None:
+            self.check_group(asked, launch.kernel, kernel_limit)
+            return asked
+        wanted = launch.cpu_group if self.device.type == "cpu" else launch.gpu_group
+        return fit_group(wanted, self.most_items(kernel_limit), self.device.max_work_items)
+
+    def most_items(self, kernel_limit: int) -> int:
+        return min(kernel_limit, self.max_work_group or kernel_limit, self.device.max_work_group)
+
+    def check_group(self, group: Size3, kernel: str, kernel_limit: int) -> None:
+        most, sizes = self.most_items(kernel_limit), self.device.max_work_items
+        if fit_group(group, most, sizes) != group:
             raise DeviceError(
-                f"--local {show_ints(asked)} is {prod(asked)} work-items, and kernel {launch.kernel} takes at "
+                f"--local {show_ints(group)} is {prod(group)} work-items, and kernel {kernel} takes at "
                 f"most {most} here, and {show_ints(sizes)} along the axes. Use a smaller size."
             )
-        return asked

@@ -1,29 +1,13 @@
 """The kernel registry: builds each (file, options) pair once."""
 
-import re
 import warnings
 from contextlib import suppress
-from functools import cache
-from pathlib import Path
 
 from clgpu_ops.errors import DeviceError
 from clgpu_ops.runtime import cache as binaries
 from clgpu_ops.runtime.devices import Device
 from clgpu_ops.runtime.driver import cl
-
-_PACKAGE = Path(__file__).parent.parent
-# A wheel has cl/ inside the package, a checkout beside it.
-KERNEL_FOLDER = _PACKAGE / "cl" if (_PACKAGE / "cl").is_dir() else _PACKAGE.parent / "cl"
-
-
-@cache
-def _source(file: str) -> str:
-    """The file with its includes in place, since PoCL fails on an -I path that holds a space."""
-    lines = [f'#line 1 "{file}"']
-    for number, line in enumerate((KERNEL_FOLDER / file).read_text("utf-8").splitlines(), start=1):
-        include = re.fullmatch(r'#include "(.+)"', line)
-        lines.append(f'{_source(include[1])}\n#line {number + 1} "{file}"' if include else line)
-    return "\n".join(lines)
+from clgpu_ops.runtime.sources import kernel_source
 
 
 class Programs:
@@ -42,8 +26,8 @@ class Programs:
         return self._kernels[name, options]
 
     def _program(self, file: str, options: tuple[str, ...]) -> cl.Program:
-        device, source = self._device, _source(file)
-        key = repr((device.handle.platform.version, device.name, device.version, device.driver, options, source))
+        device, source = self._device, kernel_source(file)
+        key = repr((device.identity, options, source))
         if binary := binaries.load(key):
             with suppress(cl.Error):
                 program = cl.Program(self._context, [device.handle], [binary])

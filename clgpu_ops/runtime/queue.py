@@ -32,9 +32,9 @@ class Call:
 class Queue:
     def __init__(self, device: Device) -> None:
         self.device = device
-        self._context = cl.Context([device.handle])
-        self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-        self._programs = Programs(self._context, device)
+        self.context = cl.Context([device.handle])
+        self.commands = cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        self._programs = Programs(self.context, device)
 
     def prepare(self, launch: Launch, limits: Limits, local: Size3 | None = None) -> Call:
         kernel = self._programs.kernel(launch.kernel, launch.build_options)
@@ -44,17 +44,17 @@ class Queue:
 
     def allocate(self, spec: Spec) -> DeviceMemory:
         if spec.mem == "buffer":
-            return cl.Buffer(self._context, cl.mem_flags.READ_WRITE, spec.nbytes)
+            return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, spec.nbytes)
         channels = cl.channel_type.HALF_FLOAT if spec.precision == "fp16" else cl.channel_type.FLOAT
         texels = cl.ImageFormat(cl.channel_order.RGBA, channels)
-        return cl.create_image(self._context, cl.mem_flags.READ_WRITE, texels, shape=spec.image)
+        return cl.create_image(self.context, cl.mem_flags.READ_WRITE, texels, shape=spec.image)
 
     def fill(self, spec: Spec, memory: DeviceMemory, value: float) -> None:
         if isinstance(memory, cl.Image):
             color = np.full(4, value, np.float32)
-            wait(cl.enqueue_fill_image(self._queue, memory, color, (0, 0), spec.image))
+            wait(cl.enqueue_fill_image(self.commands, memory, color, (0, 0), spec.image))
         else:
-            wait(cl.enqueue_fill_buffer(self._queue, memory, np.full(1, value, spec.dtype), 0, spec.nbytes))
+            wait(cl.enqueue_fill_buffer(self.commands, memory, np.full(1, value, spec.dtype), 0, spec.nbytes))
 
     def write(self, spec: Spec, memory: DeviceMemory, array: NDArray[Any]) -> None:
         """Send the bytes of `array`, which is contiguous and already laid out as `spec`."""
@@ -68,13 +68,13 @@ class Queue:
 
     def _transfer(self, spec: Spec, target: Any, source: Any) -> None:
         region: dict[str, Any] = {"origin": (0, 0), "region": spec.image} if spec.mem == "image" else {}
-        cl.enqueue_copy(self._queue, target, source, **region)
+        cl.enqueue_copy(self.commands, target, source, **region)
 
     def copy(self, target: DeviceMemory, source: DeviceMemory) -> float:
         """The driver's own copy between two buffers; returns milliseconds."""
         assert isinstance(target, cl.Buffer)
         assert isinstance(source, cl.Buffer)
-        return self._times([cl.enqueue_copy(self._queue, target, source)])[0]
+        return self._times([cl.enqueue_copy(self.commands, target, source)])[0]
 
     def run(self, call: Call, memory: Mapping[Spec, DeviceMemory], count: int = 1) -> list[float]:
         """Launch `count` times; returns each launch's device time in milliseconds."""
@@ -88,7 +88,7 @@ class Queue:
         while len(times) < count:
             # Launches queued together keep the device busy; a bounded batch keeps Ctrl-C prompt.
             events = [
-                cl.enqueue_nd_range_kernel(self._queue, call.kernel, call.global_size, call.local_size)
+                cl.enqueue_nd_range_kernel(self.commands, call.kernel, call.global_size, call.local_size)
                 for _ in range(min(count - len(times), 32))
             ]
             times += self._times(events)

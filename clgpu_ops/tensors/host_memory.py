@@ -30,9 +30,14 @@ def available_memory() -> int:
         bounds.append(limit - _number("/sys/fs/cgroup/memory.stat", r"anon (\d+)"))
     if limit := _number("/sys/fs/cgroup/memory/memory.limit_in_bytes", r"(\d+)"):
         bounds.append(limit - _number("/sys/fs/cgroup/memory/memory.stat", r"total_rss (\d+)"))
-    if limit := _number("/proc/self/limits", r"Max address space\s+(\d+)"):
-        bounds.append(limit - 1024 * _number("/proc/self/status", r"VmSize:\s+(\d+)"))
+    if (room := address_space_left()) is not None:
+        bounds.append(room)
     return max(0, min(bounds))
+
+
+def address_space_left() -> int | None:
+    limit = _number("/proc/self/limits", r"Max address space\s+(\d+)")
+    return limit - 1024 * _number("/proc/self/status", r"VmSize:\s+(\d+)") if limit else None
 
 
 def _number(path: str, pattern: str) -> int:

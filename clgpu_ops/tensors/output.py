@@ -25,6 +25,8 @@ def is_stdout(path: str) -> bool:
 def check_writable(path: str) -> None:
     """Refuse an output that is sure to fail, before any work is spent on it."""
     if is_stdout(path):
+        if sys.stdout is None:
+            raise InputError("cannot write standard output: it is closed.")
         if os.isatty(1):
             raise InputError("standard output is a terminal, and the output is binary. Redirect or pipe it.")
         return

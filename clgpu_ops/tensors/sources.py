@@ -9,7 +9,8 @@ from clgpu_ops.tensors.output import STANDARD_STREAM
 from clgpu_ops.tensors.shapes import Shape, parse_shape
 
 KEYS = ("key", "dtype", "shape", "seed")
-_RANDOM = "random:"
+STDIN_WITH_KEYS = "<stdin>"
+RANDOM = "random:"
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Source:
     @property
     def name(self) -> str:
         if self.path is None:
-            return _RANDOM + "x".join(map(str, self.shape or ()))
+            return RANDOM + "x".join(map(str, self.shape or ()))
         name = "standard input" if self.path == STANDARD_STREAM else self.path
         return name if self.key is None else f"{name}:key={self.key}"
 
@@ -56,14 +57,14 @@ def split_keys(text: str, known: tuple[str, ...]) -> tuple[str, dict[str, str]]:
 
 def parse_source(text: str) -> Source:
     path, keys = split_keys(text, KEYS)
-    if path.startswith(_RANDOM) and not os.path.lexists(path):
-        if "key" in keys or "shape" in keys or path == _RANDOM:
+    if path.startswith(RANDOM) and not os.path.lexists(path):
+        if "key" in keys or "shape" in keys or path == RANDOM:
             raise InputError(f"{text}: random values take a shape, :seed= and :dtype=, as in random:2x5x3x7:seed=1.")
         seed = keys.get("seed", "0")
         if not re.fullmatch("[0-9]{1,30}", seed):
             raise InputError(f"{text}: the seed must be a whole number, 0 or more.")
-        return Source(None, dtype=keys.get("dtype"), shape=parse_shape(path[len(_RANDOM) :]), seed=int(seed))
+        return Source(None, dtype=keys.get("dtype"), shape=parse_shape(path[len(RANDOM) :]), seed=int(seed))
     if "seed" in keys:
         raise InputError(f"{text}: only random: values take a seed. Remove ':seed='.")
     shape = parse_shape(keys["shape"]) if "shape" in keys else None
-    return Source(path, keys.get("key"), keys.get("dtype"), shape)
+    return Source(STANDARD_STREAM if path == STDIN_WITH_KEYS else path, keys.get("key"), keys.get("dtype"), shape)

@@ -74,3 +74,12 @@ def fit_group(group: Size3, max_items: int, max_sizes: Size3) -> Size3:
         largest = sizes.index(max(sizes))
         sizes[largest] = ceil_div(sizes[largest], 2)
     return size3(sizes)
+
+
+def dividing_group(grid: Sequence[int], max_items: int, max_sizes: Size3) -> tuple[int, ...]:
+    """A work-group that divides `grid`, for a kernel that may have no bounds guard."""
+    group: list[int] = []
+    for size, most in zip(grid, max_sizes, strict=False):
+        room = min(most, max_items // prod(group), size)
+        group.append(next(count for count in range(room, 0, -1) if size % count == 0))
+    return tuple(group)

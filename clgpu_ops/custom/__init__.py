@@ -1,0 +1,1 @@
+"""The user's own kernels: source, signature, arguments, isolation and fault finding."""

@@ -1,0 +1,110 @@
+"""Arithmetic over the sizes of tensors. The text is parsed and walked, never executed."""
+
+import ast
+import math
+import operator
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from clgpu_ops.errors import InputError
+
+Number = int | float
+Scope = Mapping[str, Number | tuple[int, ...]]
+
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "ceil_div": lambda value, step: -(-value // step),
+    "round_up": lambda value, step: -(-value // step) * step,
+    "min": min,
+    "max": max,
+}
+_CONSTANTS = {"inf": math.inf, "nan": math.nan, "true": 1, "false": 0}
+_GRAMMAR = "Use numbers, sizes such as input.w, + - * / // %, ceil_div, round_up, min and max."
+
+
+def split_list(text: str) -> list[str]:
+    """The parts between commas that stand outside brackets."""
+    parts, depth = [""], 0
+    for character in text:
+        depth += (character in "([{") - (character in ")]}")
+        if character == "," and not depth:
+            parts.append("")
+        else:
+            parts[-1] += character
+    return parts
+
+
+def evaluate(text: str, scope: Scope) -> Number:
+    # Names are swapped out first, because `in.w` and `global.x` are not Python.
+    names: list[str] = []
+
+    def stand_in(found: re.Match[str]) -> str:
+        names.append(found[0])
+        return f"_{len(names) - 1}"
+
+    def walk(node: ast.expr) -> Any:
+        match node:
+            case ast.Constant(int() | float() as value):
+                return value
+            case ast.Name(name):
+                return _look_up(names[int(name[1:])], scope)
+            case ast.UnaryOp(op, operand):
+                return _OPERATORS[type(op)](walk(operand))
+            case ast.BinOp(left, op, right):
+                return _OPERATORS[type(op)](walk(left), walk(right))
+            case ast.Call(ast.Name(name), arguments, []):
+                return _FUNCTIONS[names[int(name[1:])]](*map(walk, arguments))
+        raise SyntaxError
+
+    plain = re.sub(r"(?<![\w.])(\d+\.\d*(?:e[-+]?\d+)?)[fF]\b", r"\1", text.strip())
+    try:
+        result: Number = walk(ast.parse(re.sub(r"(?<![\w.])[A-Za-z_][\w.]*", stand_in, plain), mode="eval").body)
+    except ZeroDivisionError:
+        raise InputError(f"{text!r} divides by zero.") from None
+    except (SyntaxError, LookupError, TypeError, ValueError, OverflowError, RecursionError, MemoryError):
+        raise InputError(f"{text!r} is not arithmetic that clops knows. {_GRAMMAR}") from None
+    return result
+
+
+def _look_up(name: str, scope: Scope) -> Number:
+    value = scope.get(name, _CONSTANTS.get(name))
+    if value is None or isinstance(value, tuple):
+        owner = name.partition(".")[0]
+        known = [each for each, size in scope.items() if each.startswith(f"{owner}.") and not isinstance(size, tuple)]
+        others = dict.fromkeys(re.sub(r"\..*", ".*", each) for each in scope)
+        raise InputError(f"{name!r} is not a known number. Known here: {', '.join(known or others) or 'none'}.")
+    return value
+
+
+def evaluate_list(text: str, scope: Scope) -> list[Number]:
+    """Expressions between commas, where `input.shape` stands for all its sizes. Plain sizes may be `2x5x3`."""
+    if re.fullmatch(r"\d+(x\d+)+", text) and not text.startswith("0x"):
+        return [int(part) for part in text.split("x")]
+    values: list[Number] = []
+    for part in split_list(text):
+        named = scope.get(part.strip())
+        values += named if isinstance(named, tuple) else [evaluate(part, scope)]
+    return values
+
+
+def whole(value: Number, what: str) -> int:
+    if isinstance(value, float) and not value.is_integer():
+        raise InputError(f"{what} takes whole numbers, not {value:g}. Use // or ceil_div to divide.")
+    return int(value)
+
+
+def sizes(text: str, scope: Scope, what: str) -> tuple[int, ...]:
+    values = tuple(whole(value, what) for value in evaluate_list(text, scope)) if text != "()" else ()
+    if min(values, default=1) < 1:
+        raise InputError(f"{what} comes to {','.join(map(str, values))}, and each size must be 1 or more.")
+    return values

@@ -1,0 +1,228 @@
+"""`clops run` finds faults, and outlives them. Kernels that hang or crash run on the CPU only."""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import AT, CLOPS, IMAGES, SAMPLER, assert_same, cli, clops, environment, kernel
+
+from clgpu_ops.custom.program import from_bytes
+from clgpu_ops.custom.spirv import signatures
+
+pytestmark = pytest.mark.usefixtures("folder")
+needs_oclgrind = pytest.mark.skipif(not shutil.which("oclgrind"), reason="needs Oclgrind")
+
+ON_CPU = "--platform pocl --device cpu"
+SPIN = "__kernel void k(__global volatile int *y) { while (y[0] != 1) y[1] = 2; }"
+CRASH = "__kernel void k(__global int *y, long far) { y[far] = 1; }"
+
+
+def on_buffers(body, real="float"):
+    return f"__kernel void k(__global const {real} *x, __global {real} *y) {{\n int i = get_global_id(0);\n {body} }}"
+
+
+def failed(outcome):
+    assert outcome.status == 1, outcome
+    return {check["name"]: check for check in outcome.json["checks"] if not check["ok"]}
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_unwritten_is_told_from_a_computed_nan(precision):
+    source = f"__kernel void k({IMAGES}, int skip) {{ {AT} if (at.y != skip) write_imagef(y, at, (float4)(NAN)); }}"
+    args = f"--in random:2x4x3x7 --out y.npy --precision {precision} --json --arg skip="
+    kernel(source, args + "99").succeeds()
+    check = failed(kernel(source, args + "4"))["unwritten"]
+    assert (check["count"], check["index"], check["texel"]) == (28, [1, 0, 1, 0], {"x": 0, "y": 4, "lane": 0})
+    kernel(source, args + "4 --allow-unwritten").succeeds()
+    assert np.count_nonzero(np.load("y.npy") == 0) == 28
+
+
+def test_an_integer_output_may_hold_the_poisons_value():
+    args = "--in random:8 --out y --json"
+    kernel(on_buffers("y[i] = i % 2 ? 0xA5 : 90;", "uchar"), args).succeeds()
+    assert failed(kernel(on_buffers("if (i != 5) y[i] = 0xA5;", "uchar"), args))["unwritten"]["index"] == [5]
+
+
+def test_adding_to_an_output_that_was_never_set():
+    assert (
+        "own unwritten content"
+        in failed(kernel(on_buffers("y[i] += x[i];"), "--in random:8 --out y --json"))["unwritten"]["message"]
+    )
+
+
+@pytest.mark.parametrize(("body", "index"), [("y[i + 2] = x[i + 2]; y[i] = 1;", 8), ("y[i] = 1; y[-3] = 0;", -3)])
+def test_writes_outside_a_buffer(body, index):
+    assert failed(kernel(on_buffers(body), "--in random:8 --out y --json"))["overrun"]["index"] == [index]
+
+
+def test_unused_lanes():
+    source = (
+        SAMPLER
+        + f"""__kernel void k({IMAGES}, int lanes) {{ {AT} float4 v = read_imagef(x, S, at);
+      write_imagef(y, at, (float4)(fmin(v.x, lanes > 3 ? v.w : v.z))); }}"""
+    )
+    args = "--in random:1x3x2x2 --out y --check-padding --json --arg lanes="
+    assert "4 unused lanes not zero" in kernel(source, args + "3").succeeds().json["warnings"][0]
+    assert "padding" in failed(kernel(source, args + "4"))
+
+
+def test_a_suite_outlives_a_crash_and_a_hang():
+    Path("spin.cl").write_text(SPIN), Path("crash.cl").write_text(CRASH)
+    cases = [
+        "run crash.cl --out y:shape=1 --arg far=1e15",
+        "run spin.cl --out y:shape=2 --global 1 --timeout 0.2",
+        "run crash.cl --out y:shape=1 --arg far=0 --timeout 5",
+    ]
+    Path("s.toml").write_text("version = 1\n" + "".join(f"[[case]]\nargs = '{args}'\n" for args in cases))
+    crash, hang, fine = clops("test", "s.toml", "--json", *ON_CPU.split()).json["cases"]
+    assert [crash["exit"], hang["exit"], fine["exit"]] == [1, 1, 0]
+    assert "kernel k (crash.cl:1)" in crash["output"]
+    assert "crashed (SIG" in crash["output"]
+    assert "time limit of 0.2 s" in hang["output"]
+
+
+def alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_no_process_is_left_behind(folder, stop, status):
+    Path("k.cl").write_text(SPIN)
+    command = [*CLOPS, *f"run k.cl --out y:shape=2 --global 1 {ON_CPU}".split()]
+    env = environment(TMPDIR=folder)
+    with subprocess.Popen(command, env=env, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
+        time.sleep(4)
+        (child,) = subprocess.check_output(["pgrep", "-P", str(process.pid)], text=True).split()
+        process.send_signal(stop)
+        assert process.wait(30) == status
+    deadline = time.monotonic() + 30
+    while alive(child) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not alive(child)
+
+
+def test_what_a_kernel_prints_stays_out_of_the_report():
+    outcome = kernel(on_buffers('y[i] = 0; printf("item %d\\n", i);'), "--in random:1 --out y --json", clops).succeeds()
+    assert (outcome.json["op"], outcome.err) == ("run", "item 0\n")
+
+
+@needs_oclgrind
+def test_sanitize_gives_lines():
+    args = "--in random:8 --out y --local 4 --sanitize --json"
+    Path("racy.h").write_text("\n\nvoid put(__global float *y, int i) { y[i / 2] = i; }")
+    findings = failed(kernel('#include "racy.h"\n' + on_buffers("put(y, i + x[i + 1] * 0);"), args))["sanitize"][
+        "findings"
+    ]
+    found = {(each["message"].split()[1], each["lines"][0]["file"], each["lines"][0]["line"]) for each in findings}
+    assert found >= {("read", "k.cl", 4), ("data", "racy.h", 3)}
+    kernel(on_buffers("y[i] = x[i] * 2.0h;", "half"), args).succeeds()
+    kernel(on_buffers("y[i] = z;"), args).fails(2, "k.cl:3:")
+
+
+def test_sanitize_without_oclgrind():
+    kernel(SPIN, "--out y:shape=2 --sanitize", clops, env={"PATH": "/nonexistent"}).fails(3, "apt install oclgrind")
+
+
+def test_references():
+    Path("ref.py").write_text(
+        "def plus(in_, k):\n    print('noise')\n    return {'y': in_ + k}\n"
+        "def bad(**inputs):\n    return 1 / 0\ndef odd(z): ...\n"
+    )
+    source = """__kernel void k(__global const float *in, __global float *y, int k) {
+      y[get_global_id(0)] = in[get_global_id(0)] + 2; }"""
+    args = "--in random:9 --out y --json --reference ref.py:"
+    assert kernel(source, args + "plus --arg k=2").succeeds().json["checks"][0]["name"] == "reference"
+    assert failed(kernel(source, args + "plus --arg k=3"))["reference"]["patterns"][0]["kind"] == "affine"
+    kernel(source, args + "bad --arg k=2").fails(2, "line 5", "ZeroDivisionError")
+    kernel(source, args + "odd --arg k=2").fails(2, "takes z")
+    kernel(source, args + "none --arg k=2").fails(2, "no function")
+
+
+def test_a_sweep_prints_a_command_that_fails():
+    source = """__kernel void k(__global const float *x, __global const float *b, __global float *y, int c, int hw) {
+      int i = get_global_id(0); y[i] = x[i] + b[i / hw % c % LIMIT]; }"""
+    Path("my ref.py").write_text("def add(x, b):\n    assert x.shape[2] != 3\n    return x + b[:, None, None]\n")
+    args = "--in=random:1x4x2x2 --in b=random:x.c --out y=y.npy --arg c=x.c --arg hw=x.h*x.w"
+    args += " --reference 'my ref.py:add' --json --sweep"
+    sweep = kernel(source, args + " -D LIMIT=99").succeeds().json["sweep"]
+    assert (sweep["passed"] > 20, sweep["skipped"] > 0, sweep["command"]) == (True, True, None)
+    sweep = kernel(source, args + " -D LIMIT=5").json["sweep"]
+    assert sweep["failing_shape"] == [1, 6, 1, 1]
+    assert not os.path.exists("y.npy")
+    assert failed(cli(*shlex.split(sweep["command"])[1:]))["reference"]["mismatches"] == 1
+    kernel(source, args.replace("y=y.npy", "y:shape=999x1 --global x.size --allow-unwritten") + " -D LIMIT=9").fails(
+        2, "no shape"
+    )
+
+
+class TestCompiled:
+    ARGS = "--in", "x=x.npy", "--out", "y=y.npy", "--arg", "k=2"
+
+    @pytest.fixture(autouse=True)
+    def compiled(self, folder):
+        np.save("x.npy", np.float32([1, 2, 3]))
+        Path("k.cl").write_text(on_buffers("y[i] = x[i] * k;", "FLOAT").replace("*y", "*y, FLOAT k"))
+        cli("compile", "k.cl", "--preset", "tnn", "--precision", "fp16", "-o", "k.bin").succeeds()
+        os.remove("k.cl")
+
+    def test_runs_without_source(self):
+        clops("run", "k.bin", *self.ARGS).succeeds()
+        assert_same(np.load("y.npy"), np.float16([2, 4, 6]))
+        cli("run", "k.bin", *self.ARGS, "--precision", "fp32").fails(2, "compiled with")
+        cli("run", "k.bin", *self.ARGS, "-D", "A").fails(2, "need source")
+
+    def test_damage_is_refused(self):
+        data = Path("k.bin").read_bytes()
+        flipped = [data[:i] + bytes([data[i] ^ 1]) + data[i + 1 :] for i in (3, 22, 40, 200, len(data) - 9)]
+        for damaged in [data[:-1], data[:50], *flipped]:
+            Path("k.bin").write_bytes(damaged)
+            cli("run", "k.bin", *self.ARGS).fails(2, "damaged")
+        Path("k.bin").write_bytes(data.replace(b"kernel 1\n", b"kernel 2\n", 1))
+        cli("run", "k.bin", *self.ARGS).fails(2, "Upgrade")
+
+
+def test_a_version_1_file_opens_and_another_devices_is_refused():
+    stored = Path(__file__).parent / "data/compiled-v1.bin"
+    program = from_bytes(stored.read_bytes(), "x")
+    assert [each.name for each in program.kernel(None).parameters] == ["x", "y", "count"]
+    assert program.code.data == b"a stand-in for the driver's binary"
+    cli("run", stored, "--list").fails(2, "another device", "Example GPU")
+
+
+def test_spirv_runs_or_is_refused():
+    module = Path(__file__).parent / "data/values.spv"
+    (signature,) = signatures(module.read_bytes(), "x")
+    assert [each.declaration for each in signature.parameters[:3]] == ["__global float*", "__global float*", "int2"]
+    assert signature.parameters[3].scalars == ((0, "int32"), (4, "int32"), (8, "float32"))
+    np.save("x.npy", np.float32([1, 2]))
+    outcome = cli(
+        "run",
+        module,
+        *[
+            "--in",
+            "0=x.npy",
+            "--out",
+            "1=y.npy",
+            "--arg",
+            "2=1,2",
+            "--arg",
+            "3=3,4,0.5",
+            "--arg",
+            "4=8",
+            "--local",
+            "2",
+        ],
+    )
+    if outcome.status == 3:
+        outcome.fails(3, "does not take SPIR-V")
+    else:
+        assert_same(np.load("y.npy"), np.float32([6.5, 8.5]))
