@@ -19,6 +19,7 @@ typedef struct { uint value, magic, shift; } Divisor;
 typedef struct {
   int n, c, h, w;
   Pos across, down;  // Steps in an image's x and y. A buffer has only `across`; a plain one counts elements.
+                     // An axis of size 1 has a step of 0, so that loads broadcast along it.
   Pos slot;          // Which digit of the grid each axis is: x, y, z % inner, z / inner.
   uint grid_x, grid_y, grid_z;
   Divisor inner;
@@ -39,12 +40,21 @@ typedef struct {
 #define INFO(t) JOIN(t, _info)
 
 // Sets *p to this work-item's texel of t. False for a work-item past the tensor's edge.
-#define owns(t, p) locate(INFO(t), get_global_id(2), p)
+#define owns(t, p) locate(INFO(t), get_global_id(0), get_global_id(2), p)
+// Runs a statement for each texel p of t that this work-item owns: RUN neighbours along the grid's x. That is
+// one on a GPU, and many on a CPU, where a work-item costs more than a texel.
+#define FOR_OWNED(t, p)                                                                   \
+  Pos p;                                                                                  \
+  for (int left = locate(INFO(t), get_global_id(0) * RUN, get_global_id(2), &p)           \
+                      ? min((uint)RUN, INFO(t).grid_x - (uint)get_global_id(0) * RUN) : 0; \
+       left; left--, p = next_texel(INFO(t), p))
 // The same for a grid of half the depth: sets *p and *q, and returns how many of the two it owns. With one,
 // *q is *p. Two loads in flight per work-item are what fp16 needs to fill a GPU's memory bus.
 #define owns_pair(t, p, q) locate_pair(INFO(t), p, q)
 // Unused lanes load as zero, and STORE sets them to zero. Neither checks that p is inside the tensor.
 #define LOAD(t, p) JOIN(load_, t##_STORAGE)(t, t##_info, t##_HALF, p)
+// One element. Unlike LOAD, it takes a channel and not a block.
+#define LOAD_ONE(t, n, c, h, w) lane(LOAD(t, position(n, (c) >> 2, h, w)), (c) & 3)
 #define STORE(t, p, v) JOIN(store_, t##_STORAGE)(t, t##_info, t##_HALF, p, v)
 
 // ---- Positions
@@ -59,8 +69,8 @@ static inline int digit(int slot, int x, int y, int inner, int outer) {
   return slot == 0 ? x : slot == 1 ? y : slot == 2 ? inner : outer;
 }
 
-static inline bool locate(Tensor t, uint z, Pos *p) {
-  const uint x = get_global_id(0), y = get_global_id(1);
+static inline bool locate(Tensor t, uint x, uint z, Pos *p) {
+  const uint y = get_global_id(1);
   const int outer = divide(z, t.inner), inner = modulo(z, t.inner);
   p->n = digit(t.slot.n, x, y, inner, outer);
   p->s = digit(t.slot.s, x, y, inner, outer);
@@ -72,8 +82,25 @@ static inline bool locate(Tensor t, uint z, Pos *p) {
 static inline int locate_pair(Tensor t, Pos *p, Pos *q) {
   const uint depth = get_local_size(2), z = get_global_id(2) + get_group_id(2) * depth;
   const bool both = z + depth < t.grid_z;
-  locate(t, both ? z + depth : z, q);
-  return locate(t, z, p) ? 1 + both : 0;
+  locate(t, get_global_id(0), both ? z + depth : z, q);
+  return locate(t, get_global_id(0), z, p) ? 1 + both : 0;
+}
+
+static inline Pos next_texel(Tensor t, Pos p) {
+  const Pos next = {p.n + !t.slot.n, p.s + !t.slot.s, p.h + !t.slot.h, p.w + !t.slot.w};
+  return next;
+}
+
+static inline Pos position(int n, int s, int h, int w) {
+  const Pos p = {n, s, h, w};
+  return p;
+}
+
+// For a work-group that shares one piece of work, whatever its shape.
+static inline int group_size(void) { return get_local_size(0) * get_local_size(1) * get_local_size(2); }
+
+static inline int group_rank(void) {
+  return (get_local_id(2) * get_local_size(1) + get_local_id(1)) * get_local_size(0) + get_local_id(0);
 }
 
 static inline int offset(Pos p, Pos step) { return p.n * step.n + p.s * step.s + p.h * step.h + p.w * step.w; }
@@ -83,6 +110,14 @@ static inline float lane(float4 v, int i) { return i == 0 ? v.x : i == 1 ? v.y :
 // v with the lanes from `used` on set to zero.
 static inline float4 keep_lanes(float4 v, int used) {
   return (float4)(v.x, used > 1 ? v.y : 0.0f, used > 2 ? v.z : 0.0f, used > 3 ? v.w : 0.0f);
+}
+
+// As NumPy's, these pass NaN on; fmax and fmin would turn it into a number.
+static inline float4 maximum(float4 a, float4 b) { return a > b || isnan(a) ? a : b; }
+static inline float4 minimum(float4 a, float4 b) { return a < b || isnan(a) ? a : b; }
+static inline float4 between(float4 v, float low, float high) {
+  v = v <= low ? low : v;
+  return v > high ? high : v;
 }
 
 // ---- fp16, which needs no cl_khr_fp16. Converting private bits is three times as fast on NVIDIA as

@@ -2,7 +2,5 @@
 
 // Copies a tensor into another format, storage or precision. The grid covers OWNER, which is x or out.
 __kernel void convert(INPUT(x), OUTPUT(out)) {
-  Pos p;
-  if (!owns(OWNER, &p)) return;
-  STORE(out, p, LOAD(x, p));
+  FOR_OWNED(OWNER, p) STORE(out, p, LOAD(x, p));
 }

@@ -10,18 +10,17 @@ typedef float4 Value4;
 #define stored(v) (v)
 #endif
 
-// Writes x as a plain NCHW buffer. A work-group of any size moves one tile of TILE texels: 2^pixel_bits
-// consecutive pixels in each of 2^block_bits channel blocks.
+// Writes x as a plain buffer of shape (batches, C, plane), where batches and plane share the axes n, h and w
+// in any order. A work-group of any size moves one tile of TILE texels: 2^pixel_bits consecutive pixels of the
+// plane in each of 2^block_bits channel blocks. SLOWEST, MIDDLE and FASTEST name those axes.
 //
 // The tile is read in the input's order and turned in local memory. Each channel's run is shifted there by its
 // misalignment in the output, so it is written as aligned vectors whatever H * W is.
-__kernel void planes(INPUT(x), OUTPUT(out), int pixel_bits, int block_bits, int blocks_first, Divisor width,
-                     Divisor pitch) {
+__kernel void planes(INPUT(x), OUTPUT(out), int pixel_bits, int block_bits, int blocks_first, int plane, Divisor fastest,
+                     Divisor middle, Divisor pitch) {
   __local Value4 tile[TILE + 4 * MAX_BLOCKS];  // One row of `pitch` vectors for each channel.
   const Tensor t = INFO(x);
-  const int items = get_local_size(0) * get_local_size(1) * get_local_size(2);
-  const int item = (get_local_id(2) * get_local_size(1) + get_local_id(1)) * get_local_size(0) + get_local_id(0);
-  const int blocks = 1 << block_bits, plane = t.h * t.w;
+  const int items = group_size(), item = group_rank(), blocks = 1 << block_bits;
   const int first_block = (blocks_first ? get_group_id(0) : get_group_id(1)) << block_bits;
   const int first_pixel = (blocks_first ? get_group_id(1) : get_group_id(0)) << pixel_bits;
   const int n = get_group_id(2);
@@ -39,8 +38,11 @@ __kernel void planes(INPUT(x), OUTPUT(out), int pixel_bits, int block_bits, int 
     Value4 v[4];
 #pragma unroll
     for (int i = 0; i < 4; i++) {
-      const int k = batch + i * items, pixel = first_pixel + min(PIXEL(k), pixels - 1);
-      const Pos p = {n, first_block + min(BLOCK(k), (channels - 1) >> 2), divide(pixel, width), modulo(pixel, width)};
+      const int k = batch + i * items, pixel = n * plane + first_pixel + min(PIXEL(k), pixels - 1);
+      const int line = divide(pixel, fastest);
+      Pos p;
+      p.s = first_block + min(BLOCK(k), (channels - 1) >> 2);
+      p.SLOWEST = divide(line, middle), p.MIDDLE = modulo(line, middle), p.FASTEST = modulo(pixel, fastest);
       v[i] = stored(LOAD(x, p));
     }
 #pragma unroll

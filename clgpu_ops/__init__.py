@@ -9,26 +9,101 @@ from typing import TYPE_CHECKING, Any
 from clgpu_ops.errors import ClopsError, DeviceError, InputError
 
 if TYPE_CHECKING:
+    from clgpu_ops.ops.activations import (
+        Abs,
+        Clip,
+        Cos,
+        Exp,
+        Gelu,
+        HardSigmoid,
+        HardSwish,
+        LeakyRelu,
+        Log,
+        Neg,
+        Relu,
+        Relu6,
+        Rsqrt,
+        Scale,
+        Sigmoid,
+        Sin,
+        Sqrt,
+        Square,
+        Swish,
+        Tanh,
+    )
+    from clgpu_ops.ops.arithmetic import Add, Div, Greater, Max, Min, Mul, Pow, PRelu, Sub
+    from clgpu_ops.ops.concat import Concat
+    from clgpu_ops.ops.convolution import Conv2d, ConvTranspose2d
+    from clgpu_ops.ops.cutting import Pad, Slice, Split
     from clgpu_ops.ops.expand import Expand
-    from clgpu_ops.ops.scale import Scale
+    from clgpu_ops.ops.matmul import MatMul
+    from clgpu_ops.ops.pooling import AvgPool, MaxPool
+    from clgpu_ops.ops.reductions import BatchNorm, GlobalAvgPool, Reduce, Softmax
+    from clgpu_ops.ops.reshaping import DepthToSpace, Reshape
+    from clgpu_ops.ops.resize import Resize
     from clgpu_ops.ops.transpose import Transpose
     from clgpu_ops.report import Report
-    from clgpu_ops.runner import Result, Runner
+    from clgpu_ops.runner import DeviceTensor, Result, Runner
 
 __version__ = "0.1.0"
 __all__ = [
+    "Abs",
+    "Add",
+    "AvgPool",
+    "BatchNorm",
+    "Clip",
     "ClopsError",
+    "Concat",
+    "Conv2d",
+    "ConvTranspose2d",
+    "Cos",
+    "DepthToSpace",
     "DeviceError",
+    "DeviceTensor",
+    "Div",
+    "Exp",
     "Expand",
+    "Gelu",
+    "GlobalAvgPool",
+    "Greater",
+    "HardSigmoid",
+    "HardSwish",
     "InputError",
+    "LeakyRelu",
+    "Log",
+    "MatMul",
+    "Max",
+    "MaxPool",
+    "Min",
+    "Mul",
+    "Neg",
+    "PRelu",
+    "Pad",
+    "Pow",
+    "Reduce",
+    "Relu",
+    "Relu6",
     "Report",
+    "Reshape",
+    "Resize",
     "Result",
+    "Rsqrt",
     "Runner",
     "Scale",
+    "Sigmoid",
+    "Sin",
+    "Slice",
+    "Softmax",
+    "Split",
+    "Sqrt",
+    "Square",
+    "Sub",
+    "Swish",
+    "Tanh",
     "Transpose",
 ]
 
-_HOMES = {"Report": "report", "Result": "runner", "Runner": "runner"}
+_HOMES = {"DeviceTensor": "runner", "Report": "report", "Result": "runner", "Runner": "runner"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,109 +1,195 @@
 """Plans a run from shapes alone, so that every refusal comes before any data moves."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
+from clgpu_ops.errors import ClopsError, InputError
+from clgpu_ops.ops import elementwise
 from clgpu_ops.ops.base import Operator
 from clgpu_ops.options import Options
 from clgpu_ops.runtime.limits import Limits
 from clgpu_ops.tensors.dtypes import default_precision, upload_precision
-from clgpu_ops.tensors.launch import Launch, convert
-from clgpu_ops.tensors.layout import PLAIN, Spec
+from clgpu_ops.tensors.launch import Launch, convert, reshape
+from clgpu_ops.tensors.layout import FORMATS, PLAIN, Order, Spec
 from clgpu_ops.tensors.shapes import check_shape
+
+# An array on the host, or a tensor on the device.
+Value = NDArray[Any] | Spec
+
+
+class Link(NamedTuple):
+    """One step of a chain: an operator, its inputs after the first, and its own axis order if it has one."""
+
+    op: Operator
+    more: Sequence[Value] = ()
+    order: Order | None = None
 
 
 class Step(NamedTuple):
     phase: Literal["pack", "kernel", "unpack"]
     launch: Launch
+    stage: int
 
 
-@dataclass(frozen=True)
-class Job:
-    """Data flows from `uploads` through `inputs` and `outputs` to `downloads`.
-
-    Uploads and downloads are plain buffers. One that needs no conversion is the input or output itself.
-    """
+@dataclass
+class Stage:
+    """An operator in a job. `given` are its inputs as they came, and `inputs` as its kernels read them."""
 
     op: Operator
-    uploads: list[Spec]
+    order: Order
+    given: list[Value]
     inputs: list[Spec]
     outputs: list[Spec]
-    downloads: list[Spec]
-    steps: list[Step]
-    warnings: list[str]
+    fused: bool = False  # Whether an earlier stage's launch does its work.
 
-    def schedule(self) -> Iterator[tuple[Step, set[Spec]]]:
-        """Each step, with the tensors that must stay on the device after it."""
-        for index, step in enumerate(self.steps):
-            later = {spec for each in self.steps[index + 1 :] for spec in each.launch.tensors.values()}
-            yield step, later | set(self.downloads)
 
-    @property
+@dataclass
+class Job:
+    stages: list[Stage] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    results: list[Spec] = field(default_factory=list)
+    # Plain buffers: the array that each is filled from, and the one that each tensor is read back through.
+    uploads: dict[Spec, NDArray[Any]] = field(default_factory=dict)
+    downloads: dict[Spec, Spec] = field(default_factory=dict)
+    # Specs that name the bytes of another.
+    aliases: dict[Spec, Spec] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    def owner(self, spec: Spec) -> Spec:
+        return self.aliases.get(spec, spec)
+
+    def schedule(self) -> Iterator[tuple[Step, list[Spec], list[Spec]]]:
+        """Each step, with the tensors that it uses, and those that no later step does."""
+        uses = [list(dict.fromkeys(map(self.owner, step.launch.tensors.values()))) for step in self.steps]
+        last = {spec: index for index, specs in enumerate(uses) for spec in specs}
+        for index, (step, specs) in enumerate(zip(self.steps, uses, strict=True)):
+            yield step, specs, [spec for spec in specs if last[spec] == index]
+
     def peak_device_bytes(self) -> int:
         peak, live = 0, set[Spec]()
-        for step, kept in self.schedule():
-            live |= set(step.launch.tensors.values())
+        for _, used, ended in self.schedule():
+            live |= set(used)
             peak = max(peak, sum(spec.nbytes for spec in live))
-            live &= kept
+            live -= set(ended) - set(self.results)
         return peak
 
+    def host_bytes(self, verify: bool) -> int:
+        """The host memory that the job has yet to take: converted inputs, outputs, and NumPy's reference."""
+        copied = [spec for spec, a in self.uploads.items() if a.dtype != spec.dtype or not a.flags.c_contiguous]
+        reference = sum(spec.size for stage in self.stages for spec in stage.inputs + stage.outputs) if verify else 0
+        return sum(spec.nbytes for spec in [*copied, *self.downloads.values()]) + 8 * reference
 
-def plan(op: Operator, arrays: list[NDArray[Any]], options: Options, limits: Limits) -> Job:
-    warnings: list[str] = []
-    precision = options.get("precision") or default_precision(arrays[0].dtype)
-    layout = options.get("format") or op.default_format
-    template = Spec(
-        (),
-        options.get("order") or op.default_order,
-        layout,
-        precision,
-        "buffer" if layout == PLAIN or options.get("mem") == "buffer" else "image",
-    )
 
-    def place(specs: list[Spec], role: str) -> list[Spec]:
-        placed = [limits.place(s, role, insist=options.get("mem") == "image", warnings=warnings) for s in specs]
-        for spec in placed:
-            limits.check_object(spec, role)
+class Planner:
+    def __init__(self, first: Value, default_format: str, options: Options, limits: Limits) -> None:
+        self.job, self._options, self._limits = Job(), options, limits
+        if isinstance(first, Spec):
+            precision = first.precision
+            default_format = first.format if first.format in FORMATS and first.format != PLAIN else default_format
+        else:
+            precision = default_precision(first.dtype)
+        layout = options.get("format") or default_format
+        mem: Any = "buffer" if layout == PLAIN or options.get("mem") == "buffer" else "image"
+        self._template = Spec((), "nchw", layout, options.get("precision") or precision, mem)
+        # Elementwise work that has no launch yet, since the next operator may join it.
+        self._pending: tuple[int, Spec, list[elementwise.Step]] | None = None
+
+    def upload(self, array: NDArray[Any]) -> None:
+        self.job.results = [self._operand(array, self._spec(array, self._options.get("order") or "nchw"))]
+
+    def chain(self, first: Value, links: Sequence[Link], every_step: bool) -> None:
+        """With `every_step`, each step's output is made, and read back."""
+        value = first
+        for number, link in enumerate(links, start=1):
+            try:
+                if number < len(links) and link.op._output_count > 1:
+                    raise InputError("it has several outputs, so it can only be the last step.")
+                outputs = self._stage(value, link, fuse=not (every_step or self._options.get("no_fuse")))
+            except ClopsError as error:
+                raise error if len(links) == 1 else type(error)(f"step {number} ({link.op.name}): {error}") from None
+            if every_step:
+                self.download(outputs)
+            value, self.job.results = outputs[0], outputs
+        self._flush()
+
+    def download(self, specs: Sequence[Spec]) -> None:
+        self._flush()
+        for spec in specs:
+            if spec.size and spec not in self.job.downloads:
+                plain = self.job.downloads[spec] = spec if spec.format == PLAIN else spec.as_plain()
+                self._add("unpack", [convert(spec, plain)] if plain is not spec else [])
+
+    def checked(self) -> Job:
+        job = self.job
+        for step in job.steps:
+            for spec in step.launch.tensors.values():
+                self._limits.check_object(spec, "intermediate tensor")
+        self._limits.check_memory(job.peak_device_bytes(), job.host_bytes(bool(self._options.get("verify"))))
+        job.warnings = list(dict.fromkeys(job.warnings))
+        return job
+
+    def _spec(self, value: Value, order: Order) -> Spec:
+        check_shape(value.shape)
+        return replace(self._template, shape=value.shape, order=order)
+
+    def _place(self, spec: Spec, role: str) -> Spec:
+        insist = self._options.get("mem") == "image"
+        placed = self._limits.place(spec, role, insist=insist, warnings=self.job.warnings)
+        self._limits.check_object(placed, role)
         return placed
 
-    for array in arrays:
-        check_shape(array.shape)
-    wanted = [replace(template, shape=array.shape) for array in arrays]
-    op = op._resolved(*wanted)
-    results = op._outputs(*wanted)
-    inputs, outputs = place(wanted, "input"), place(results, "output")
+    def _add(self, phase: Any, launches: Sequence[Launch], stage: int | None = None) -> None:
+        index = len(self.job.stages) - 1 if stage is None else stage
+        self.job.steps += [Step(phase, launch, index) for launch in launches]
 
-    uploads = [
-        _or_same(replace(spec.as_plain(), precision=upload_precision(array.dtype, precision)), spec)
-        for array, spec in zip(arrays, inputs, strict=True)
-    ]
-    downloads = [_or_same(spec.as_plain(), spec) for spec in outputs]
-    steps: list[Step] = []
-    if any(spec.size for spec in outputs):
-        steps += [Step("pack", convert(a, b)) for a, b in zip(uploads, inputs, strict=True) if a is not b]
-        steps += [Step("kernel", launch) for launch in op._launches(*inputs, *outputs)]
-        steps += [Step("unpack", convert(a, b)) for a, b in zip(outputs, downloads, strict=True) if a is not b]
-    job = Job(op, uploads, inputs, outputs, downloads, steps, warnings)
+    def _operand(self, value: Value, wanted: Spec) -> Spec:
+        """Brings `value` to the device, laid out as `wanted`."""
+        spec = replace(self._place(wanted, "input"))
+        if not spec.size:
+            return spec
+        if isinstance(value, np.ndarray):
+            plain = replace(spec.as_plain(), precision=upload_precision(value.dtype, spec.precision))
+            self._limits.check_object(plain, "input")
+            self.job.uploads[plain], value = value, plain
+        if value.same_bytes(spec):
+            self.job.aliases[spec] = self.job.owner(value)
+        else:
+            self._add("pack", [reshape(value, spec)])
+        return spec
 
-    for spec in uploads:
-        limits.check_object(spec, "input")
-    limits.check_memory(job.peak_device_bytes, _host_bytes(job, arrays, options))
-    return job
+    def _stage(self, first: Value, link: Link, fuse: bool) -> list[Spec]:
+        given = [first, *link.more]
+        link.op._check_count(len(given))
+        order = link.order or self._options.get("order") or link.op.default_order
+        natural = [self._spec(value, order) for value in given]
+        op = link.op._resolved(*natural)
+        wanted = op._operands(*natural)
+        results = op._outputs(*wanted)
+        is_elementwise = isinstance(op, elementwise.Elementwise)
+        joins = bool(fuse and self._pending and is_elementwise) and isinstance(first, Spec)
+        joins = joins and isinstance(first, Spec) and (first.order, first.shape) == (order, results[0].shape)
+        if not joins:
+            self._flush()
+        stage = Stage(op, order, given, [], [], joins)
+        self.job.stages.append(stage)
+        stage.inputs = [self._operand(value, spec) for value, spec in zip(given, wanted, strict=True)]
+        stage.outputs = [self._place(spec, "output") for spec in results]
+        if not any(spec.size for spec in stage.outputs):
+            return stage.outputs
+        if not isinstance(op, elementwise.Elementwise):
+            self._add("kernel", op._launches(*stage.inputs, *stage.outputs))
+            return stage.outputs
+        index, x, steps = self._pending or (len(self.job.stages) - 1, stage.inputs[0], [])
+        stored = [*steps[:-1], *(step._replace(stored=True) for step in steps[-1:])]
+        self._pending, self._pending_output = (index, x, stored + op._steps(*stage.inputs[1:])), stage.outputs[0]
+        return stage.outputs
 
-
-def _or_same(plain: Spec, spec: Spec) -> Spec:
-    return spec if (plain.format, plain.precision) == (spec.format, spec.precision) else plain
-
-
-def _host_bytes(job: Job, arrays: list[NDArray[Any]], options: Options) -> int:
-    """The host memory that the job has yet to take: converted inputs, outputs, and NumPy's reference."""
-    copied = [
-        spec
-        for spec, array in zip(job.uploads, arrays, strict=True)
-        if array.dtype != spec.dtype or not array.flags.c_contiguous
-    ]
-    reference = 4 * sum(spec.size for spec in job.inputs + job.outputs) if options.get("verify") else 0
-    return sum(spec.nbytes for spec in copied + job.downloads) + reference
+    def _flush(self) -> None:
+        if self._pending:
+            (index, x, steps), self._pending = self._pending, None
+            names = [stage.op.name for i, stage in enumerate(self.job.stages[index:]) if not i or stage.fused]
+            self._add("kernel", elementwise.apply_steps(x, steps, self._pending_output, "+".join(names)), index)

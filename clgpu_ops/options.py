@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
+from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args
 
 from clgpu_ops.errors import InputError
@@ -29,6 +30,12 @@ class Options(TypedDict, total=False):
     atol: float | None
     ulp: int | None
     repeat: int | None
+    tune: bool
+    tune_budget: float | None
+    tuning_file: str | PathLike[str] | None
+    no_tuned: bool
+    no_fuse: bool
+    keep: bool
 
 
 _CHOICES = {"precision": get_args(Precision), "order": get_args(Order), "mem": get_args(MemoryChoice)}
@@ -46,6 +53,10 @@ def checked(options: Mapping[str, Any]) -> Options:
             result[name] = _checked_value(name, value)
     if result.get("format") == PLAIN and result.get("mem") == "image":
         raise InputError("--format plain is a buffer layout, so it cannot go with --mem image. Drop one.")
+    if "tune_budget" in result and not result.get("tune"):
+        raise InputError("--tune-budget limits a search. Add --tune.")
+    if result.get("tune") and "local" in result:
+        raise InputError("--tune searches for the work-group size that --local fixes. Keep one.")
     return result  # type: ignore[no-any-return]
 
 
@@ -67,6 +78,8 @@ def _checked_value(name: str, value: Any) -> Any:
         return int(value)
     if name in ("rtol", "atol") and not (isinstance(value, Real) and 0 <= float(value) < float("inf")):
         raise InputError(f"{flag} takes a finite number of 0 or more, not {value!r}.")
+    if name == "tune_budget" and not (isinstance(value, Real) and 0 < float(value) < float("inf")):
+        raise InputError(f"{flag} takes seconds above 0, not {value!r}.")
     if name in _SIZES:
         value, (lengths, form) = whole_numbers(value, flag), _SIZES[name]
         if len(value) not in lengths or min(value) < 1:

@@ -8,10 +8,12 @@ from math import ceil, floor
 from typing import Any
 
 from clgpu_ops.tensors.layout import Spec
-from clgpu_ops.tensors.shapes import gigabytes_per_second
+from clgpu_ops.tensors.shapes import gigabytes_per_second, show_bytes
 
 SCHEMA = 1
 PHASES = ("load", "build", "upload", "pack", "kernel", "unpack", "download", "save")
+
+_NOISY = 0.1
 
 Json = dict[str, Any]
 
@@ -28,6 +30,10 @@ class Report:
     launches: list[Json] = field(default_factory=list)
     timings_ms: dict[str, float] = field(default_factory=lambda: dict.fromkeys((*PHASES, "total"), 0.0))
     bandwidth_gbs: float | None = 0.0
+    gflops: float | None = None
+    job: list[Json] = field(default_factory=list)
+    steps: list[Json] = field(default_factory=list)
+    tuning: list[Json] = field(default_factory=list)
     fp16_emulated: bool = False
     repeat: Json | None = None
     checks: list[Json] = field(default_factory=list)
@@ -43,15 +49,17 @@ class Report:
         return {"schema": SCHEMA, **{each.name: getattr(self, each.name) for each in fields(self)}}
 
 
-def record_speed(report: Report, nbytes: int, samples: list[float]) -> None:
+def record_speed(report: Report, nbytes: int, samples: list[float], flops: int = 0) -> None:
     """`samples` are the operator's device times in milliseconds, for `nbytes` read and written."""
     ms = report.timings_ms["kernel"] = quantile(samples, 0.5)
     report.bandwidth_gbs = gigabytes_per_second(nbytes, ms)
     if report.bandwidth_gbs is None:
         report.warnings.append(f"the driver's kernel time of {ms:g} ms is not plausible, so no bandwidth is given.")
+    elif flops:
+        report.gflops = flops / ms / 1e6
 
 
-def record_repeats(report: Report, samples: list[float], copy_gbs: float | None) -> None:
+def record_repeats(report: Report, samples: list[float], copy_gbs: float | None, nbytes: int, cache: int) -> None:
     median, speed = quantile(samples, 0.5), report.bandwidth_gbs
     report.repeat = {
         "count": len(samples),
@@ -61,7 +69,17 @@ def record_repeats(report: Report, samples: list[float], copy_gbs: float | None)
         "spread": (quantile(samples, 0.75) - quantile(samples, 0.25)) / median if median else 0.0,
         "copy_gbs": copy_gbs,
         "share_of_copy": speed / copy_gbs if speed and copy_gbs else None,
+        "samples_ms": samples,
     }
+    if report.repeat["spread"] > _NOISY:
+        report.warnings.append(
+            f"the run is noisy, with a spread of {report.repeat['spread']:.0%}. Stop other work, or use a larger tensor."
+        )
+    if nbytes <= cache and not report.gflops:
+        report.warnings.append(
+            f"the data ({show_bytes(nbytes)}) fits in the device's cache ({show_bytes(cache)}), so the bandwidth "
+            "is not that of its memory."
+        )
 
 
 def quantile(samples: list[float], share: float) -> float:

@@ -1,40 +1,82 @@
-"""Plans, launches and times an operator: the Python API."""
+"""The Python API: plans, launches, times and checks operators."""
 
 import threading
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from clgpu_ops.checks.compare import compare
+from clgpu_ops import verification
 from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.errors import InputError
-from clgpu_ops.job import Job, plan
+from clgpu_ops.execution import Execution
+from clgpu_ops.job import Job, Link, Planner, Stage, Value
 from clgpu_ops.ops.base import Operator
 from clgpu_ops.options import Options, checked, require_a_check
-from clgpu_ops.report import Json, Report, describe_tensor, quantile, record_repeats, record_speed, timed
-from clgpu_ops.runtime.bandwidth import copy_bandwidth
+from clgpu_ops.report import Json, Report, describe_tensor, record_repeats, record_speed, timed
+from clgpu_ops.runtime.bandwidth import arithmetic_peak, copy_bandwidth
 from clgpu_ops.runtime.devices import select
 from clgpu_ops.runtime.driver import driver_errors
 from clgpu_ops.runtime.limits import Limits
-from clgpu_ops.runtime.queue import Call, DeviceMemory, Queue
-from clgpu_ops.tensors.dtypes import check_dtype, count_beyond_fp16, for_upload
-from clgpu_ops.tensors.layout import Spec
-from clgpu_ops.tensors.shapes import plural
-from clgpu_ops.tensors.worksize import size3
+from clgpu_ops.runtime.queue import DeviceMemory, Queue
+from clgpu_ops.tensors.dtypes import check_dtype
+from clgpu_ops.tensors.layout import Order, Spec
+from clgpu_ops.tensors.shapes import Shape, plural
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceTensor:
+    """A tensor that stays on a runner's device until nothing refers to it."""
+
+    _runner: "Runner" = field(repr=False)
+    _spec: Spec
+    _memory: DeviceMemory | None = field(repr=False)
+
+    @property
+    def shape(self) -> Shape:
+        return self._spec.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self._spec.dtype)
+
+    def numpy(self) -> NDArray[Any]:
+        return self._runner._download(self)
+
+
+Input = ArrayLike | DeviceTensor
 
 
 @dataclass(frozen=True)
 class Result:
+    """The outputs are `arrays`, or with `keep=True`, `tensors`."""
+
     arrays: tuple[NDArray[Any], ...]
+    tensors: tuple[DeviceTensor, ...]
     report: Report
 
     @property
     def array(self) -> NDArray[Any]:
-        """The first output."""
-        return self.arrays[0]
+        """The first output, on the host."""
+        return self.arrays[0] if self.arrays else self.tensors[0].numpy()
+
+    @property
+    def tensor(self) -> DeviceTensor:
+        """The first output, on the device."""
+        if not self.tensors:
+            raise InputError("the output has left the device. Run with keep=True.")
+        return self.tensors[0]
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """For the command line: the tuner's progress, and each step's output."""
+
+    on_progress: Callable[[float], None] = lambda share: None
+    on_step: Callable[[int, Operator, list[NDArray[Any]]], None] | None = None
 
 
 class Runner:
@@ -48,93 +90,144 @@ class Runner:
         self._device = select(platform, device)
         with driver_errors(self._device.name):
             self._queue = Queue(self._device)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
-    def run(self, op: Operator, /, *inputs: ArrayLike, **options: Unpack[Options]) -> Result:
+    def run(self, op: Operator, /, *inputs: Input, **options: Unpack[Options]) -> Result:
         """Run `op`. A failed check shows in `report.ok`; all else that goes wrong raises a `ClopsError`."""
+        _require_operator(op)._check_count(len(inputs))
+        return self._run(inputs[0], [(op, inputs[1:], None)], options, Hooks(), is_chain=False)
+
+    def chain(
+        self, x: Input, /, *steps: Operator | tuple[Operator, *tuple[Input, ...]], **options: Unpack[Options]
+    ) -> Result:
+        """Run `steps` one after another on the device. A step with more inputs is a tuple, as `(Add(), b)`."""
+        if not steps:
+            raise InputError("a chain needs at least one step.")
+        parts = [step if isinstance(step, tuple) else (step,) for step in steps]
+        return self._run(
+            x, [(_require_operator(part[0]), part[1:], None) for part in parts], options, Hooks(), is_chain=True
+        )
+
+    def upload(self, x: ArrayLike, /, **options: Unpack[Options]) -> DeviceTensor:
+        """`x` on the device, under the options precision, format, order and mem."""
+        array, options = _as_array(x), checked(options)
+        planner = Planner(array, Operator.default_format, options, self._limits(options))
+        planner.upload(array)
+        job = planner.checked()
+        return self._kept(job, self._execute(job, {**options, "keep": True}, self._report("upload", job), [], Hooks()))[
+            0
+        ]
+
+    def _download(self, tensor: DeviceTensor) -> NDArray[Any]:
+        planner = Planner(tensor._spec, Operator.default_format, {}, self._limits({}))
+        planner.job.results = [tensor._spec]
+        planner.download([tensor._spec])
+        job = planner.checked()
+        return self._execute(job, {}, self._report("download", job), [tensor], Hooks()).array(tensor._spec)
+
+    def _limits(self, options: Options) -> Limits:
+        max_image = options.get("max_image")
+        return Limits(self._device, tuple(max_image) if max_image else None, options.get("max_work_group"))
+
+    def _run(
+        self,
+        x: Input,
+        steps: Sequence[tuple[Operator, Sequence[Input], Order | None]],
+        options: Options,
+        hooks: Hooks,
+        is_chain: bool,
+    ) -> Result:
         options = checked(options)
         require_a_check(options)
-        if not isinstance(op, Operator):
-            raise TypeError(f"run() takes an operator such as Scale(scale=2), not {op!r}")
-        if len(inputs) != 1:
-            raise InputError(f"{op.name} takes 1 input, not {len(inputs)}.")
-        arrays = [_as_array(value) for value in inputs]
-        max_image = options.get("max_image")
-        limits = Limits(self._device, tuple(max_image) if max_image else None, options.get("max_work_group"))
-        job = plan(op, arrays, options, limits)
-        expected = _expected(job, options)
-        report = self._new_report(job)
-        with self._lock, driver_errors(self._device.name):
-            with timed(report.timings_ms, "total"):
-                calls = self._build(job, limits, options, report)
-                with timed(report.timings_ms, "load"):
-                    precision = job.inputs[0].precision
-                    arrays = [for_upload(a, precision, "the input", report.notes, report.warnings) for a in arrays]
-                outputs, samples = self._execute(job, calls, arrays, options, report)
-            if calls:
-                record_speed(report, sum(spec.nbytes for spec in job.inputs + job.outputs), samples)
-                if options.get("repeat"):
-                    record_repeats(report, samples, self._copy_bandwidth)
-        tolerance = Tolerance.given(options)
-        if options.get("verify"):
-            _verify(job, arrays, outputs, tolerance, report)
-        for spec, output, golden in zip(job.outputs, outputs, expected, strict=False):
-            report.checks.append({"name": "expect", **compare(output, golden, tolerance, spec)})
-        return Result(tuple(outputs), report)
+        resident: list[DeviceTensor] = []
 
-    def _new_report(self, job: Job) -> Report:
+        def value(each: Input) -> Value:
+            if not isinstance(each, DeviceTensor):
+                return _as_array(each)
+            if each._runner is not self:
+                raise InputError("that tensor is on another Runner. Pass its .numpy().")
+            resident.append(each)
+            return each._spec
+
+        first, links = value(x), [Link(op, list(map(value, more)), order) for op, more, order in steps]
+        keep, verify = bool(options.get("keep")), bool(options.get("verify"))
+        planner = Planner(first, links[0].op.default_format, options, self._limits(options))
+        planner.chain(first, links, every_step=verify or hooks.on_step is not None)
+        if not keep or "expect" in options:
+            planner.download(planner.job.results)
+        job = planner.checked()
+        expected, report = _expected(job, options), self._report("chain" if is_chain else links[0].op.name, job)
+        execution = self._execute(job, options, report, resident, hooks)
+        self._record(job, execution, options, report, is_chain)
+
+        tolerance, elsewhere = Tolerance.given(options), {tensor._spec: tensor for tensor in resident}
+        if verify:
+            verification.verify(
+                job, lambda s: elsewhere[s].numpy() if s in elsewhere else execution.array(s), tolerance, report
+            )
+        for spec, golden in zip(job.results, expected, strict=False):
+            report.checks.append(verification.check("expect", execution.array(spec), golden, tolerance, spec))
+        for number, stage in enumerate(job.stages if hooks.on_step else [], start=1):
+            hooks.on_step(number, stage.op, list(map(execution.array, stage.outputs)))  # type: ignore[misc]
+        if keep:
+            return Result((), self._kept(job, execution), report)
+        return Result(tuple(map(execution.array, job.results)), (), report)
+
+    def _execute(
+        self, job: Job, options: Options, report: Report, resident: list[DeviceTensor], hooks: Hooks
+    ) -> Execution:
+        memory = {tensor._spec: tensor._memory for tensor in resident if tensor._memory is not None}
+        execution = Execution(job, self._queue, self._limits(options), options, report, memory, hooks.on_progress)
+        with self._lock, driver_errors(self._device.name), timed(report.timings_ms, "total"):
+            execution.run(bool(options.get("keep")))
+        return execution
+
+    def _kept(self, job: Job, execution: Execution) -> tuple[DeviceTensor, ...]:
+        return tuple(DeviceTensor(self, spec, execution.memory.get(job.owner(spec))) for spec in job.results)
+
+    def _report(self, name: str, job: Job) -> Report:
         return Report(
-            op=job.op.name,
-            precision=job.inputs[0].precision,
+            op=name,
+            precision=job.results[0].precision,
             device=self._device.summary,
-            inputs=[describe_tensor(spec) for spec in job.inputs],
-            outputs=[describe_tensor(spec) for spec in job.outputs],
+            inputs=[describe_tensor(spec) for spec in _outside_inputs(job)],
+            outputs=[describe_tensor(spec) for spec in job.results],
+            job=[_describe_op(stage) for stage in job.stages],
             warnings=list(job.warnings),
         )
 
-    def _build(self, job: Job, limits: Limits, options: Options, report: Report) -> list[Call]:
-        local = options.get("local")
-        with timed(report.timings_ms, "build"):
-            return [
-                self._queue.prepare(launch, limits, size3(local) if local and phase == "kernel" else None)
-                for phase, launch in job.steps
-            ]
-
-    def _execute(
-        self, job: Job, calls: list[Call], arrays: list[NDArray[Any]], options: Options, report: Report
-    ) -> tuple[list[NDArray[Any]], list[float]]:
-        """The outputs, and the operator's device time in each repetition."""
-        queue, timings, repeat = self._queue, report.timings_ms, options.get("repeat")
-        uploads = dict(zip(job.uploads, arrays, strict=True))
-        memory: dict[Spec, DeviceMemory] = {}
-        samples = np.zeros(1)
-        for ((phase, launch), kept), call in zip(job.schedule(), calls, strict=True):
-            for spec in [spec for spec in launch.tensors.values() if spec not in memory]:
-                memory[spec] = queue.allocate(spec)
-                if spec in uploads:
-                    with timed(timings, "upload"):
-                        queue.write(spec, memory[spec], uploads[spec])
-                elif options.get("verify") or "expect" in options:
-                    # Reused memory may still hold the right answer, and hide what a kernel never wrote.
-                    queue.fill(spec, memory[spec], np.nan)
-            if phase == "kernel":
-                times = queue.run(call, memory, 1 + repeat)[1:] if repeat else queue.run(call, memory)
-                samples = samples + times
-                report.launches.append(_describe_call(call, quantile(times, 0.5)))
-            else:
-                timings[phase] += queue.run(call, memory)[0]
-            for spec in memory.keys() - kept:
-                memory.pop(spec).release()
-        with timed(timings, "download"):
-            flat = [queue.read(s, memory[s]) if s.size else np.empty(0, s.dtype) for s in job.downloads]
-        return [array.reshape(spec.shape) for array, spec in zip(flat, job.downloads, strict=True)], samples.tolist()
+    def _record(self, job: Job, execution: Execution, options: Options, report: Report, is_chain: bool) -> None:
+        for stage, ms in zip(job.stages if is_chain else [], execution.stage_ms, strict=False):
+            report.steps.append(
+                {"op": stage.op.name, "shape": list(stage.outputs[0].shape), "ms": ms, "fused": stage.fused}
+            )
+        if not report.launches:
+            return
+        nbytes, samples = sum(spec.nbytes for spec in _outside_inputs(job) + job.results), execution.samples.tolist()
+        record_speed(
+            report, nbytes, samples, sum(stage.op._flops(*stage.inputs, *stage.outputs) for stage in job.stages)
+        )
+        if options.get("repeat"):
+            record_repeats(report, samples, self._copy_bandwidth, nbytes, self._device.cache_size)
 
     @cached_property
     def _copy_bandwidth(self) -> float | None:
-        return copy_bandwidth(self._queue)
+        with self._lock, driver_errors(self._device.name):
+            return copy_bandwidth(self._queue)
+
+    @cached_property
+    def _arithmetic_peak(self) -> float | None:
+        with self._lock, driver_errors(self._device.name):
+            return arithmetic_peak(self._queue)
 
 
-def _as_array(value: ArrayLike) -> NDArray[Any]:
+def _require_operator(op: object) -> Operator:
+    if not isinstance(op, Operator):
+        raise TypeError(f"an operator such as Scale(scale=2) is needed, not {op!r}")
+    return op
+
+
+def _as_array(value: Any) -> NDArray[Any]:
     try:
         array = np.asarray(value)
     except (TypeError, ValueError) as error:
@@ -143,28 +236,24 @@ def _as_array(value: ArrayLike) -> NDArray[Any]:
     return array
 
 
-def _describe_call(call: Call, ms: float) -> Json:
-    return {"kernel": call.launch.kernel, "global": list(call.global_size), "local": list(call.local_size), "ms": ms}
+def _outside_inputs(job: Job) -> list[Spec]:
+    return [spec for index, stage in enumerate(job.stages) for spec in stage.inputs[index > 0 :]]
 
 
-def _verify(
-    job: Job, arrays: list[NDArray[Any]], outputs: list[NDArray[Any]], tolerance: Tolerance | None, report: Report
-) -> None:
-    with np.errstate(all="ignore"):
-        stored = [a.astype(spec.dtype, copy=False) for a, spec in zip(arrays, job.inputs, strict=True)]
-        references = job.op._reference(*(a.astype(np.float32, copy=False) for a in stored))
-        for spec, output, reference in zip(job.outputs, outputs, map(np.asarray, references), strict=True):
-            if spec.precision == "fp16" and (count := count_beyond_fp16(reference)):
-                report.warnings.append(f"fp16 overflow: {plural(count, 'result')} past 65504 became infinite.")
-            expected = reference.astype(output.dtype, copy=False)
-            report.checks.append({"name": "verify", **compare(output, expected, tolerance or Tolerance(), spec)})
+def _describe_op(stage: Stage) -> Json:
+    """The operator and the options that are not its defaults, as text."""
+    defaults = asdict(type(stage.op)())
+    return {
+        "op": stage.op.name,
+        **{key: str(value) for key, value in asdict(stage.op).items() if value != defaults[key]},
+    }
 
 
 def _expected(job: Job, options: Options) -> list[NDArray[Any]]:
     expect: Any = options.get("expect", ())
     arrays = [_as_array(each) for each in (expect if isinstance(expect, list | tuple) else [expect])]
-    if "expect" in options and len(arrays) != len(job.outputs):
+    if "expect" in options and len(arrays) != len(job.results):
         raise InputError(
-            f"--expect needs one tensor for each of {plural(len(job.outputs), 'output')}, not {len(arrays)}."
+            f"--expect needs one tensor for each of {plural(len(job.results), 'output')}, not {len(arrays)}."
         )
     return arrays

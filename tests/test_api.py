@@ -67,13 +67,13 @@ def test_each_program_is_built_once():
 
 
 def test_verify_sees_elements_that_were_never_written(runner):
-    class HalfDone(Scale):
+    class HalfDone(Expand):
         def _launches(self, x, out):
             (launch,) = super()._launches(x, out)
-            return [replace(launch, grid=(1, 1, 1))]
+            return [replace(launch, grid=(1, 1, 1), suits="any")]
 
     runner.run(Scale(), ar(1, 4, 1, 8))
-    report = runner.run(HalfDone(), ar(1, 4, 1, 8), verify=True, local=(1, 1)).report
+    report = runner.run(HalfDone(times=(1, 1, 1, 1)), ar(1, 4, 1, 8), verify=True, local=(1, 1)).report
     assert not report.ok
     assert report.checks[0]["mismatches"] == 28
 
@@ -111,7 +111,7 @@ def test_2_to_the_31_elements_are_refused_even_where_they_fit():
         (lambda r: Scale(scale="2"), "a number"),
         (lambda r: Scale(scale=1e39), "float32"),
         (lambda r: Expand(times=(1.5,)), "whole numbers"),
-        (lambda r: r.run(Scale()), "1 input"),
+        (lambda r: r.run(Scale()), "takes INPUT"),
         (lambda r: r.run(Scale(), [[1], [1, 2]]), "not an array"),
         (lambda r: r.run(Scale(), np.ones(2, complex)), "complex"),
         (lambda r: r.run(Scale(), np.ones((1,) * 7)), "rank 7"),

@@ -31,8 +31,12 @@ def test_json_report():
     assert report["inputs"] == [{**tensor, "order": "nchw", "source": "in.npy"}]
     assert report["outputs"] == [{**tensor, "order": "nchw", "path": "in.scale.npy"}]
     timings = report["timings_ms"]
-    assert report["launches"] == [
-        {"kernel": "scale", "global": [8, 2, 16], "local": [8, 1, 16], "ms": timings["kernel"]}
+    (launch,) = report["launches"]
+    assert [launch[key] for key in ("kernel", "global", "local", "ms")] == [
+        "scale",
+        [16, 3, 16],
+        [8, 1, 16],
+        timings["kernel"],
     ]
     assert " ".join(timings) == "load build upload pack kernel unpack download save total"
     assert 0 < min(timings.values()) < timings["total"] == max(timings.values())

@@ -159,9 +159,9 @@ def test_a_sweep_prints_a_command_that_fails():
     assert sweep["failing_shape"] == [1, 6, 1, 1]
     assert not os.path.exists("y.npy")
     assert failed(cli(*shlex.split(sweep["command"])[1:]))["reference"]["mismatches"] == 1
-    kernel(source, args.replace("y=y.npy", "y:shape=999x1 --global x.size --allow-unwritten") + " -D LIMIT=9").fails(
-        2, "no shape"
-    )
+    fixed = args.replace("y=y.npy", "y:shape=1,1,1,1") + " -D LIMIT=9"
+    assert failed(kernel(source, fixed))["reference"]["shapes"] == [[1, 1, 1, 1], [1, 1, 1, 2]]
+    kernel(source, args + " -D LIMIT=9 --global 16//(x.size//16)//(16//x.size)").fails(2, "could run only")
 
 
 class TestCompiled:

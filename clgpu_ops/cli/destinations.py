@@ -5,6 +5,7 @@ from pathlib import Path
 
 from clgpu_ops.cli.session import Session
 from clgpu_ops.errors import InputError
+from clgpu_ops.tensors.output import is_stdout
 from clgpu_ops.tensors.sources import Source
 
 
@@ -62,8 +63,22 @@ def _in_folder(sources: list[Source], folder: str) -> list[str | None]:
             raise InputError(f"the output {path} would replace an input. Choose another --out-dir.")
         taken[real] = source
         paths.append(path)
+    make_folder(folder)
+    return paths
+
+
+def make_folder(folder: str) -> None:
     try:
         os.makedirs(folder, exist_ok=True)
     except OSError as error:
         raise InputError(f"cannot create the folder {folder}: {error.strerror}.") from error
-    return paths
+
+
+def numbered(path: str | None, count: int) -> list[str | None]:
+    """For several outputs, y.npy becomes y.0.npy, y.1.npy and so on."""
+    if count == 1 or path in (None, os.devnull):
+        return [path] * count
+    if is_stdout(str(path)):
+        raise InputError(f"standard output takes one tensor, and there are {count}. Give -o once for each.")
+    stem, suffix = os.path.splitext(str(path))
+    return [f"{stem}.{index}{suffix}" for index in range(count)]

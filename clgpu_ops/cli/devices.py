@@ -51,7 +51,7 @@ def devices(session: Session, check: bool) -> int:
 def _describe(device: Device, default: bool, check: bool) -> Json:
     from clgpu_ops.runtime.health import try_device
 
-    hidden = ("handle", "platform", "platform_index", "shares_host_memory")
+    hidden = ("handle", "platform", "platform_index", "shares_host_memory", "cache_size")
     facts = {each.name: getattr(device, each.name) for each in fields(device) if each.name not in hidden}
     problem = try_device(device) if check else device.problem
     passed = problem is None if check else None

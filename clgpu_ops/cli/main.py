@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from itertools import pairwise
+from textwrap import TextWrapper
 from typing import NoReturn
 
 import click
@@ -21,6 +22,7 @@ from clgpu_ops.tensors.sources import STDIN_WITH_KEYS
 
 # Each is the function of that name in the module of cli/ that is given.
 _TOOLS = {
+    "chain": "operators",
     "run": "run",
     "compile": "run",
     "compare": "compare",
@@ -28,6 +30,7 @@ _TOOLS = {
     "pack": "packing",
     "unpack": "packing",
     "test": "suite",
+    "bench": "bench",
     "devices": "devices",
 }
 
@@ -52,10 +55,17 @@ class _Root(Command, click.Group):
         )
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, names in (("Operators", operators()), ("Tools", _TOOLS)):
-            commands = {name: self.get_command(ctx, name) for name in names}
-            with formatter.section(title):
-                formatter.write_dl([(name, c.get_short_help_str(64)) for name, c in commands.items() if c])
+        families: dict[str, list[str]] = {}
+        for name, kind in operators().items():
+            families.setdefault(kind.family, []).append(name)
+        with formatter.section("Operators"):
+            for family, names in families.items():
+                start = f"  {family:12}"
+                wrapper = TextWrapper(formatter.width, start, " " * len(start), break_on_hyphens=False)
+                formatter.write(wrapper.fill(" ".join(names)) + "\n")
+        commands = {name: self.get_command(ctx, name) for name in _TOOLS}
+        with formatter.section("Tools"):
+            formatter.write_dl([(name, c.get_short_help_str(66)) for name, c in commands.items() if c])
         super().format_options(ctx, formatter)
 
 
@@ -66,7 +76,7 @@ class _Root(Command, click.Group):
     examples=(
         "scale in.npy --scale 2 --bias 1",
         "transpose photo.npy --format nc4hw4 --precision fp16 -o chw.npy",
-        "expand random:2x5x3x7 --times 1,3,2,2 --verify --json",
+        "run my.cl --in x=random:2x5x3x7 --out y --reference ref.py:f --sweep",
         "scale --help",
     ),
 )

@@ -1,41 +1,48 @@
-"""Makes a command of each operator's declaration, and runs it on files."""
+"""Makes a command of each operator's declaration, and `clops chain`."""
 
 import inspect
-from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 import click
 
 from clgpu_ops.cli import params
-from clgpu_ops.cli.destinations import destinations, spare_goldens
 from clgpu_ops.cli.help import Command, Option
-from clgpu_ops.cli.run_report import report_rows
+from clgpu_ops.cli.jobs import FileStep, run_files
 from clgpu_ops.cli.session import Session
-from clgpu_ops.cli.terminal import BLANK
-from clgpu_ops.errors import ClopsError, InputError
+from clgpu_ops.errors import InputError
+from clgpu_ops.ops import operators
 from clgpu_ops.ops.base import Operator, Parameter, parameters
-from clgpu_ops.options import Options, checked, require_a_check
-from clgpu_ops.report import timed
-from clgpu_ops.tensors.output import is_stdout
-from clgpu_ops.tensors.shapes import show_shape
-from clgpu_ops.tensors.sources import Source
+from clgpu_ops.tensors.layout import Order
+from clgpu_ops.tensors.sources import split_words
+
+
+def _take_operator(kind: type[Operator], values: dict[str, Any]) -> Operator:
+    return kind(**{each.name: values.pop(each.name) for each in parameters(kind)})
 
 
 @cache
 def operator_command(kind: type[Operator]) -> click.Command:
-    @click.pass_obj
-    def callback(session: Session, /, **values: Any) -> int:
-        op = kind(**{each.name: values.pop(each.name) for each in parameters(kind)})
-        return _run_all(session, op, **values)
+    single = len(kind.inputs) == 1
 
+    @click.pass_obj
+    def callback(session: Session, /, inputs: tuple[str, ...], **values: Any) -> int:
+        op = _take_operator(kind, values)
+        if not single:
+            kind._check_count(len(inputs))
+        firsts, more = (inputs, ()) if single else (inputs[:1], inputs[1:])
+        return run_files(session, firsts, [FileStep(op, more)], op.name, **values)
+
+    sample = " With no INPUT, a small sample is run and checked." * single
     return Command(
         kind.name,
         callback=callback,
-        help=f"{inspect.getdoc(kind)}\n\n{params.INPUT_HELP} With no INPUT, a small sample is run and checked.",
+        help=f"{inspect.getdoc(kind)}\n\n{params.INPUT_HELP}{sample}",
         examples=[f"{kind.name} {example}" for example in kind.examples],
         params=[
-            click.Argument(["inputs"], nargs=-1, type=params.PATH, metavar="[INPUT]..."),
+            click.Argument(
+                ["inputs"], nargs=-1, type=params.PATH, metavar="[INPUT]..." if single else " ".join(kind.inputs)
+            ),
             *map(_option, parameters(kind)),
             *params.output_options(kind.name),
             *params.layout_options(kind.default_format, kind.default_order),
@@ -47,7 +54,13 @@ def operator_command(kind: type[Operator]) -> click.Command:
 def _option(parameter: Parameter) -> Option:
     if parameter.kind == "flag":
         return Option([parameter.flag], is_flag=True, help=parameter.help)
-    types = {"float": float, "ints": params.ints, "choice": params.choice(*parameter.choices)}
+    types = {
+        "int": int,
+        "float": float,
+        "ints": params.ints,
+        "floats": params.floats,
+        "choice": params.choice(*parameter.choices),
+    }
     default = "" if parameter.default is None else f" Default: {parameter.default}."
     return Option(
         [parameter.flag],
@@ -58,88 +71,44 @@ def _option(parameter: Parameter) -> Option:
     )
 
 
-@dataclass(frozen=True)
-class _Run:
-    """One command line, less its inputs and outputs."""
-
-    session: Session
-    op: Operator
-    device: tuple[str | None, str | None]
-    options: Options
-    batch: bool
-
-    def __call__(self, source: Source, path: str | None, name: str | None = None) -> int:
-        from clgpu_ops.tensors.npy import save_npy
-
-        self.session.claim(path)
-        timings: dict[str, float] = {}
-        with timed(timings, "load", "total"):
-            array = self.session.load(source)
-        result = self.session.runner(*self.device).run(self.op, array, **self.options)
-        if path is not None:
-            with timed(timings, "save", "total"):
-                save_npy(path, result.array)
-
-        report = result.report
-        for phase, ms in timings.items():
-            report.timings_ms[phase] += ms
-        report.inputs[0]["source"], report.outputs[0]["path"] = name or source.name, path
-        prefix = f"{source.name}: " if self.batch else ""
-        report.warnings = [prefix + warning for warning in report.warnings]
-        report.notes = [prefix + note for note in report.notes]
-        self.session.report(report.to_dict(), lambda: report_rows(report) + [BLANK] * self.batch)
-        return self.session.verdict(report.checks, prefix)
+def _parse_step(number: int, text: str) -> FileStep:
+    try:
+        name, *words = split_words(text) or [""]
+        if name not in operators():
+            raise InputError("it does not start with an operator. See 'clops --help'.")
+        kind = operators()[name]
+        own = [click.Argument(["inputs"], nargs=-1), *map(_option, parameters(kind)), params.order_option(None)]
+        values = click.Command(name, params=own, add_help_option=False).make_context(name, words).params
+        kind._check_count(1 + len(values["inputs"]))
+        order: Order | None = values["order"]
+        return FileStep(_take_operator(kind, values), values["inputs"], order)
+    except click.UsageError as error:
+        raise InputError(
+            f"step {number} ({text}): {error.format_message()} A step takes its operator's own options."
+        ) from error
+    except InputError as error:
+        raise InputError(f"step {number} ({text}): {error}") from error
 
 
-def _run_all(
-    session: Session,
-    op: Operator,
-    /,
-    *,
-    inputs: tuple[str, ...],
-    output: str | None,
-    out_dir: str | None,
-    no_output: bool,
-    expect: tuple[str, ...],
-    platform: str | None,
-    device: str | None,
-    **options: Any,
-) -> int:
-    session.stdout_taken = output is not None and is_stdout(output)
-    named = session.sources(*inputs, *expect)
-    sources, goldens = named[: len(inputs)], named[len(inputs) :]
-    run = _Run(session, op, (platform, device), checked(options), len(sources) > 1)
-    if goldens and run.batch:
-        raise InputError("--expect checks one input, and several were given. Put the cases in a suite: 'clops test'.")
-    paths = destinations(sources, None if session.suites else op.name, output, out_dir, no_output)
-    if goldens:
-        paths = [spare_goldens(session, path, goldens, chosen=bool(output or out_dir)) for path in paths]
-        run.options["expect"] = [session.load(golden) for golden in goldens]
-    if sources:
-        require_a_check(run.options)
-    if not sources:
-        return _run_sample(run)
-    if not run.batch:
-        return run(sources[0], paths[0])
+@click.command(
+    cls=Command,
+    params=[
+        Option(["--dump"], type=params.PATH, metavar="DIR", help="Save each step's tensor here."),
+        Option(["--no-fuse"], is_flag=True, help="Give each elementwise step a launch of its own."),
+        *params.output_options("chain"),
+        *params.layout_options(None, None),
+        *params.launch_options(),
+    ],
+    examples=("chain x.npy 'conv2d w.npy b.npy --pads 1,1,1,1' relu6 global-avg-pool -o y.npy",),
+)
+@click.argument("input", type=params.PATH)
+@click.argument("steps", nargs=-1, required=True, metavar="STEP...")
+@click.pass_obj
+def chain(session: Session, /, input: str, steps: tuple[str, ...], **values: Any) -> int:
+    """Run several operators, with the tensor staying on the device.
 
-    session.runner(platform, device)  # A missing device fails once, not once for each input.
-    status = 0
-    with session.progress(op.name, len(sources)) as advance:
-        for source, path in zip(sources, paths, strict=True):
-            try:
-                status = max(status, run(source, path))
-            except (ClopsError, MemoryError) as error:
-                status = max(status, session.fail(error, source.name))
-            advance()
-    return status
-
-
-def _run_sample(run: _Run) -> int:
-    op, shape = run.op._sample()
-    run.session.say(
-        "note",
-        f"no INPUT, so this runs a built-in {show_shape(shape)} sample and writes nothing. "
-        "Pass a .npy file, or - for standard input.",
-    )
-    sample = replace(run, op=op, options={**run.options, "verify": True})
-    return sample(Source(None, shape=shape), None, "built-in sample")
+    Each STEP is an operator's command line in quotes, less its first input. --verify names the first step that
+    departs from NumPy, and shows the error growing.
+    """
+    parsed = [_parse_step(number, text) for number, text in enumerate(steps, start=1)]
+    return run_files(session, (input,), parsed, "chain", **values)

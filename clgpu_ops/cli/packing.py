@@ -105,9 +105,9 @@ def _finish(
         save_npy(path, result)
     rows: list[Row] = [
         ("input", source.name),
-        ("tensor", f"{show_shape(spec.shape)} {spec.dtype}"),
+        ("tensor", f"{show_shape(spec.shape)} {spec.dtype} {spec.order}"),
         ("image", f"{spec.format} {show_shape(spec.image)}"),
-        ("output", f"{show_shape(result.shape)}  ", Styled(path, "bold") if path else Styled("not written", "dim")),
+        ("output", f"{show_shape(result.shape)}  ", Styled(path, "bold") if path else Styled("not saved", "dim")),
     ]
     output = {"shape": list(result.shape), "dtype": spec.dtype, "path": path}
     report = {"op": op, "source": source.name, "tensor": describe_tensor(spec), "outputs": [output], "notes": notes}

@@ -12,7 +12,7 @@ from clgpu_ops.tensors.shapes import parse_ints
 # Completes file names, and leaves every check to the code that opens the file.
 PATH = click.Path(readable=False, allow_dash=True)
 
-_BY_PRESET = "the preset's, else the first"
+_ITS_OWN = "the operator's or preset's"
 INPUT_HELP = (
     "INPUT is a .npy or .npz file, - for standard input, or random:2x5x3x7. Add :key=NAME for a member of "
     "an .npz, :dtype=T:shape=S for a raw dump, or :seed=N."
@@ -27,6 +27,11 @@ def ints(text: str | tuple[int, ...]) -> tuple[int, ...]:
         raise click.BadParameter(str(error)) from error
 
 
+def floats(text: str | tuple[float, ...]) -> tuple[float, ...]:
+    """A click type for `1,1,0.5,0.5`."""
+    return tuple(map(float, text.split(","))) if isinstance(text, str) else text
+
+
 def choice(*names: str) -> "click.Choice[str]":
     return click.Choice(names, case_sensitive=False)
 
@@ -35,27 +40,39 @@ def in_section(title: str) -> Callable[..., Option]:
     return lambda *names, **settings: Option(names, section=title, **settings)
 
 
-def layout_options(
-    default_format: str | None, default_order: str | None, formats: tuple[str, ...] = FORMATS
-) -> list[Option]:
+def format_option(default: str | None, formats: tuple[str, ...]) -> Option:
     def complete(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
         return [name for name in (*formats, *ALIASES) if name.startswith(start.lower())]
 
-    option = in_section("Layout")
+    help = f"{', '.join(formats)}, or {', '.join(list(ALIASES)[1:])}. Default: {default or _ITS_OWN}."
+    return in_section("Layout")("--format", metavar="NAME", default=default, shell_complete=complete, help=help)
+
+
+def layout_options(format: str | None, order: str | None, formats: tuple[str, ...] = FORMATS) -> list[Option]:
+    return [format_option(format, formats), order_option(order)]
+
+
+def mem_option() -> Option:
+    return in_section("Layout")(
+        "--mem", type=choice("auto", "image", "buffer"), help="Default: auto, an image if it fits."
+    )
+
+
+def speed_options() -> list[Option]:
+    option = in_section("Speed")
     return [
-        option(
-            "--format",
-            metavar="NAME",
-            default=default_format,
-            shell_complete=complete,
-            help=f"{', '.join(formats)}, or {', '.join(list(ALIASES)[1:])}. Default: {default_format or _BY_PRESET}.",
-        ),
-        order_option(default_order),
+        repeat_option(),
+        option("--tune", is_flag=True, help="Search for the quickest launch, and remember it."),
+        option("--tune-budget", type=float, metavar="SECONDS", help="For the search. Default: 10."),
+        option("--tuning-file", type=PATH, metavar="FILE", help="Keep tuned launches here, not in the cache."),
+        option("--no-tuned", is_flag=True, help="Ignore tuned launches."),
+        option("--baseline", type=PATH, metavar="REPORT.json", help="Fail if slower than this --json report."),
+        option("--max-slowdown", type=float, metavar="R", help="By more than this ratio. Default: 1.2."),
     ]
 
 
 def order_option(default: str | None) -> Option:
-    help = f"Which axis of the file holds the channels. Default: {default or _BY_PRESET}."
+    help = f"Which axis of the file holds the channels. Default: {default or _ITS_OWN}."
     return in_section("Layout")("--order", type=choice("nchw", "nhwc"), default=default, help=help)
 
 
@@ -73,15 +90,15 @@ def report_options() -> list[Option]:
     ]
 
 
-def output_option(op: str) -> Option:
+def output_option(op: str, multiple: bool = False) -> Option:
     help = f"Write here; - is standard output. Default: in.{op}.npy beside in.npy."
-    return in_section("Output")("-o", "--output", "output", type=PATH, help=help)
+    return in_section("Output")("-o", "--output", "output", type=PATH, multiple=multiple, help=help)
 
 
 def output_options(op: str) -> list[Option]:
     option = in_section("Output")
     return [
-        output_option(op),
+        output_option(op, multiple=True),
         option("--out-dir", type=PATH, metavar="DIR", help="Take many inputs, and write here under their names."),
         no_output_option(),
         *report_options(),
@@ -123,20 +140,20 @@ def limit_options() -> list[Option]:
 
 
 def repeat_option() -> Option:
-    return in_section("Checks and timing")("--repeat", type=int, metavar="N", help="After a warm-up, time N launches.")
+    return in_section("Speed")("--repeat", type=int, metavar="N", help="After a warm-up, time N launches.")
 
 
 def launch_options() -> list[Option]:
     """With `layout_options`, the keywords of `Runner` and `Runner.run`."""
-    layout, device, check = in_section("Layout"), in_section("Device"), in_section("Checks and timing")
+    device, check = in_section("Device"), in_section("Checks")
     return [
         precision_option(),
-        layout("--mem", type=choice("auto", "image", "buffer"), help="Default: auto, an image if it fits."),
+        mem_option(),
         *device_options(),
         device("--local", type=ints, metavar="X,Y[,Z]", help="The work-group size."),
         *limit_options(),
         check("--verify", is_flag=True, help="Check the result against NumPy."),
         check("--expect", type=PATH, multiple=True, metavar="FILE", help="Check the result against this tensor."),
-        *tolerance_options("Checks and timing"),
-        repeat_option(),
+        *tolerance_options("Checks"),
+        *speed_options(),
     ]

@@ -24,7 +24,7 @@ def _build_options() -> list[Option]:
 
 
 def _call_options() -> list[Option]:
-    option, check = params.in_section("Options"), params.in_section("Checks and timing")
+    option, check = params.in_section("Options"), params.in_section("Checks")
     return [
         option("--kernel", metavar="NAME", help="Needed if the file has several."),
         option("--list", "listing", is_flag=True, help="Show each signature, and a command to start from."),
@@ -44,13 +44,16 @@ def _call_options() -> list[Option]:
         option("--round-global", is_flag=True, help="Round the global size up to --local."),
         check("--expect", multiple=True, metavar="[NAME=]FILE", help="Check an output against this tensor."),
         check("--reference", metavar="FILE.py:FUNCTION", help="Check against this function of the inputs."),
-        *params.tolerance_options("Checks and timing"),
+        *params.tolerance_options("Checks"),
         check("--sweep", is_flag=True, help="Find the smallest shape of the first input that fails."),
         check("--check-padding", is_flag=True, help="Fail if garbage in unused lanes changes the result."),
         check("--sanitize", is_flag=True, help="Run in Oclgrind, to find invalid accesses and races."),
         check("--allow-unwritten", is_flag=True, help="Permit output elements that are never written."),
         check("--timeout", type=float, metavar="SECONDS", help="For one launch. Default: 60; 600 with --sanitize."),
-        params.repeat_option(),
+        *params.speed_options(),
+        params.in_section("Speed")(
+            "--tune-define", multiple=True, metavar="NAME=A,B", help="Also try these values of a macro."
+        ),
     ]
 
 

@@ -1,10 +1,11 @@
 """The rows of a run's report."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from clgpu_ops.cli.check_report import check_rows
 from clgpu_ops.cli.terminal import Row, Styled, columns, show_size
-from clgpu_ops.report import Report
+from clgpu_ops.report import Json, Report
 from clgpu_ops.tensors.shapes import show_ints, show_shape
 
 _EMULATED = ", with half storage and float arithmetic"
@@ -16,14 +17,54 @@ def report_rows(report: Report) -> list[Row]:
         ("op", Styled(report.op, "bold"), f" in {report.precision}", _EMULATED * report.fp16_emulated),
         ("device", f"{device['name']} ({device['type']})"),
         *_tensor_rows(report),
-        *(
-            ("launch", f"{each['kernel']}  global {show_ints(each['global'])}  local {_local(each['local'])}")
-            for each in report.launches
-        ),
+        *(_step_rows(report.steps) if report.steps else map(_launch_row, report.launches)),
+        *(row for each in report.tuning for row in _tuning_rows(each)),
         *_speed_rows(report),
         *_phase_rows(report.timings_ms),
         *(row for check in report.checks for row in check_rows(check)),
     ]
+
+
+def _launch_row(launch: Json) -> Row:
+    sizes = f"global {show_ints(launch['global'])}  local {_local(launch['local'])}"
+    return "launch", f"{launch['kernel']}  {sizes}", Styled("  tuned" * launch["tuned"], "green")
+
+
+def _step_rows(steps: list[Json]) -> Iterator[Row]:
+    def cells(step: Json) -> tuple[str, ...]:
+        error = step.get("error", "")
+        ms = "fused" if step["fused"] else _figure(step["ms"])
+        return step["op"], show_shape(step["shape"]), ms, f"{error:.1e}" if isinstance(error, float) else error
+
+    heading, *lines = columns(
+        [("operator", "output", "ms", "error so far" * ("error" in steps[0])), *map(cells, steps)]
+    )
+    yield "step", Styled(heading, "dim")
+    for number, (step, line) in enumerate(zip(steps, lines, strict=True), start=1):
+        yield str(number), line, Styled("" if step.get("ok", True) else "  FAILED", "bold red")
+
+
+def _tuning_rows(tuning: Json) -> Iterator[Row]:
+    gain = (
+        f"{tuning['gain_over_default']:.2f} times as fast as the default" if tuning["winner"] else "no significant gain"
+    )
+    driver = tuning["gain_over_driver"]
+    yield (
+        "tuning",
+        f"{tuning['kernel']}: ",
+        Styled(gain, "bold"),
+        f"; {driver:.2f} times the driver's choice" if driver else "",
+    )
+    finalists = tuning["finalists"]
+    lines = columns([(f"{each['ms']:.4f} ms", each["variant"], f"local {_local(each['local'])}") for each in finalists])
+    for each, line in zip(finalists, lines, strict=True):
+        won = tuning["winner"] == {key: each[key] for key in ("variant", "local")}
+        yield "", line, Styled("  winner" if won else "  default" * each["default"], "green")
+    statuses = Counter(each["status"] for each in tuning["rejected"])
+    counts = [f"{tuning['tried']} tried", *(f"{count} {status}" for status, count in statuses.items())]
+    yield "", ", ".join(counts + [f"{tuning['untried']} left for lack of time"] * bool(tuning["untried"]))
+    for each in {each["status"]: each for each in reversed(tuning["rejected"])}.values():
+        yield "", Styled(f"{each['status']}: {each['variant']} local {_local(each['local'])}: {each['reason']}", "dim")
 
 
 def _local(size: list[int] | None) -> str:
@@ -49,7 +90,7 @@ def _tensor_rows(report: Report) -> Iterator[Row]:
             yield role, f"{text}  {each['source']}"
         else:
             name = "standard output" if each["path"] == "-" else each["path"]
-            yield role, f"{text}  ", Styled(name, "bold") if name else Styled("not written", "dim")
+            yield role, f"{text}  ", Styled(name, "bold") if name else Styled("not saved", "dim")
 
 
 def _speed_rows(report: Report) -> Iterator[Row]:
@@ -60,6 +101,8 @@ def _speed_rows(report: Report) -> Iterator[Row]:
     repeat = report.repeat or {}
     share = repeat.get("share_of_copy")
     ceiling = "" if share is None else f"  {share:.1%} of copy bandwidth ({_figure(repeat['copy_gbs'])} GB/s)"
+    if report.gflops:
+        speed, ceiling = f"  {_figure(report.gflops)} GFLOP/s", ""
     yield "kernel", Styled(f"{_figure(report.timings_ms['kernel'])} ms{speed}", "bold"), ceiling
     if repeat:
         span = f"{_figure(repeat['min_ms'])} to {_figure(repeat['max_ms'])} ms"

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import count
 from typing import TYPE_CHECKING, Any, TextIO
 
 from clgpu_ops.cli.terminal import Row, is_terminal, printable, wrapped, write_rows
@@ -148,21 +149,23 @@ class Session:
     @contextmanager
     def progress(self, title: str, total: int) -> Iterator[Callable[[], None]]:
         """A bar on a terminal. Call what it gives after each of the `total` steps."""
-        if self.quiet or total < 2 or not is_terminal(sys.stderr):
-            yield lambda: None
+        steps = count(1)
+        with self.share(title, total > 1) as show:
+            yield lambda: show(next(steps) / total)
+
+    @contextmanager
+    def share(self, title: str, wanted: bool) -> Iterator[Callable[[float], None]]:
+        """A bar on a terminal. Call what it gives with the share that is done."""
+        if self.quiet or not wanted or not is_terminal(sys.stderr):
+            yield lambda share: None
             return
         from rich.console import Console
-        from rich.progress import MofNCompleteColumn, Progress
+        from rich.progress import Progress
 
-        with Progress(
-            *Progress.get_default_columns(),
-            MofNCompleteColumn(),
-            console=Console(stderr=True, soft_wrap=True),
-            transient=True,
-            redirect_stdout=is_terminal(sys.stdout),
-        ) as bar:
-            task = bar.add_task(title, total=total)
-            yield lambda: bar.advance(task)
+        console = Console(stderr=True, soft_wrap=True)
+        with Progress(console=console, transient=True, redirect_stdout=is_terminal(sys.stdout)) as bar:
+            task = bar.add_task(title, total=1)
+            yield lambda share: bar.update(task, completed=share)
 
     @contextmanager
     def _report_stream(self) -> Iterator[TextIO]:

@@ -4,8 +4,10 @@ import os
 import re
 import shlex
 import sys
+from contextlib import suppress
 from dataclasses import fields, replace
 from functools import cache
+from math import prod
 from typing import Any
 
 from clgpu_ops.cli.check_report import check_rows
@@ -13,7 +15,7 @@ from clgpu_ops.cli.destinations import replaces, spare_goldens
 from clgpu_ops.cli.run_report import report_rows
 from clgpu_ops.cli.session import Session
 from clgpu_ops.cli.terminal import Row, printable
-from clgpu_ops.custom import binding, program
+from clgpu_ops.custom import binding, program, tuner
 from clgpu_ops.custom.binding import Binding, CallText
 from clgpu_ops.custom.building import Recipe, build
 from clgpu_ops.custom.presets import NO_PRESET, PRESETS
@@ -21,7 +23,7 @@ from clgpu_ops.custom.reference import Reference
 from clgpu_ops.custom.source import parse_defines
 from clgpu_ops.custom.sweep import Sweep, awkward_shapes
 from clgpu_ops.custom.tensors import TensorText
-from clgpu_ops.custom.trial import Checks, Trial
+from clgpu_ops.custom.trial import Arrays, Checks, Trial
 from clgpu_ops.errors import InputError, KernelFault
 from clgpu_ops.options import Options, checked
 from clgpu_ops.report import Json, Report, timed
@@ -29,10 +31,16 @@ from clgpu_ops.tensors.dtypes import default_precision
 from clgpu_ops.tensors.layout import ALL_FORMATS, Precision, Spec, axis_names, format_name
 from clgpu_ops.tensors.npy import save_npy
 from clgpu_ops.tensors.output import open_output
-from clgpu_ops.tensors.shapes import Shape, plural, show_shape
+from clgpu_ops.tensors.shapes import Shape, plural, show_ints, show_shape
 from clgpu_ops.tensors.sources import RANDOM, Source
+from clgpu_ops.tuning.baseline import gate_options
+from clgpu_ops.tuning.search import DEFAULT_BUDGET, Candidate
+from clgpu_ops.tuning.store import Store
 
 Values = dict[str, Any]
+
+# Options that mean more here than for an operator.
+_OWN = ("format", "expect")
 
 
 def _recipe(values: Values) -> Recipe:
@@ -83,6 +91,7 @@ def _list(session: Session, values: Values) -> None:
     for signature in [built.kernel(recipe.kernel)] if recipe.kernel else built.signatures:
         parts = [shlex.join(start + ["--kernel", signature.name] * (not recipe.kernel))]
         parts += [shlex.join(binding.suggestion(each, signature)) for each in signature.parameters]
+        parts += ["--global blocks"] * (signature.grid_rank == 3)
         session.text("\n".join(map(printable, str(signature).split("\n"))) + "\n\n" + " \\\n  ".join(parts) + "\n")
         arguments = [{"name": p.name, "type": p.declaration, "kind": p.kind} for p in signature.parameters]
         kernels.append(
@@ -94,9 +103,9 @@ def _list(session: Session, values: Values) -> None:
 class _Run:
     def __init__(self, session: Session, values: Values) -> None:
         self.session, self.values = session, values
-        self.options: Options = checked(
-            {key: values[key] for key in ("rtol", "atol", "ulp", "repeat", "max_image", "max_work_group")}
-        )
+        shared = checked({key: values[key] for key in Options.__annotations__ if key in values and key not in _OWN})
+        self.baseline, self.options = gate_options(values["baseline"], values["max_slowdown"], shared)
+        self.variants = tuner.variants(values["tune_define"])
         if self.options.keys() & {"rtol", "atol", "ulp"} and not (values["expect"] or values["reference"]):
             raise InputError("--rtol, --atol and --ulp set a check's tolerance. Add --expect or --reference.")
         self.timings: dict[str, float] = {}
@@ -109,16 +118,14 @@ class _Run:
             fix_samplers=recipe.fix_samplers or recipe.preset == "paddle",
         )
         session.sources(*(text.path for text in call.inputs if not text.is_random))
-        self.constants = {
-            name: int(value)
-            for name, value in parse_defines(recipe.define).items()
-            if re.fullmatch(r"-?\d{1,18}", value)
-        }
+        self.recipe = recipe
+        self.constants = self._constants(self.variants[0])
         self.worker = session.worker(values["platform"], values["device"], values["sanitize"])
-        precision = self._default_precision(call)
+        self.precision = self._default_precision(call)
         self.worker.device()
+        self.build = cache(self._build)
         with timed(self.timings, "build", "total"):
-            self.program = build(recipe, self.worker, precision)
+            self.program = self.build(self.variants[0])
         self.signature = self.program.kernel(recipe.kernel)
         if self.signature.problem:
             raise InputError(f"kernel {self.signature.name} cannot be run: {self.signature.problem}")
@@ -126,6 +133,57 @@ class _Run:
         preset = PRESETS.get(self.program.preset or "", NO_PRESET)
         layout = format_name(values["format"] or preset.format, ALL_FORMATS)
         self.default = Spec((1, 1, 1, 1), values["order"] or preset.order, layout, self.program.precision)
+
+    def _constants(self, variant: str) -> dict[str, int]:
+        defines = parse_defines([*self.recipe.define, *variant.split()])
+        return {name: int(value) for name, value in defines.items() if re.fullmatch(r"-?\d{1,18}", value)}
+
+    def _build(self, variant: str) -> program.Program:
+        return build(replace(self.recipe, define=[*self.recipe.define, *variant.split()]), self.worker, self.precision)
+
+    def _trial(self, candidate: Candidate, checks: Checks) -> Trial:
+        built = self.build(candidate.variant)
+        call = replace(self.call, local_size=show_ints(candidate.local)) if candidate.local else self.call
+        constants = self._constants(candidate.variant)
+        bound = binding.bind(built, built.kernel(self.recipe.kernel), call, self.default, self.load, constants)
+        return Trial(bound, self.worker, checks, self.options)
+
+    def _best_run(self, checks: Checks) -> tuple[Trial, Arrays, Report]:
+        """The run of the default launch, a stored winner, or the winner of a search."""
+        default, warnings = Candidate(self.variants[0], None), self.session.warnings
+        trial, store = self._trial(default, checks), Store(self.options.get("tuning_file"), warnings)
+        winner, facts = None, []
+        if self.options.get("tune"):
+            store.check_writable()
+            outputs, report = trial.run()
+            if not report.ok:
+                warnings.append("nothing is tuned, since the default launch fails a check.")
+                return trial, outputs, report
+            search = tuner.Tuner(
+                lambda each: self._trial(each, checks), default, outputs, default_ms=report.timings_ms["kernel"]
+            )
+            most = min(1024, self.worker.device().max_work_group, self.options.get("max_work_group") or 1024)
+            budget = self.options.get("tune_budget") or DEFAULT_BUDGET
+            with self.session.share("tune", True) as show:
+                outcome = search.search(
+                    self.variants, most, self.call.local_size is not None, self.call.round_global, budget, show
+                )
+            key, about = tuner.identify(trial, self.call.global_size)
+            store.save(key, winner := outcome.winner, about)
+            facts = [{"kernel": self.signature.name, **outcome.facts}]
+        elif not (self.options.get("no_tuned") or self.worker.sanitize) and store.entries():
+            winner = store.find(tuner.identify(trial, self.call.global_size)[0])
+            too_large = winner and prod(winner.local or ()) > (self.options.get("max_work_group") or 2**31)
+            winner = None if too_large or (winner and winner.variant not in self.variants) else winner
+        if winner:
+            with suppress(InputError):  # It may need --round-global.
+                trial, default = self._trial(winner, checks), winner
+        outputs, report = trial.run()
+        report.tuning = facts
+        report.launches[0] |= {"variant": default.variant, "tuned": default == winner}
+        if default == winner and not facts:
+            report.notes.append(f"a tuned launch from {store.path} is used; --no-tuned ignores it.")
+        return trial, outputs, report
 
     def _load(self, source: Source) -> Any:
         with timed(self.timings, "load", "total"):
@@ -181,8 +239,9 @@ class _Run:
     def once(self) -> int:
         goldens = self._goldens()
         paths = self._paths(list(goldens.values()))
-        trial = Trial(self._bind(self.call), self.worker, self._checks(goldens), self.options)
-        outputs, report = trial.run()
+        trial, outputs, report = self._best_run(self._checks(goldens))
+        if self.baseline:
+            report.checks.append(self.baseline.check(report))
         sys.stderr.write(trial.printed)
         for described, array, path in zip(report.outputs, outputs.values(), paths, strict=True):
             described["path"] = path
@@ -197,6 +256,8 @@ class _Run:
     def sweep(self) -> int:
         if not self.call.inputs or self.values["expect"]:
             raise InputError("--sweep varies the first --in, so it needs one, and --reference in place of --expect.")
+        if self.baseline or self.options.get("tune"):
+            raise InputError("--sweep tries many shapes, and --tune and --baseline are for one. Run them apart.")
         first, checks = self.call.inputs[0], self._checks({})
         spec = self._bind(self.call).inputs[str(first.name)].spec
         outcomes: dict[Shape, Report | KernelFault] = {}
@@ -212,12 +273,9 @@ class _Run:
             except KernelFault as fault:
                 outcomes[shape] = fault
                 return False
-            for check in report.checks:
-                if "shapes" in check and check["shapes"][0] != check["shapes"][1]:
-                    raise InputError(f"{check['message']} Write the output's shape as arithmetic over {first.name}.")
             return report.ok
 
-        search = Sweep(axis_names(len(spec.shape), spec.axes), passes)
+        search = Sweep(axis_names(len(spec.shape), spec.axes), spec.shape, passes)
         with self.session.progress("sweep", len(awkward_shapes(search.axes))) as advance:
             failing = search.smallest_failure(advance)
         command = None if failing is None else self._reproduction(first_input(failing))

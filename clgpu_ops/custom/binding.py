@@ -1,5 +1,6 @@
 """Binds a command line to a kernel's signature."""
 
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -110,8 +111,8 @@ def suggestion(parameter: Parameter, signature: Signature) -> list[str]:
     name = parameter.name
     if parameter.kind in ("image", "buffer"):
         writable = [each for each in signature.parameters if each.writable]
-        is_output = parameter.writable and (not parameter.readable or "out" in name or parameter is writable[-1])
-        return ["--out", f"{name}={name}.npy"] if is_output else ["--in", f"{name}=random:2x5x3x7"]
+        sure = [each for each in writable if not each.readable or re.search("out|dst|result", each.name, re.I)]
+        return ["--out", name] if parameter in (sure or writable[-1:]) else ["--in", f"{name}=random:2x5x3x7"]
     if name[:-1] == "global_size_dim" and name[-1] in "012":
         return ["--arg", f"{name}=global.{'xyz'[int(name[-1])]}"]
     value = {"sampler": "clamp,nearest", "local": "1024"}.get(parameter.kind) or ",".join("1" * len(parameter.scalars))
@@ -135,6 +136,7 @@ def bind(
         tensor = binding.outputs[str(text.name)] = _output(binding, text, default)
         scope |= tensor.scope()
     _work_sizes(binding, call)
+    binding.warnings += _doubts(binding)
     for name, _, value in (each.partition("=") for each in call.args):
         parameter = find(signature, name)
         with _showing(signature, f"--arg {name}={value}: "):
@@ -144,6 +146,25 @@ def bind(
         if parameter.kind == "value" and value != values.UNUSED:
             binding.numbers[name] = values.numbers(value, scope)
     return binding
+
+
+def _doubts(binding: Binding) -> Iterator[str]:
+    """Bindings that are legal, but seldom what was meant."""
+    signature = binding.signature
+    if len(binding.global_size) < signature.grid_rank:
+        yield f"kernel {signature.name} reads get_global_id({signature.grid_rank - 1}), and the global size has no such axis. Try --global blocks."
+    if binding.program.emulated and binding.program.precision == "fp32":
+        yield "the kernel computes in half, and images are stored and checked in fp32. Add --precision fp16."
+    for name, tensor in (binding.inputs | binding.outputs).items():
+        if tensor.spec.format == PLAIN and tensor.parameter.size and tensor.nbytes % tensor.parameter.size:
+            yield f"{name} ends inside an element of {tensor.parameter.declaration}. Pad it with a ':format='."
+        if (
+            tensor.spec.mem == "image"
+            and tensor.spec.order == "nchw"
+            and len(tensor.spec.shape) == 1
+            and tensor is not next(iter(binding.inputs.values()), tensor)
+        ):
+            yield f"{name} lies along W with one channel. For one value a channel, add ':order=nhwc'."
 
 
 def _output(binding: Binding, text: TensorText, default: Spec) -> Tensor:

@@ -145,7 +145,9 @@ def _signature(
     if emulated and (code := analysis.reinterpreted_half(name)):
         problem = f"the device has no fp16, and {code} cannot be emulated. Use a device with cl_khr_fp16, or fp32."
     parameters = tuple(_parameter(info, name, analysis, emulated) for info in arguments)
-    return Signature(name, parameters, f"{line.file}:{line.number}", problem, warning)
+    body = re.search(rf"\b{name}\s*\(.*?(?=\b(?:__)?kernel\b|\Z)", analysis.raw, re.S)
+    rank = 1 + max(map(int, re.findall(r"get_global_id\s*\(\s*([012])", body[0] if body else "")), default=0)
+    return Signature(name, parameters, f"{line.file}:{line.number}", problem, warning, rank)
 
 
 def _parameter(info: ArgumentInfo, kernel: str, analysis: Analysis, emulated: bool) -> Parameter:

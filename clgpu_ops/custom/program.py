@@ -38,7 +38,9 @@ class Program:
             raise InputError(f"the file has {len(names)} kernels. Choose one with --kernel: {', '.join(names)}.")
         if name is not None and name not in names:
             close = get_close_matches(name, names, 1) + names
-            raise InputError(f"there is no kernel {name!r}. Choose from: {', '.join(dict.fromkeys(close))}.")
+            raise InputError(
+                f"there is no kernel {name!r} under these -D options. Choose from: {', '.join(dict.fromkeys(close))}."
+            )
         return self.signatures[0 if name is None else names.index(name)]
 
 

@@ -90,6 +90,7 @@ class Signature:
     place: str
     problem: str | None = None
     warning: str | None = None
+    grid_rank: int = 1  # How many axes of the global size it reads, as far as its own text shows.
 
     def __str__(self) -> str:
         lines = [f"  {index:2}  {each.declaration} {each.name}" for index, each in enumerate(self.parameters)]

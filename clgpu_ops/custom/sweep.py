@@ -34,19 +34,20 @@ class Sweep:
     """`passes` runs one shape. It raises `InputError` for one that the arguments or the reference cannot take."""
 
     axes: str
+    given: Shape
     passes: Callable[[Shape], bool]
     results: dict[Shape, bool | None] = field(default_factory=dict)
     refusal: str = ""
 
     def smallest_failure(self, advance: Callable[[], None]) -> Shape | None:
-        for shape in awkward_shapes(self.axes):
+        for shape in [*awkward_shapes(self.axes), self.given]:
             if self._fails(shape):
                 while smaller := next(filter(self._fails, self._smaller(shape)), None):
                     shape = smaller
                 return shape
             advance()
-        if True not in self.results.values():
-            raise InputError(f"--sweep could run no shape. {self.refusal}")
+        if (passed := list(self.results.values()).count(True)) < min(3, len(self.results)):
+            raise InputError(f"--sweep could run only {passed} of {len(self.results)} shapes. {self.refusal}")
         return None
 
     def _fails(self, shape: Shape) -> bool:
@@ -59,4 +60,4 @@ class Sweep:
 
     def _smaller(self, shape: Shape) -> Iterator[Shape]:
         for index, size in enumerate(shape):
-            yield from ((*shape[:index], less, *shape[index + 1 :]) for less in range(1, size))
+            yield from ((*shape[:index], less, *shape[index + 1 :]) for less in range(1, min(size, 18)))

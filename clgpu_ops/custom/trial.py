@@ -78,6 +78,7 @@ class Trial:
         self,
         *,
         repeat: int = 0,
+        read_back: bool = True,
         second_poison: bool = False,
         padding: float = 0,
         timings: dict[str, float] | None = None,
@@ -87,7 +88,7 @@ class Trial:
             for name, tensor in (binding.outputs | binding.inputs).items():
                 lanes = padding if "float" in tensor.dtype else _GARBAGE * (padding != 0)
                 data = tensor.packed(lanes) if name in binding.inputs else _poisoned(tensor, second_poison)
-                arguments[name] = tensor.memory(data, name in binding.outputs)
+                arguments[name] = tensor.memory(data, read_back and name in binding.outputs)
         max_image = self.options.get("max_image")
         request = Request(
             binding.program.code,
@@ -124,6 +125,7 @@ class Trial:
             device=self.worker.device().summary,
             inputs=[{**tensor.describe(), "source": tensor.source} for tensor in binding.inputs.values()],
             outputs=[{**tensor.describe(), "path": None} for tensor in binding.outputs.values()],
+            job=[{"kernel": binding.signature.name}],
             fp16_emulated=program.emulated,
             warnings=[*filter(None, [binding.signature.warning]), *binding.warnings],
             notes=[*program.notes, *binding.notes],
@@ -135,9 +137,19 @@ class Trial:
         nbytes = sum(tensor.nbytes for tensor in (*binding.inputs.values(), *binding.outputs.values()))
         record_speed(report, nbytes, response.samples)
         if self.options.get("repeat"):
-            record_repeats(report, response.samples, self.worker.copy_bandwidth)
+            record_repeats(
+                report, response.samples, self.worker.copy_bandwidth, nbytes, self.worker.device().cache_size
+            )
         sizes = {"global": list(binding.global_size), "local": response.local_size and list(response.local_size)}
-        report.launches.append({"kernel": binding.signature.name, **sizes, "ms": report.timings_ms["kernel"]})
+        report.launches.append(
+            {
+                "kernel": binding.signature.name,
+                **sizes,
+                "ms": report.timings_ms["kernel"],
+                "variant": "",
+                "tuned": False,
+            }
+        )
 
     def _look_at_lanes(self, report: Report, tensor: Tensor, texels: NDArray[Any]) -> None:
         # A texel that was never written is the unwritten check's to report.

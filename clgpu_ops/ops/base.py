@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import operator
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cache
-from numbers import Real
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar, get_args, get_origin, get_type_hints
 
 from clgpu_ops.errors import InputError
 from clgpu_ops.tensors.launch import Launch
 from clgpu_ops.tensors.layout import Order, Spec
-from clgpu_ops.tensors.shapes import Shape
+from clgpu_ops.tensors.shapes import Shape, plural
 
 if TYPE_CHECKING:
-    import numpy as np
     from numpy.typing import NDArray
 
-    Floats = NDArray[np.float32]
+    Floats = NDArray[Any]
+
+Family = Literal["one input", "two inputs", "movement", "windows", "reductions", "products"]
 
 _T = TypeVar("_T")
 # The smallest magnitude that rounds to infinity in float32.
@@ -26,7 +28,7 @@ _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103
 
 
 def option(default: _T, help: str, metavar: str | None = None) -> _T:
-    """Declares a field: a float, a bool, a sequence of ints, or a `Literal` of choices."""
+    """Declares a field: an int, a float, a bool, a sequence of ints or floats, or a `Literal` of choices."""
     return field(default=default, metadata={"help": help, "metavar": metavar})
 
 
@@ -35,7 +37,7 @@ class Parameter:
     """One field of an operator."""
 
     name: str
-    kind: Literal["float", "flag", "ints", "choice"]
+    kind: Literal["int", "float", "flag", "ints", "floats", "choice"]
     choices: tuple[str, ...]
     default: Any
     help: str
@@ -51,6 +53,10 @@ class Parameter:
             return None
         if self.kind == "ints":
             return whole_numbers(value, self.flag)
+        if self.kind == "floats" and isinstance(value, Iterable):
+            return tuple(replace(self, kind="float", default=0).checked(item) for item in value)
+        if self.kind == "int" and isinstance(value, Integral):
+            return int(value)
         if self.kind == "float" and isinstance(value, Real):
             if _FLOAT32_OVERFLOW <= abs(float(value)) < float("inf"):
                 raise InputError(f"{self.flag} {value} is past float32's largest value, 3.4e38.")
@@ -59,7 +65,13 @@ class Parameter:
             return bool(value)
         if self.kind == "choice" and value in self.choices:
             return value
-        wanted = {"float": "a number", "flag": "True or False", "choice": " or ".join(self.choices)}
+        wanted = {
+            "int": "a whole number",
+            "float": "a number",
+            "floats": "a sequence of numbers",
+            "flag": "True or False",
+            "choice": " or ".join(self.choices),
+        }
         raise InputError(f"{self.flag} takes {wanted[self.kind]}, not {value!r}.")
 
 
@@ -76,9 +88,10 @@ def parameters(kind: type[Operator]) -> tuple[Parameter, ...]:
     found = []
     for each in fields(kind):
         hint = hints[each.name]
-        literals = [part for part in (hint, *get_args(hint)) if get_origin(part) is Literal]
-        choices = get_args(literals[0]) if literals else ()
-        form: Any = "choice" if choices else {float: "float", bool: "flag"}.get(hint, "ints")
+        hint = get_args(hint)[0] if type(None) in get_args(hint) else hint
+        choices = get_args(hint) if get_origin(hint) is Literal else ()
+        forms = {int: "int", float: "float", bool: "flag", Sequence[int]: "ints", Sequence[float]: "floats"}
+        form: Any = "choice" if choices else forms[hint]
         found.append(Parameter(each.name, form, choices, each.default, **each.metadata))
     return tuple(found)
 
@@ -88,7 +101,12 @@ class Operator(ABC):
     """An operator with its options. The docstring of a subclass is its command's help."""
 
     name: ClassVar[str]
-    examples: ClassVar[tuple[str, ...]]
+    family: ClassVar[Family]
+    examples: ClassVar[tuple[str, ...]] = ("x.npy",)
+    # One in brackets is optional, and one that ends in "..." stands for any number more.
+    inputs: ClassVar[tuple[str, ...]] = ("INPUT",)
+    # Whether the result has the bits of NumPy's in float32. Otherwise the reference is computed in float64.
+    exact: ClassVar[bool] = True
     default_order: ClassVar[Order] = "nchw"
     default_format: ClassVar[str] = "nhc4w4"
 
@@ -96,21 +114,43 @@ class Operator(ABC):
         for parameter in parameters(type(self)):
             object.__setattr__(self, parameter.name, parameter.checked(getattr(self, parameter.name)))
 
-    @abstractmethod
-    def _outputs(self, x: Spec) -> list[Spec]:
-        """Checks the options against the input's shape, and describes each output as a new `Spec`."""
+    def _resolved(self, *inputs: Any, **_: Any) -> Self:
+        """This operator, checked against its inputs' shapes, with the defaults that depend on them filled in."""
+        return self
+
+    def _operands(self, *inputs: Any, **_: Any) -> list[Spec]:
+        """The inputs, laid out as the kernels want them."""
+        return list(inputs)
 
     @abstractmethod
-    def _launches(self, x: Spec, out: Spec) -> list[Launch]:
-        """The launches for tensors that are not empty, once each has its place in an image or a buffer."""
+    def _outputs(self, *inputs: Any, **_: Any) -> list[Spec]:
+        """A new `Spec` for each output, given those of the operands."""
 
     @abstractmethod
-    def _reference(self, x: Floats) -> list[Floats]:
+    def _launches(self, *tensors: Any, **_: Any) -> list[Launch]:
+        """Given the operands and then the outputs, each placed in an image or a buffer. Some output has elements."""
+
+    @abstractmethod
+    def _reference(self, order: Order, /, *inputs: Any, **_: Any) -> list[Floats]:
         """The outputs, computed by NumPy."""
 
-    def _resolved(self, x: Spec) -> Self:
-        """This operator with the defaults that depend on its input filled in."""
-        return self
+    def _magnitude(self, *inputs: Any, **_: Any) -> float:
+        """The size of the terms that make up a result. Rounding errors are a small share of it."""
+        return 0.1
+
+    def _flops(self, *tensors: Any, **_: Any) -> int:
+        """The work of an operator that is bound by arithmetic."""
+        return 0
+
+    @property
+    def _output_count(self) -> int:
+        return 1
+
+    @classmethod
+    def _check_count(cls, count: int) -> None:
+        least = sum(not name.startswith("[") for name in cls.inputs)
+        if count < least or (count > len(cls.inputs) and not cls.inputs[-1].endswith("...")):
+            raise InputError(f"{cls.name} takes {' '.join(cls.inputs)}, and was given {plural(count, 'input')}.")
 
     def _sample(self) -> tuple[Self, Shape]:
         """The operator and input shape for a run with no input."""
@@ -125,3 +165,27 @@ def normal_axis(axis: int, rank: int, flag: str) -> int:
     if not -rank <= axis < rank:
         raise InputError(f"{flag} names axis {axis}, and the input has rank {rank}. Axes count from 0.")
     return axis % rank
+
+
+def normal_axes(axes: Sequence[int] | None, rank: int) -> tuple[int, ...]:
+    """Those of `--axes`, or all."""
+    found = tuple(range(rank) if axes is None else (normal_axis(axis, rank, "--axes") for axis in axes))
+    if len(set(found)) < len(found):
+        raise InputError("--axes names an axis twice.")
+    return found
+
+
+def of_length(values: Sequence[_T] | None, count: int, flag: str, default: _T | None = None) -> tuple[_T, ...]:
+    """The values of an option that has one for each of `count` things."""
+    if values is None and default is not None:
+        return (default,) * count
+    if values is None or len(values) != count:
+        raise InputError(f"{flag} takes {plural(count, 'value')} here" + (f", not {len(values)}." if values else "."))
+    return tuple(values)
+
+
+def largest(*arrays: Floats) -> float:
+    """The largest finite magnitude."""
+    import numpy as np
+
+    return max(float(np.abs(array).max(initial=0, where=np.isfinite(array))) for array in arrays)

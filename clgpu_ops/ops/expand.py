@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from clgpu_ops.errors import InputError
 from clgpu_ops.ops.base import Operator, option, sample_shape
-from clgpu_ops.ops.gather import Walk, gather
-from clgpu_ops.tensors.launch import Launch, per_texel
-from clgpu_ops.tensors.layout import Spec
+from clgpu_ops.ops.gather import gather
+from clgpu_ops.tensors.launch import Launch, per_run
+from clgpu_ops.tensors.layout import Order, Spec
 from clgpu_ops.tensors.shapes import MAX_RANK, Shape, check_shape, plural, show_ints, show_shape, with_rank
 
 if TYPE_CHECKING:
@@ -24,9 +24,12 @@ class Expand(Operator):
     """Tile, repeat or broadcast a tensor.
 
     --times is np.tile, or np.repeat along each axis with --mode repeat. --to is np.broadcast_to.
+    --times takes one count for each axis. Fewer is an error, since frameworks disagree on which end to fill;
+    with more, the input gains leading axes.
     """
 
     name = "expand"
+    family = "movement"
     examples = (
         "in.npy --times 1,3,2,2",
         "in.npy --times 1,1,2,2 --mode repeat",
@@ -61,12 +64,18 @@ class Expand(Operator):
         lanes_stay = copies["c"] == 1 or (x.extents["c"] % 4 == 0 and not repeat)
         one_batch_axis = rank <= 4 or copies["n"] == 1
         if not (lanes_stay and one_batch_axis and prod(times) <= _MOST_COPIES):
-            return [gather(x, out, [Walk(i - rank, count if repeat else 1) for i, count in enumerate(times)])]
+            import numpy as np
+
+            sources = [np.arange(size) for size in with_rank(x.shape, rank)]
+            indexes = [
+                (np.repeat if repeat else np.tile)(each, count) for each, count in zip(sources, times, strict=True)
+            ]
+            return [gather(x, out, [{axis - rank: each} for axis, each in enumerate(indexes)])]
         counts, sizes = tuple(copies.values()), tuple(x.extents[axis] for axis in "nshw")
         spread, step = (counts, (1, 1, 1, 1)) if repeat else ((1, 1, 1, 1), sizes)
-        return [per_texel("expand", x, {"x": x, "out": out}, counts, spread, step)]
+        return [per_run("expand", x, {"x": x, "out": out}, counts, spread, step)]
 
-    def _reference(self, x: Floats) -> list[Floats]:
+    def _reference(self, order: Order, x: Floats) -> list[Floats]:
         import numpy as np
 
         if self.times is None:

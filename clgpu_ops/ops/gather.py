@@ -1,41 +1,62 @@
-"""The launch of cl/gather.cl, which moves data for any operator that only rearranges elements."""
+"""The launch of cl/gather.cl, which moves data for any operator that treats each output axis on its own."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from math import prod
+from typing import Any
 
-from clgpu_ops.tensors.launch import Launch, divisor, per_texel
+from clgpu_ops.tensors.host_memory import require_host_memory
+from clgpu_ops.tensors.launch import Launch, fill, per_pair
 from clgpu_ops.tensors.layout import Spec, axis_names
 from clgpu_ops.tensors.shapes import MAX_RANK, with_rank
 
-
-@dataclass(frozen=True)
-class Walk:
-    """Index i along an output axis reads index (i // hold) % size along the input's `axis`.
-
-    `axis` is negative: it counts from the end, so it may name a leading axis of 1 that the input gains.
-    """
-
-    axis: int
-    hold: int = 1
+# For one output axis: by input axis, counted from the end, what each output index adds to that input index.
+# -1 stands for the padding value.
+Sources = Mapping[int, Any]
 
 
-def gather(x: Spec, out: Spec, walks: Sequence[Walk]) -> Launch:
-    """`walks` has one entry for each axis of `out`."""
+def gather(x: Spec, out: Spec, axes: Sequence[Sources], padding: float = 0.0) -> Launch:
+    import numpy as np
+
+    if not x.size:
+        return fill(out, padding)
+    require_host_memory(64 * sum(out.extents.values()), "the table of indexes")
     x_shape, x_names = with_rank(x.shape, MAX_RANK), axis_names(MAX_RANK, x.order)
-    out_shape, out_names = with_rank(out.shape, MAX_RANK), axis_names(MAX_RANK, out.order)
-    walks = [*(Walk(axis) for axis in range(-MAX_RANK, -len(walks))), *walks]
-
-    def struct(position: int) -> tuple[int, ...]:
-        walk = walks[position]
-        name = x_names[walk.axis]
-        step = prod(x_shape[walk.axis + 1 : -3]) if name == "n" else 1
-        sizes = *divisor(out_shape[position]), *divisor(walk.hold), *divisor(x_shape[walk.axis])
-        return *sizes, *(step if axis == name else 0 for axis in "nchw")
-
-    positions = [0, 1, 2, *(out_names.index(name) for name in "chw")]
-    channels, x_channels = walks[positions[3]], x.extents["c"]
-    whole_texels = (
-        x_names[channels.axis] == "c" and channels.hold == 1 and (x_channels % 4 == 0 or x_channels == out.extents["c"])
+    tables = {name: np.zeros((1, 4), np.int32) for name in "nchw"}
+    for name, size, sources in zip(axis_names(len(axes), out.order), out.shape, axes, strict=True):
+        entries, outside = np.zeros((size, 4), np.int32), np.zeros(size, bool)
+        for axis, indexes in sources.items():
+            step = prod(x_shape[axis + 1 : -3]) if x_names[axis] == "n" else 1
+            entries[:, "nchw".index(x_names[axis])] += np.asarray(indexes) * step
+            outside |= np.asarray(indexes) < 0
+        # Leading axes fold into one table.
+        outside = ((tables[name][:, None, 0] < 0) | outside).reshape(-1)
+        tables[name] = (tables[name][:, None] + entries).reshape(-1, 4)
+        tables[name][outside] = -1, 0, 0, 0
+    lanes, tables["c"] = _channel_table(tables)
+    return per_pair(
+        "gather", out, {"x": x, "out": out}, padding, defines={"LANES": lanes}, tables=tuple(tables.values())
     )
-    return per_texel("gather", out, {"x": x, "out": out}, *map(struct, positions), whole_texels)
+
+
+def _channel_table(tables: dict[str, Any]) -> tuple[str, Any]:
+    """The quickest way to fetch an output texel's lanes, and its table."""
+    import numpy as np
+
+    channels = tables["c"]
+    lanes = np.arange(len(channels)) % 4
+    firsts = channels[np.arange(len(channels)) - lanes]
+    aligned = not any((table[:, 1] % 4).any() for table in (tables["n"], firsts, tables["h"], tables["w"]))
+    if aligned and np.array_equal(channels, firsts + np.outer(lanes * (firsts[:, 0] >= 0), [0, 1, 0, 0])):
+        return "WHOLE", channels[::4].copy()
+    padded = np.pad(channels, [(0, -len(channels) % 4), (0, 0)], "edge")
+    if channels[:, 0].max() <= 0 and not channels[:, 2:].any():
+        return "CHANNELS", padded[:, 0] + padded[:, 1]
+    return "APART", padded
+
+
+def take(x: Any, indexes: Sequence[Any], padding: float = 0.0) -> Any:
+    """NumPy's counterpart, for one list of indexes along each axis."""
+    import numpy as np
+
+    padded = np.pad(x, (0, 1), constant_values=padding) if x.ndim else x
+    return padded[np.ix_(*(np.asarray(each, np.intp) for each in indexes))]

@@ -2,12 +2,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import prod
 from typing import TYPE_CHECKING, Literal, Self
 
 from clgpu_ops.errors import InputError
 from clgpu_ops.ops.base import Operator, normal_axis, option, sample_shape
-from clgpu_ops.ops.gather import Walk, gather
-from clgpu_ops.tensors.launch import Launch, convert, divisor
+from clgpu_ops.ops.gather import gather
+from clgpu_ops.tensors.launch import Launch, convert, divisor, first_of
 from clgpu_ops.tensors.layout import PLAIN, Order, Spec, axis_names
 from clgpu_ops.tensors.shapes import Shape, ceil_div, show_ints, show_shape
 from clgpu_ops.tensors.worksize import GPU_GROUP, grid_axes, power_of_two
@@ -25,10 +26,12 @@ class Transpose(Operator):
     """Permute the axes, by default NHWC to NCHW.
 
     The result is np.transpose. With no --perm the channels move: NHWC to NCHW, HWC to CHW, the reverse
-    under --order nchw, and a matrix is transposed.
+    under --order nchw, and a matrix is transposed. If the channels land where the other order keeps
+    them, the output has that order.
     """
 
     name = "transpose"
+    family = "movement"
     examples = (
         "--format nhwc4",
         "photo.npy --format nc4hw4 --precision fp16 -o chw.npy",
@@ -72,13 +75,19 @@ class Transpose(Operator):
 
     def _launches(self, x: Spec, out: Spec) -> list[Launch]:
         rank = len(x.shape)
-        if out.format == PLAIN and self._perm == _reordering(rank, x.order, "nchw"):
-            return [_planes(x, out)]
-        if self._perm == _reordering(rank, x.order, out.order):
+        # The axes n, c, h and w in the output's order, if those that make up n stay together.
+        names = axis_names(rank, x.order)
+        moved = "".join(
+            dict.fromkeys(axis_names(4, x.order)[: max(0, 4 - rank)] + "".join(names[a] for a in self._perm))
+        )
+        batch_stays = rank <= 4 or self._perm[: rank - 3] == tuple(range(rank - 3))
+        if out.format == PLAIN and batch_stays and not moved.endswith("c"):
+            return [_planes(x, out, moved)]
+        if self._perm == _reordering(rank, x.order, out.order) and x.extents == out.extents:
             return [convert(x, out)]
-        return [gather(x, out, [Walk(axis - rank) for axis in self._perm])]
+        return [gather(x, out, [{axis - rank: range(x.shape[axis])} for axis in self._perm])]
 
-    def _reference(self, x: Floats) -> list[Floats]:
+    def _reference(self, order: Order, x: Floats) -> list[Floats]:
         return [x.transpose(self._perm)]
 
     def _sample(self) -> tuple[Self, Shape]:
@@ -95,12 +104,19 @@ def _reordering(rank: int, source: Order, target: Order) -> tuple[int, ...]:
     return tuple(sorted(range(rank), key=lambda axis: target.index(names[axis])))
 
 
-def _planes(x: Spec, out: Spec) -> Launch:
-    extents = x.extents
-    plane = extents["h"] * extents["w"]
+def _planes(x: Spec, out: Spec, axes: str) -> Launch:
+    """For an output with `axes` in that order."""
+    blocks_first = grid_axes(x)[0] == "s"
+    choices = (8, 4, 16) if blocks_first else (1, 2)
+    return first_of(*(_planes_with(x, out, axes, blocks) for blocks in choices))
+
+
+def _planes_with(x: Spec, out: Spec, axes: str, most_blocks: int) -> Launch:
+    extents, (slowest, middle, fastest) = x.extents, list(axes.replace("c", ""))
+    batches, plane = (prod(extents[axis] for axis in part) for part in axes.split("c"))
     # Where a pixel's blocks are neighbours in memory, a tile takes several. A small plane leaves room for more.
     blocks_first = grid_axes(x)[0] == "s"
-    blocks = min(8, power_of_two(extents["s"])) if blocks_first else 1
+    blocks = min(most_blocks, power_of_two(extents["s"]))
     blocks = min(_MAX_BLOCKS, max(blocks, _TILE // power_of_two(plane)))
     pixels = _TILE // blocks
     tiles = ceil_div(extents["s"], blocks), ceil_div(plane, pixels)
@@ -109,9 +125,10 @@ def _planes(x: Spec, out: Spec) -> Launch:
     return Launch(
         "planes",
         {"x": x, "out": out},
-        (fast, slow, extents["n"]),
+        (fast, slow, batches),
         (GPU_GROUP, 1, 1),
-        (*bits, blocks_first, divisor(extents["w"]), divisor(pixels // 4 + 1)),
-        {"TILE": _TILE, "MAX_BLOCKS": _MAX_BLOCKS},
-        cooperative=True,
+        (*bits, blocks_first, plane, divisor(extents[fastest]), divisor(extents[middle]), divisor(pixels // 4 + 1)),
+        {"TILE": _TILE, "MAX_BLOCKS": _MAX_BLOCKS, "SLOWEST": slowest, "MIDDLE": middle, "FASTEST": fastest},
+        groups="shared",
+        tag=f"blocks={most_blocks}",
     )

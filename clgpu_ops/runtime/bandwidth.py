@@ -1,4 +1,4 @@
-"""The device's copy bandwidth: the ceiling for a kernel that is bound by memory."""
+"""The device's ceilings: for a kernel that is bound by memory, and for one bound by arithmetic."""
 
 from dataclasses import replace
 
@@ -7,7 +7,7 @@ import numpy as np
 from clgpu_ops.runtime.limits import Limits
 from clgpu_ops.runtime.queue import Queue
 from clgpu_ops.tensors.host_memory import available_memory
-from clgpu_ops.tensors.launch import convert
+from clgpu_ops.tensors.launch import convert, per_texel
 from clgpu_ops.tensors.layout import Spec
 from clgpu_ops.tensors.shapes import gigabytes_per_second
 
@@ -27,3 +27,12 @@ def copy_bandwidth(queue: Queue) -> float | None:
     by_kernel = queue.run(queue.prepare(convert(source, target), Limits(device)), memory, 6)
     by_driver = [queue.copy(memory[target], memory[source]) for _ in range(4 if device.type == "cpu" else 6)]
     return gigabytes_per_second(2 * source.nbytes, float(min(np.median(by_kernel[1:]), np.median(by_driver[1:]))))
+
+
+def arithmetic_peak(queue: Queue) -> float | None:
+    """GFLOP/s of float32 multiply-adds."""
+    device = queue.device
+    out, rounds = Spec((1, 4, device.compute_units, 512 if device.type == "cpu" else 8192), mem="buffer"), 4096
+    call = queue.prepare(per_texel("peak", out, {"out": out}, rounds, 0.5), Limits(device))
+    ms = float(np.median(queue.run(call, {out: queue.allocate(out)}, 4)[1:]))
+    return out.size // 4 * rounds * 128 / ms / 1e6 if ms > 1e-3 else None

@@ -28,6 +28,7 @@ class Device:
     global_memory: int
     max_allocation: int
     shares_host_memory: bool
+    cache_size: int
     max_image: tuple[int, int] | None
     max_work_group: int
     max_work_items: Size3
@@ -91,6 +92,8 @@ def _device(platform_index: int, index: int, handle: cl.Device) -> Device:
         global_memory=handle.global_mem_size,
         max_allocation=handle.max_mem_alloc_size,
         shares_host_memory=kind == "cpu" or bool(handle.host_unified_memory),
+        # NVIDIA reports its first-level cache. The second has about this much for each compute unit.
+        cache_size=max(handle.global_mem_cache_size, (kind == "gpu") * handle.max_compute_units * 384 * 1024),
         max_image=(handle.image2d_max_width, handle.image2d_max_height) if handle.image_support else None,
         max_work_group=handle.max_work_group_size,
         max_work_items=size3(handle.max_work_item_sizes),

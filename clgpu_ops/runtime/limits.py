@@ -61,11 +61,21 @@ class Limits:
             )
         require_host_memory(host_bytes + (device_bytes if self.device.shares_host_memory else 0), "the job")
 
+    def default_variant(self, launch: Launch, asked: Size3 | None) -> Launch:
+        kind = "cpu" if self.device.type == "cpu" else "gpu"
+        return next(each for each in launch.variants if each.suits in (kind, "any") and self.allows(each, asked))
+
+    def allows(self, launch: Launch, asked: Size3 | None = None) -> bool:
+        fits = prod(launch.gpu_group) <= self.most_items(self.device.max_work_group)
+        return launch.groups != "fixed" or (fits and asked in (None, launch.gpu_group))
+
     def work_group(self, launch: Launch, kernel_limit: int, asked: Size3 | None) -> Size3:
         """The work-group that was asked for, if it is legal, or one that suits the kind of device."""
         if asked is not None:
             self.check_group(asked, launch.kernel, kernel_limit)
             return asked
+        if launch.groups == "fixed":
+            self.check_group(launch.gpu_group, launch.kernel, kernel_limit)
         wanted = launch.cpu_group if self.device.type == "cpu" else launch.gpu_group
         return fit_group(wanted, self.most_items(kernel_limit), self.device.max_work_items)
 

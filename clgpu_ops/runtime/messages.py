@@ -13,6 +13,8 @@ class DeviceFacts(NamedTuple):
     identity: dict[str, str]
     fp16: bool
     spirv: bool
+    cache_size: int
+    max_work_group: int
 
 
 class Code(NamedTuple):

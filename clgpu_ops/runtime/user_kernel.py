@@ -34,7 +34,9 @@ class Host:
         device, spirv = self._device, False
         with suppress(cl.Error):
             spirv = "SPIR-V" in str(device.handle.il_version)
-        return DeviceFacts(device.summary, device.identity, device.fp16, spirv)
+        return DeviceFacts(
+            device.summary, device.identity, device.fp16, spirv, device.cache_size, device.max_work_group
+        )
 
     def build(self, code: Code) -> Built:
         try:

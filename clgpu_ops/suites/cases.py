@@ -3,7 +3,6 @@
 import codecs
 import os
 import re
-import shlex
 import tomllib
 from collections import Counter
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from clgpu_ops.errors import InputError
+from clgpu_ops.tensors.sources import split_words
 
 VERSION = 1
 _PLACEHOLDER = re.compile(r"\{([\w-]+)\}")
@@ -96,12 +96,7 @@ def _expand(entry: dict[str, Any], where: str) -> list[Case]:
 
 def _words(args: object, where: str) -> list[str]:
     if isinstance(args, str):
-        lexer = shlex.shlex(args, posix=True)
-        lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
-        try:
-            args = list(lexer)
-        except ValueError:
-            raise InputError(f"the args of {where} have a quote that is never closed.") from None
+        args = split_words(args)
     if not isinstance(args, list) or not args or not all(isinstance(word, str) for word in args):
         raise InputError(f'{where} needs args: a command line such as "scale in.npy --verify", or a list of words.')
     return args[1:] if args[0] == "clops" else args

@@ -74,20 +74,23 @@ class Spec:
     format: str = "nhc4w4"
     precision: Precision = "fp32"
     mem: Memory = "image"
+    # The shape that is laid out, where an operator wants another than the tensor's own, such as 1xCx1x1 for a bias.
+    view: Shape | None = None
+    filter: bool = False  # Set on the plain buffer that a filter is packed from.
 
     def __post_init__(self) -> None:
-        if self.format in FILTER_LAYOUTS and len(self.shape) != 4:
+        if self.format in FILTER_LAYOUTS and len(self.view or self.shape) != 4:
             raise InputError(f"{self.format} takes a filter of shape O, I, KH, KW, not {show_shape(self.shape)}.")
 
     @property
     def axes(self) -> str:
         """The letters n, c, h and w, in the order of the file's axes."""
-        return "cnhw" if self.format in FILTER_LAYOUTS else self.order
+        return "cnhw" if self.format in FILTER_LAYOUTS or self.filter else self.order
 
     @cached_property
     def extents(self) -> dict[str, int]:
         """The sizes of n, c, h and w, and s: the number of channel blocks."""
-        *leading, a, b, c = with_rank(self.shape, 4)
+        *leading, a, b, c = with_rank(self.view or self.shape, 4)
         sizes = dict(zip(self.axes, (prod(leading), a, b, c), strict=True))
         return {**sizes, "s": ceil_div(sizes["c"], 4)}
 
@@ -95,7 +98,7 @@ class Spec:
     def layout(self) -> Layout:
         """The image layout. A plain buffer counts as one row, in the file's order."""
         if self.format == PLAIN:
-            return Layout("", self.order.replace("c", "s"))
+            return Layout("", self.axes.replace("c", "s"))
         return LAYOUTS.get(self.format) or FILTER_LAYOUTS[self.format]
 
     @property
@@ -135,4 +138,20 @@ class Spec:
         return x, y, lane
 
     def as_plain(self) -> "Spec":
-        return replace(self, format=PLAIN, mem="buffer")
+        return replace(self, format=PLAIN, mem="buffer", filter=self.axes == "cnhw")
+
+    def resized(self, **sizes: int) -> "Spec":
+        """A tensor of rank 4 like this one, with other sizes for some of n, c, h and w."""
+        return replace(self, shape=tuple({**self.extents, **sizes}[axis] for axis in self.axes), view=None)
+
+    def scratch(self, **sizes: int) -> "Spec":
+        """As `resized`, for an intermediate result: a buffer, which has no image's limits, in fp32."""
+        return replace(self.resized(**sizes), precision="fp32", mem="buffer")
+
+    def same_elements(self, other: "Spec") -> bool:
+        """Whether each position means the same element in both."""
+        return (self.axes, self.extents) == (other.axes, other.extents)
+
+    def same_bytes(self, other: "Spec") -> bool:
+        storage = [(spec.format, spec.precision, spec.mem) for spec in (self, other)]
+        return storage[0] == storage[1] and self.same_elements(other)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from dataclasses import dataclass
 
 from clgpu_ops.errors import InputError
@@ -68,3 +69,13 @@ def parse_source(text: str) -> Source:
         raise InputError(f"{text}: only random: values take a seed. Remove ':seed='.")
     shape = parse_shape(keys["shape"]) if "shape" in keys else None
     return Source(STANDARD_STREAM if path == STDIN_WITH_KEYS else path, keys.get("key"), keys.get("dtype"), shape)
+
+
+def split_words(text: str) -> list[str]:
+    """A command line's words. Quotes group them; a backslash is itself, as in a Windows path."""
+    lexer = shlex.shlex(text, posix=True)
+    lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
+    try:
+        return list(lexer)
+    except ValueError:
+        raise InputError(f"a quote is never closed in {text!r}.") from None

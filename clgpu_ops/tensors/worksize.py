@@ -59,11 +59,11 @@ def gpu_group(spec: Spec, grid: Size3) -> Size3:
     return fill_group(grid, GPU_IMAGE_GROUP, size3([a * b for a, b in zip(row, column, strict=True)]))
 
 
-def cpu_group(grid: Size3) -> Size3:
+def cpu_group(grid: Size3, items: int = CPU_GROUP) -> Size3:
     """A work-group that a CPU core walks in memory order, cut evenly so that few work-items idle."""
     group: list[int] = []
     for size in grid:
-        group.append(ceil_div(size, ceil_div(size, CPU_GROUP // prod(group))))
+        group.append(ceil_div(size, ceil_div(size, items // prod(group))))
     return size3(group)
 
 

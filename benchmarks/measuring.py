@@ -1,0 +1,114 @@
+"""What the benchmarks share: a device, its PyTorch peer, and tables."""
+
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+import clgpu_ops as clops
+
+REPEAT = 30
+PRECISIONS = {"fp32": np.float32, "fp16": np.float16}
+CLOPS = [sys.executable, "-m", "clgpu_ops"]
+
+
+class Bench:
+    def __init__(self, device: str | None) -> None:
+        self.runner = clops.Runner(device=device)
+        self.device = self.runner._device
+        self.choice = ["--platform", str(self.device.platform_index), "--device", str(self.device.index)]
+        self.copy = self.runner._copy_bandwidth
+        self.missed: list[str] = []
+        self.chart: list[tuple[str, float, float]] = []
+        self._values: dict[str, Any] = {}
+
+    @cached_property
+    def torch(self) -> Any:
+        import torch
+
+        if torch.cuda.get_device_name() != self.device.name:
+            sys.exit("PyTorch is on another device")
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.benchmark = True
+        return torch
+
+    def tensors(self, shapes: Sequence[Sequence[int]], precision: str = "fp32") -> list[Any]:
+        """Random values from 0.5 to 1.5, different for each tensor."""
+        sizes = [int(np.prod(shape)) for shape in shapes]
+        if len(self._values.get(precision, ())) < max(sizes) + 512:
+            block = (np.random.default_rng(0).random(9_999_991, np.float32) + 0.5).astype(PRECISIONS[precision])
+            self._values[precision] = np.resize(block, max(sizes) + 512)
+        return [self._values[precision][64 * i :][: sizes[i]].reshape(shape) for i, shape in enumerate(shapes)]
+
+    def run(self, op: Any, arrays: Sequence[Any], **options: Any) -> clops.Result:
+        return self.runner.run(op, *arrays, **{"repeat": REPEAT, "no_tuned": True, **options})
+
+    def peer_ms(self, function: Callable[..., Any], arrays: Sequence[Any], result: clops.Result) -> float:
+        """Checks `result` against PyTorch's, then times replays of a CUDA graph, which leaves Python's cost out."""
+        torch = self.torch
+        given = [torch.from_numpy(array).cuda() for array in arrays]
+        theirs = function(*given)
+        for mine, other in zip(result.arrays, theirs if isinstance(theirs, list) else [theirs], strict=True):
+            margin = 4e-3 if mine.dtype == np.float16 else 1e-4
+            torch.testing.assert_close(
+                torch.from_numpy(mine).cuda(), other.to(given[0].dtype), rtol=margin, atol=margin
+            )
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            function(*given)
+        pairs = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(REPEAT + 5)]
+        for start, end in pairs:
+            start.record()
+            graph.replay()
+            end.record()
+        torch.cuda.synchronize()
+        return statistics.median(start.elapsed_time(end) for start, end in pairs[5:])
+
+    def share(self, result: clops.Result) -> float:
+        return result.report.bandwidth_gbs / self.copy
+
+    def goal(self, what: str, value: float, least: float = 0, most: float = np.inf) -> str:
+        """The value as text, in bold if it misses its target."""
+        if least <= value <= most:
+            return f"{value:.2f}"
+        self.missed.append(f"{what}: {value:.3f}, for {least or most}")
+        return f"**{value:.2f}**"
+
+
+def ms(result: clops.Result) -> float:
+    return result.report.timings_ms["kernel"]
+
+
+def heading(title: str, *columns: str) -> None:
+    print(f"\n### {title}\n")
+    row(*columns)
+    row(*["---"] * len(columns))
+
+
+def row(*cells: object) -> None:
+    print(
+        "| " + " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True
+    )
+
+
+def shape_text(shape: Sequence[int]) -> str:
+    return "x".join(map(str, shape))
+
+
+def seconds(work: Callable[[], object], runs: int = 3) -> float:
+    """The median wall time."""
+    times = []
+    for _ in range(runs):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def call(*command: object) -> str:
+    return subprocess.run(list(map(str, command)), check=True, capture_output=True, text=True).stdout

@@ -1,0 +1,42 @@
+#include "clops.h"
+
+// Writes the part of `out` that has the size of `region` and starts at `first` along AXIS, from up to four inputs.
+// Input i starts at starts[i]. Both count channels when AXIS is s, and then a texel may mix several inputs.
+
+#if MIXED
+// Lanes `shift` to `shift` + 3 of the eight in a and b.
+static inline float4 window(float4 a, float4 b, int shift) {
+  return shift == 1 ? (float4)(a.yzw, b.x) : shift == 2 ? (float4)(a.zw, b.xy) : shift == 3 ? (float4)(a.w, b.xyz) : a;
+}
+
+#define TAKE(t, start, v, p)                                                                       \
+  {                                                                                                \
+    const int c = 4 * p.s - start, last = (t##_info.c - 1) >> 2;                                   \
+    if (c > -4 && c < t##_info.c) {                                                                \
+      const float4 low = LOAD(t, position(p.n, max(c >> 2, 0), p.h, p.w));                         \
+      const float4 high = c & 3 ? LOAD(t, position(p.n, min((c >> 2) + 1, last), p.h, p.w)) : low; \
+      v = c + (int4)(0, 1, 2, 3) >= 0 ? window(low, high, c & 3) : v;                              \
+    }                                                                                              \
+  }
+#define FETCH(v, p) TAKE(x0, starts.x, v, p) TAKE(x1, starts.y, v, p) TAKE(x2, starts.z, v, p) TAKE(x3, starts.w, v, p)
+#else
+static inline Pos back(Pos p, int by) {
+  p.AXIS -= by / UNIT;
+  return p;
+}
+
+#define FETCH(v, p)                                                                                     \
+  v = p.AXIS * UNIT < starts.y ? LOAD(x0, back(p, starts.x)) : p.AXIS * UNIT < starts.z ? LOAD(x1, back(p, starts.y)) \
+    : p.AXIS * UNIT < starts.w ? LOAD(x2, back(p, starts.z)) : LOAD(x3, back(p, starts.w));
+#endif
+
+__kernel void concat(INPUT(x0), INPUT(x1), INPUT(x2), INPUT(x3), OUTPUT(out), Tensor region, int first, int4 starts) {
+  Pos p, q;
+  const int owned = locate_pair(region, &p, &q);
+  if (!owned) return;
+  p.AXIS += first / UNIT, q.AXIS += first / UNIT;
+  float4 a = 0.0f, b = 0.0f;
+  FETCH(a, p) FETCH(b, q)
+  STORE(out, p, a);
+  if (owned == 2) STORE(out, q, b);
+}

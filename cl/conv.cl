@@ -1,0 +1,57 @@
+#include "clops.h"
+#include "product.h"
+
+// The general convolution, one output texel to a work-item. A group has `ins` input and `outs` output channels.
+// With ALIGNED, no texel mixes two groups. A TRANSPOSED filter is indexed by the input channel among all, and
+// the output channel within its group; a plain one the other way round.
+
+// The input index that tap k of output i reads, or -1.
+static inline int source(Slide slide, int i, int k, int size) {
+#if TRANSPOSED
+  const int spread = i + slide.pad - k * slide.dilation;
+  return spread >= 0 && spread % slide.stride == 0 && spread / slide.stride < size ? spread / slide.stride : -1;
+#else
+  const int at = i * slide.stride - slide.pad + k * slide.dilation;
+  return inside(at, size) ? at : -1;
+#endif
+}
+
+// Summing in runs, and compensating between them, keeps millions of terms accurate.
+#define RUN_LENGTH 128
+
+static inline void add_run(float4 *sum, float4 *lost, float4 run) {
+  const float4 term = run - *lost, total = *sum + term;
+  *lost = isfinite(total) ? (total - *sum) - term : (float4)(0.0f);
+  *sum = total;
+}
+
+__kernel void conv(PRODUCT_ARGUMENTS, int ins, int outs) {
+  Pos p;
+  if (!owns(out, &p)) return;
+  const int n = BATCH(p.n);
+  const int4 o = min(4 * p.s + (int4)(0, 1, 2, 3), INFO(out).c - 1), group = o / outs;
+  const int4 first = group * ins, filter_in = TRANSPOSED ? first : (int4)(0), filter_out = TRANSPOSED ? o - group * outs : o;
+  float4 sum = 0.0f, lost = 0.0f;
+  for (int ky = 0; ky < down.size; ky++) {
+    const int h = source(down, p.h, ky, INFO(x).h);
+    for (int kx = 0; kx < across.size && h >= 0; kx++) {
+      const int w = source(across, p.w, kx, INFO(x).w);
+      for (int start = 0; start < ins && w >= 0; start += RUN_LENGTH) {
+        const int end = min(ins - start, RUN_LENGTH) + start;
+        float4 run = 0.0f;
+#if ALIGNED
+        for (int i = start; i < end; i += 4) {
+          const float4 v = LOAD(x, position(n, (first.x + i) >> 2, h, w));
+#define ADD(j, value) if (i + j < end) run = mad(value, FILTER(p.n, filter_in.x + i + j, filter_out.x >> 2, ky, kx), run)
+          ADD(0, v.x); ADD(1, v.y); ADD(2, v.z); ADD(3, v.w);
+        }
+#else
+#define TERM(l) LOAD_ONE(x, n, first.l + i, h, w) * lane(FILTER(p.n, filter_in.l + i, filter_out.l >> 2, ky, kx), filter_out.l & 3)
+        for (int i = start; i < end; i++) run += (float4)(TERM(x), TERM(y), TERM(z), TERM(w));
+#endif
+        add_run(&sum, &lost, run);
+      }
+    }
+  }
+  STORE(out, p, FINISH(sum, p.s));
+}

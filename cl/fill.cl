@@ -1,0 +1,7 @@
+#include "clops.h"
+
+// The result of an operator whose input is empty.
+__kernel void fill(OUTPUT(out), float value) {
+  Pos p;
+  if (owns(out, &p)) STORE(out, p, (float4)(value));
+}

@@ -1,0 +1,24 @@
+// What conv.cl and gemm.cl share. Both see a matrix product as a 1x1 convolution: a row of the left matrix is a
+// pixel with its K values as channels, and the right matrix is the filter. `batches` then gives, for each
+// output matrix, the indexes of its two factors.
+#include "window.h"
+
+#if MATMUL
+#define EXTRA __global const int2 *restrict batches,
+#define BATCH(n) batches[n].x
+#define FILTER(n, i, block, ky, kx) LOAD(weights, position(batches[n].y, block, i, 0))
+#else
+#define EXTRA
+#define BATCH(n) (n)
+#define FILTER(n, i, block, ky, kx) LOAD(weights, position(i, block, ky, kx))
+#endif
+
+#if BIAS
+#define BIAS_INPUT INPUT(bias),
+#define FINISH(v, block) between(v + LOAD(bias, position(0, block, 0, 0)), low, high)
+#else
+#define BIAS_INPUT
+#define FINISH(v, block) between(v, low, high)
+#endif
+
+#define PRODUCT_ARGUMENTS INPUT(x), INPUT(weights), BIAS_INPUT OUTPUT(out), EXTRA Slide down, Slide across, float low, float high

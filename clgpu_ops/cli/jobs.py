@@ -1,0 +1,159 @@
+"""Runs operators on files: reads the inputs, calls the Python API, writes the outputs and reports."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from clgpu_ops.cli.destinations import destinations, make_folder, numbered, spare_goldens
+from clgpu_ops.cli.run_report import report_rows
+from clgpu_ops.cli.session import Session
+from clgpu_ops.cli.terminal import BLANK
+from clgpu_ops.errors import ClopsError, InputError
+from clgpu_ops.ops.base import Operator
+from clgpu_ops.options import Options, checked, require_a_check
+from clgpu_ops.report import timed
+from clgpu_ops.tensors.layout import Order
+from clgpu_ops.tensors.output import is_stdout
+from clgpu_ops.tensors.shapes import show_shape
+from clgpu_ops.tensors.sources import Source, parse_source
+from clgpu_ops.tuning.baseline import Baseline, gate_options
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class FileStep(NamedTuple):
+    op: Operator
+    more: Sequence[str]
+    order: Order | None = None
+
+
+@dataclass(frozen=True)
+class _Run:
+    """One command line, less its first input and its outputs."""
+
+    session: Session
+    name: str
+    steps: list[FileStep]
+    device: tuple[str | None, str | None]
+    options: Options
+    baseline: Baseline | None
+    dump: str | None
+    batch: bool
+
+    def __call__(self, source: Source, paths: Sequence[str | None], label: str | None = None) -> int:
+        from clgpu_ops.tensors.npy import save_npy
+
+        session = self.session
+        for path in paths:
+            session.claim(path)
+        timings: dict[str, float] = {}
+        sources = [[parse_source(text) for text in step.more] for step in self.steps]
+        with timed(timings, "load", "total"):
+            first = session.load(source)
+            steps = [
+                (s.op, list(map(session.load, more)), s.order) for s, more in zip(self.steps, sources, strict=True)
+            ]
+        runner = session.runner(*self.device)
+        from clgpu_ops.runner import Hooks
+
+        with session.share("tune", bool(self.options.get("tune")) and not self.batch) as on_progress:
+            hooks = Hooks(on_progress, None if self.dump is None else self._dump)
+            result = runner._run(first, steps, self.options, hooks, is_chain=self.name == "chain")
+        report = result.report
+        if self.baseline:
+            report.checks.append(self.baseline.check(report))
+        for described, array, path in zip(report.outputs, result.arrays, paths, strict=True):
+            described["path"] = path
+            if path is not None:
+                with timed(timings, "save", "total"):
+                    save_npy(path, array)
+
+        for phase, ms in timings.items():
+            report.timings_ms[phase] += ms
+        names = [label or source.name, *(each.name for more in sources for each in more)]
+        for described, name in zip(report.inputs, names, strict=True):
+            described["source"] = name
+        prefix = f"{source.name}: " if self.batch else ""
+        report.warnings = [prefix + warning for warning in report.warnings]
+        report.notes = [prefix + note for note in report.notes]
+        session.report(report.to_dict(), lambda: report_rows(report) + [BLANK] * self.batch)
+        return session.verdict(report.checks, prefix)
+
+    def _dump(self, number: int, op: Operator, arrays: list[NDArray[Any]]) -> None:
+        from clgpu_ops.tensors.npy import save_npy
+
+        make_folder(str(self.dump))
+        paths = numbered(os.path.join(str(self.dump), f"{number:02}-{op.name}.npy"), len(arrays))
+        for path, array in zip(paths, arrays, strict=True):
+            save_npy(str(path), array)
+
+
+def run_files(
+    session: Session,
+    inputs: Sequence[str],
+    steps: list[FileStep],
+    name: str,
+    /,
+    *,
+    output: tuple[str, ...],
+    out_dir: str | None,
+    no_output: bool,
+    expect: tuple[str, ...],
+    platform: str | None,
+    device: str | None,
+    baseline: str | None,
+    max_slowdown: float | None,
+    dump: str | None = None,
+    **given: Any,
+) -> int:
+    """Runs `steps` on each of `inputs`, or on a sample if there is none."""
+    session.stdout_taken = any(map(is_stdout, output))
+    named = session.sources(*inputs, *expect, *(text for step in steps for text in step.more))
+    sources, goldens = named[: len(inputs)], named[len(inputs) : len(inputs) + len(expect)]
+    gate, options = gate_options(baseline, max_slowdown, checked(given))
+    run = _Run(session, name, steps, (platform, device), options, gate, dump, len(sources) > 1)
+    if (goldens or gate) and run.batch:
+        raise InputError("--expect and --baseline check one input, and several were given. Use 'clops test'.")
+    firsts = destinations(sources, None if session.suites else name, output[0] if output else None, out_dir, no_output)
+    if goldens:
+        options["expect"] = [session.load(golden) for golden in goldens]
+    if not sources:
+        return _run_sample(run)
+    require_a_check(options)
+
+    count = steps[-1].op._output_count
+    if len(output) not in (0, 1, count) or len({os.path.realpath(path) for path in output}) < len(output):
+        raise InputError(
+            f"-o is given {len(output)} times for {count} output(s). Give one, or a different one for each."
+        )
+    chosen = bool(output or out_dir)
+    targets = [list(output) if len(output) == count else numbered(path, count) for path in firsts]
+    targets = [[spare_goldens(session, path, goldens, chosen) for path in paths] for paths in targets]
+    if not run.batch:
+        return run(sources[0], targets[0])
+
+    session.runner(platform, device)  # A missing device fails once, not once for each input.
+    status = 0
+    with session.progress(name, len(sources)) as advance:
+        for source, paths in zip(sources, targets, strict=True):
+            try:
+                status = max(status, run(source, paths))
+            except (ClopsError, MemoryError) as error:
+                status = max(status, session.fail(error, source.name))
+            advance()
+    return status
+
+
+def _run_sample(run: _Run) -> int:
+    op, shape = run.steps[0].op._sample()
+    run.session.say(
+        "note",
+        f"no INPUT, so this runs a built-in {show_shape(shape)} sample and writes nothing. "
+        "Pass a .npy file, or - for standard input.",
+    )
+    sample = replace(run, steps=[FileStep(op, ())], options={**run.options, "verify": True})
+    return sample(Source(None, shape=shape), [None] * op._output_count, "built-in sample")

@@ -1,0 +1,294 @@
+"""The elementwise operators of one input. Each names its function in cl/functions.h."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from clgpu_ops.ops.base import option
+from clgpu_ops.ops.elementwise import Elementwise, Step
+from clgpu_ops.tensors.layout import Order
+
+if TYPE_CHECKING:
+    from clgpu_ops.ops.base import Floats
+
+Activation = Literal["relu", "relu6"]
+# The range to which each activation clips.
+RANGES = {None: (-math.inf, math.inf), "relu": (0.0, math.inf), "relu6": (0.0, 6.0)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Formula(Elementwise):
+    """An operator whose kernel function has its name, unless it overrides `_steps`."""
+
+    family = "one input"
+
+    def _steps(self, *operands: Any) -> list[Step]:
+        return [Step(self.name.replace("-", "_"), None, self._constants)]
+
+    @property
+    def _constants(self) -> tuple[float, float]:
+        return 0.0, 0.0
+
+    @abstractmethod
+    def _numpy(self, np: Any, x: Floats, /) -> Any:
+        """The formula, given the NumPy module."""
+
+    def _reference(self, order: Order, x: Floats) -> list[Floats]:
+        import numpy as np
+
+        return [self._numpy(np, x)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scale(Formula):
+    """Multiply by a number and add another.
+
+    The result has the bits of NumPy's float32 x * S + B, with no fused multiply-add, rounded to nearest even
+    in fp16.
+    """
+
+    name = "scale"
+    examples = ("in.npy --scale 2 --bias 1", "a.npy b.npy --scale 0.5 --precision fp16 --out-dir halved")
+
+    scale: float = option(1.0, "The factor.", "S")
+    bias: float = option(0.0, "The number to add.", "B")
+    bias_before_scale: bool = option(False, "Compute (x + B) * S.")
+    activation: Activation | None = option(None, "Apply this to the result.")
+
+    def _steps(self, *operands: Any) -> list[Step]:
+        affine = Step("affine_bias_first" if self.bias_before_scale else "affine", None, (self.scale, self.bias))
+        return [affine, Step("clip", None, RANGES[self.activation])] if self.activation else [affine]
+
+    def _numpy(self, np: Any, x: Floats) -> Any:
+        y = (x + self.bias) * self.scale if self.bias_before_scale else x * self.scale + self.bias
+        return np.clip(y, *RANGES[self.activation]) if self.activation else y
+
+
+class Relu(Formula):
+    """max(x, 0)."""
+
+    name = "relu"
+
+    def _steps(self, *operands: Any) -> list[Step]:
+        return [Step("clip", None, RANGES["relu"])]
+
+    def _numpy(self, np: Any, x: Floats) -> Any:
+        return np.maximum(x, 0)
+
+
+class Relu6(Formula):
+    """min(max(x, 0), 6)."""
+
+    name = "relu6"
+
+    def _steps(self, *operands: Any) -> list[Step]:
+        return [Step("clip", None, RANGES["relu6"])]
+
+    def _numpy(self, np: Any, x: Floats) -> Any:
+        return np.clip(x, 0, 6)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeakyRelu(Formula):
+    """x, times alpha where it is negative."""
+
+    name = "leaky-relu"
+
+    alpha: float = option(0.01, "The slope below zero.", "A")
+
+    @property
+    def _constants(self) -> tuple[float, float]:
+        return self.alpha, 0.0
+
+    def _numpy(self, np: Any, x: Floats) -> Any:
+        return np.where(x < 0, x * self.alpha, x)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Clip(Formula):
+    """min(max(x, MIN), MAX)."""
+
+    name = "clip"
+
+    min: float = option(-math.inf, "The lower bound.", "MIN")
+    max: float = option(math.inf, "The upper bound.", "MAX")
+
+    @property
+    def _constants(self) -> tuple[float, float]:
+        return self.min, self.max
+
+    def _numpy(self, np: Any, x: Floats) -> Any:
+        return np.minimum(np.maximum(x, self.min), self.max)
+
+
+class Sigmoid(Formula):
+    """1 / (1 + exp(-x))."""
+
+    name = "sigmoid"
+    exact = False
+
+    def _numpy(self, np: Any, x: Floats) -> Any:
+        return 1 / (1 + np.exp(-x))
+
+
+class Tanh(Formula):
+    """The hyperbolic tangent."""
+
+    name = "tanh"
+    exact = False
+
+    def _numpy(self, np: Any, x: Floats) -> Any:
+        return np.tanh(x)
+
+
+class HardSwish(Formula):
+    """x * clip(x / 6 + 0.5, 0, 1)."""
+
+    name = "hard-swish"
+    exact = False
+
+    def _numpy(self, np: Any, x: Floats) -> Any:
+        return x * np.clip(x / 6 + 0.5, 0, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HardSigmoid(Formula):
+    """clip(alpha * x + beta, 0, 1)."""
+
+    name = "hard-sigmoid"
+
+    alpha: float = option(0.2, "The slope.", "A")
+    beta: float = option(0.5, "The value at zero.", "B")
+
+    @property
+    def _constants(self) -> tuple[float, float]:
+        return self.alpha, self.beta
+
+    def _numpy(self, np: Any, x: Floats) -> Any:
+        return np.clip(x * self.alpha + self.beta, 0, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Swish(Formula):
+    """x * sigmoid(alpha * x)."""
+
+    name = "swish"
+    exact = False
+
+    alpha: float = option(1.0, "The sigmoid's steepness.", "A")
+
+    @property
+    def _constants(self) -> tuple[float, float]:
+        return self.alpha, 0.0
+
+    def _numpy(self, np: Any, x: Floats) -> Any:
+        return x / (1 + np.exp(-self.alpha * x))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gelu(Formula):
+    """x times the normal distribution function at x."""
+
+    name = "gelu"
+    exact = False
+
+    approximate: Literal["none", "tanh"] = option("none", "Use erf itself, or the tanh formula.")
+
+    def _steps(self, *operands: Any) -> list[Step]:
+        return [Step("gelu_tanh" if self.approximate == "tanh" else "gelu")]
+
+    def _numpy(self, np: Any, x: Floats) -> Any:
+        if self.approximate == "tanh":
+            return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+        erf = np.fromiter(map(math.erf, (x / math.sqrt(2)).flat), float, x.size).reshape(x.shape)
+        return 0.5 * x * (1 + erf)
+
+
+class Abs(Formula):
+    """The absolute value."""
+
+    name = "abs"
+
+    def _numpy(self, np: Any, x: Floats) -> Any:
+        return np.abs(x)
+
+
+class Neg(Formula):
+    """-x."""
+
+    name = "neg"
+
+    def _numpy(self, np: Any, x: Floats) -> Any:
+        return -x
+
+
+class Exp(Formula):
+    """e to the power x."""
+
+    name = "exp"
+    exact = False
+
+    def _numpy(self, np: Any, x: Floats) -> Any:
+        return np.exp(x)
+
+
+class Log(Formula):
+    """The natural logarithm."""
+
+    name = "log"
+    exact = False
+
+    def _numpy(self, np: Any, x: Floats) -> Any:
+        return np.log(x)
+
+
+class Sqrt(Formula):
+    """The square root."""
+
+    name = "sqrt"
+    exact = False
+
+    def _numpy(self, np: Any, x: Floats) -> Any:
+        return np.sqrt(x)
+
+
+class Rsqrt(Formula):
+    """1 / sqrt(x)."""
+
+    name = "rsqrt"
+    exact = False
+
+    def _numpy(self, np: Any, x: Floats) -> Any:
+        return 1 / np.sqrt(x)
+
+
+class Square(Formula):
+    """x * x."""
+
+    name = "square"
+
+    def _numpy(self, np: Any, x: Floats) -> Any:
+        return x * x
+
+
+class Sin(Formula):
+    """The sine."""
+
+    name = "sin"
+    exact = False
+
+    def _numpy(self, np: Any, x: Floats) -> Any:
+        return np.sin(x)
+
+
+class Cos(Formula):
+    """The cosine."""
+
+    name = "cos"
+    exact = False
+
+    def _numpy(self, np: Any, x: Floats) -> Any:
+        return np.cos(x)

@@ -1,0 +1,19 @@
+"""Views that give an operator's axis a name of its own."""
+
+from dataclasses import replace
+from math import prod
+
+from clgpu_ops.tensors.layout import Spec, axis_names
+
+
+def isolating(spec: Spec, axis: int) -> Spec:
+    """`spec`, or if `axis` is one of several that are folded into n, a view in which it is h."""
+    if len(spec.shape) <= 4 or axis >= len(spec.shape) - 3:
+        return spec
+    view = prod(spec.shape[:axis]), spec.shape[axis], 1, prod(spec.shape[axis + 1 :])
+    return replace(spec, order="nhwc", view=view)
+
+
+def axis_name(spec: Spec, axis: int) -> str:
+    """Which of n, c, h and w is `axis`, in a result of `isolating`."""
+    return "h" if spec.view else axis_names(len(spec.shape), spec.order)[axis]

@@ -1,0 +1,80 @@
+"""Concatenation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any, Self
+
+from clgpu_ops.errors import InputError
+from clgpu_ops.ops.axes import axis_name, isolating
+from clgpu_ops.ops.base import Operator, normal_axis, option
+from clgpu_ops.tensors.launch import (
+    Launch,
+    per_pair,
+    tensor_struct,
+)
+from clgpu_ops.tensors.layout import Order, Spec
+from clgpu_ops.tensors.shapes import show_shape
+
+if TYPE_CHECKING:
+    from clgpu_ops.ops.base import Floats
+
+_INPUTS = 4  # For one launch. A texel can mix no more than that.
+_NEVER = 2**31 - 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Concat(Operator):
+    """Join tensors along an axis."""
+
+    name = "concat"
+    family = "movement"
+    inputs = ("A", "[B]...")
+    examples = ("a.npy b.npy --axis 1",)
+
+    axis: int | None = option(None, "The axis to join along.", "A")
+
+    @property
+    def _axis(self) -> int:
+        return self.axis or 0
+
+    def _resolved(self, *inputs: Spec) -> Self:
+        if self.axis is None:
+            raise InputError("concat needs --axis, for example --axis 1.")
+        axis = normal_axis(self.axis, len(inputs[0].shape), "--axis")
+        if len({(len(x.shape), x.shape[:axis], x.shape[axis + 1 :]) for x in inputs}) > 1:
+            shapes = " and ".join(show_shape(x.shape) for x in inputs)
+            raise InputError(f"cannot join {shapes} along axis {axis}: the other axes must be equal.")
+        return replace(self, axis=axis)
+
+    def _operands(self, *inputs: Spec) -> list[Spec]:
+        return [isolating(x, self._axis) for x in inputs]
+
+    def _outputs(self, *inputs: Spec) -> list[Spec]:
+        shape = list(inputs[0].shape)
+        shape[self._axis] = sum(x.shape[self._axis] for x in inputs)
+        return [isolating(replace(inputs[0], shape=tuple(shape)), self._axis)]
+
+    def _launches(self, *tensors: Spec) -> list[Launch]:
+        out, inputs = tensors[-1], [x for x in tensors[:-1] if x.size]
+        name = axis_name(out, self._axis)
+        unit = 4 if name == "c" else 1
+        starts = list(accumulate((x.extents[name] for x in inputs), initial=0))
+        defines: Any = {"AXIS": name.replace("c", "s"), "UNIT": unit, "MIXED": int(any(s % unit for s in starts[:-1]))}
+        launches, first = [], 0
+        while first < starts[-1]:
+            low = max(i for i, start in enumerate(starts) if start <= first)
+            high = min(low + _INPUTS, len(inputs))
+            end = starts[high] if high == len(inputs) else starts[high] // unit * unit
+            region, spare = out.resized(**{name: end - first}), _INPUTS - (high - low)
+            names = {f"x{i}": x for i, x in enumerate(inputs[low:high] + [inputs[low]] * spare)}
+            scalars = tensor_struct(region), first, (*starts[low:high], *[_NEVER] * spare)
+            launches.append(per_pair("concat", region, {**names, "out": out}, *scalars, defines=defines))
+            first = end
+        return launches
+
+    def _reference(self, order: Order, *inputs: Floats) -> list[Floats]:
+        import numpy as np
+
+        return [np.concatenate(inputs, self._axis)]

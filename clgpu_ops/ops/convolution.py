@@ -1,0 +1,184 @@
+"""Convolution and its transpose."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from typing import TYPE_CHECKING
+
+from clgpu_ops.errors import InputError
+from clgpu_ops.ops.activations import RANGES, Activation
+from clgpu_ops.ops.base import largest, of_length, option
+from clgpu_ops.ops.products import product_launch
+from clgpu_ops.ops.sliding import Slide, Sliding, as_image, from_nchw, slide_launch, taps, to_nchw, with_sizes
+from clgpu_ops.tensors.launch import (
+    Launch,
+)
+from clgpu_ops.tensors.layout import Order, Spec
+from clgpu_ops.tensors.shapes import Shape, plural, show_shape, with_rank
+
+if TYPE_CHECKING:
+    from clgpu_ops.ops.base import Floats
+
+
+@dataclass(frozen=True, kw_only=True)
+class Convolution(Sliding):
+    family = "products"
+    inputs = ("X", "W", "[B]")
+    exact = False
+
+    group: int = option(1, "The number of channel groups.", "G")
+    activation: Activation | None = option(None, "Apply this to the result.")
+    kernel_shape: Sequence[int] | None = option(None, "If given, it must be that of W.", "H,W")
+
+    def _channels(self, filter_shape: Shape) -> tuple[int, int]:
+        """Input and output channels."""
+        return filter_shape[1] * self.group, filter_shape[0]
+
+    def _operands(self, x: Spec, w: Spec, bias: Spec | None = None) -> list[Spec]:
+        kernel = w.shape[2:]
+        self._given_slides(kernel)
+        x, (ins, outs) = as_image(x, len(kernel)), self._channels(w.shape)
+        if self.kernel_shape not in (None, kernel) or not w.size or 0 in (x.extents["h"], x.extents["w"]):
+            raise InputError(
+                f"W is {show_shape(w.shape)}: it must match --kernel-shape, and it and X must have pixels."
+            )
+        if self.group < 1 or x.extents["c"] != ins or w.shape[0] % self.group:
+            raise InputError(
+                f"X ({show_shape(x.shape)}, {x.order}) has {plural(x.extents['c'], 'channel')}, and W "
+                f"({show_shape(w.shape)}) with --group {self.group} takes {ins}, in equal groups. Check --group and --order."
+            )
+        if bias is not None and (bias.size != outs or max(bias.shape, default=1) != outs):
+            raise InputError(f"B is {show_shape(bias.shape)}, and there are {outs} output channels.")
+        weights = self._filter(replace(w, order="nchw", view=(*w.shape[:2], *with_rank(kernel, 2))))
+        return [x, weights, *([replace(bias, order="nchw", view=(1, outs, 1, 1))] if bias else [])]
+
+    def _filter(self, w: Spec) -> Spec:
+        """Laid out with output channels in the lanes."""
+        return replace(w, format="mnn-filter")
+
+    @staticmethod
+    def _named(tensors: Sequence[Spec]) -> dict[str, Spec]:
+        return {**dict(zip(("x", "weights", "bias"), tensors[:-1], strict=False)), "out": tensors[-1]}
+
+    def _finish(self, y: Floats, x: Spec, bias: Floats | None) -> list[Floats]:
+        y = y if bias is None else y + bias.reshape(-1, 1, 1)
+        return [from_nchw(y.clip(*RANGES[self.activation]), x)]
+
+    def _magnitude(self, x: Floats, w: Floats, *bias: Floats) -> float:
+        terms = w.size // self._channels(w.shape)[1]
+        return (largest(x) * largest(w) * math.sqrt(terms) + sum(map(largest, bias))) / 10
+
+    def _output(self, x: Spec, w: Spec, counts: Sequence[int]) -> list[Spec]:
+        outs = self._channels(w.shape)[1]
+        return [with_sizes(x, h=counts[0], w=counts[1], **{"c": outs} if outs != x.extents["c"] else {})]
+
+
+class Conv2d(Convolution):
+    """Convolve X with the filter W, and add the bias B.
+
+    W is (O, C / group, KH, KW) under either --order. A W of rank 3 convolves an (N, C, L) input.
+    """
+
+    name = "conv2d"
+    examples = ("x.npy w.npy b.npy --pads 1,1,1,1 --activation relu", "x.npy w.npy --group 32 --strides 2,2")
+
+    def _geometry(self, x: Spec, filter_shape: Shape) -> tuple[list[Slide], list[int]]:
+        lengths = x.extents["h"], x.extents["w"]
+        slides = self._slides(filter_shape[2:], lengths)
+        return slides, [slide.count(length) for slide, length in zip(slides, lengths, strict=True)]
+
+    def _outputs(self, x: Spec, w: Spec, *bias: Spec) -> list[Spec]:
+        return self._output(x, w, self._geometry(x, w.shape)[1])
+
+    def _is_depthwise(self, w: Spec) -> bool:
+        return self.group == w.shape[0] > 1 and w.shape[1] == 1
+
+    def _launches(self, *tensors: Spec) -> list[Launch]:
+        slides, clip = self._geometry(tensors[0], tensors[1].shape)[0], RANGES[self.activation]
+        if self._is_depthwise(tensors[1]):
+            return [slide_launch("DEPTHWISE", self._named(tensors), slides, 0, *clip, label="depthwise")]
+        return [product_launch(self._named(tensors), slides, clip, self.name, groups=self.group)]
+
+    def _flops(self, x: Spec, w: Spec, *rest: Spec) -> int:
+        return 0 if self._is_depthwise(w) else 2 * rest[-1].size * prod(w.shape[1:])
+
+    def _reference(self, order: Order, x: Floats, w: Floats, bias: Floats | None = None) -> list[Floats]:
+        import numpy as np
+
+        spec, x = to_nchw(x, order, w.ndim - 2)
+        slides, counts = self._geometry(spec, w.shape)
+        windows, n, groups = taps(x, slides, counts, 0), len(x), self.group
+        filters = w.reshape(groups, len(w) // groups, w.shape[1], *windows.shape[4:])
+        y = np.zeros((n, groups, len(w) // groups, prod(counts)))
+        for tap in np.ndindex(windows.shape[4:]):
+            y += np.ascontiguousarray(filters[(..., *tap)]) @ windows[(..., *tap)].reshape(
+                n, groups, w.shape[1], prod(counts)
+            )
+        return self._finish(y.reshape(n, len(w), *counts), spec, bias)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvTranspose2d(Convolution):
+    """The transpose of a convolution, which enlarges X.
+
+    W is (C, O / group, KH, KW) under either --order. A W of rank 3 works on an (N, C, L) input.
+    """
+
+    name = "conv-transpose2d"
+    examples = ("x.npy w.npy --strides 2,2 --pads 1,1,1,1 --output-padding 1,1",)
+
+    output_padding: Sequence[int] | None = option(None, "Rows and columns to add at the end.", "H,W")
+    output_shape: Sequence[int] | None = option(None, "The output's size, from which --pads follows.", "H,W")
+
+    def _channels(self, filter_shape: Shape) -> tuple[int, int]:
+        return filter_shape[0], filter_shape[1] * self.group
+
+    def _filter(self, w: Spec) -> Spec:
+        return replace(w, format="nhc4w4")
+
+    def _geometry(self, x: Spec, filter_shape: Shape) -> tuple[list[Slide], list[int]]:
+        rank, lengths = len(filter_shape) - 2, (x.extents["h"], x.extents["w"])
+        extra = (0, *of_length(self.output_padding, rank, "--output-padding", 0))[-2:]
+        wanted = self.output_shape and with_rank(of_length(self.output_shape, rank, "--output-shape"), 2)
+        slides, counts = [], []
+        for axis, (slide, length) in enumerate(zip(self._given_slides(filter_shape[2:]), lengths, strict=True)):
+            full = (length - 1) * slide.stride + slide.reach + extra[axis]
+            count = full - slide.pad - slide.pad_end
+            if wanted or self.auto_pad.startswith("SAME"):
+                count = wanted[axis] if wanted else length * slide.stride
+                slide = slide.padded(max(full - count, 0), self.auto_pad)
+            if count < 1 or extra[axis] < 0:
+                raise InputError(f"the output would have a size of {count}. Check --pads and --output-padding.")
+            slides.append(slide)
+            counts.append(count)
+        return slides, counts
+
+    def _outputs(self, x: Spec, w: Spec, *bias: Spec) -> list[Spec]:
+        return self._output(x, w, self._geometry(x, w.shape)[1])
+
+    def _launches(self, *tensors: Spec) -> list[Launch]:
+        slides, clip = self._geometry(tensors[0], tensors[1].shape)[0], RANGES[self.activation]
+        return [product_launch(self._named(tensors), slides, clip, self.name, groups=self.group, transposed=True)]
+
+    def _flops(self, x: Spec, w: Spec, *rest: Spec) -> int:
+        return 2 * x.size * prod(w.shape[1:])
+
+    def _reference(self, order: Order, x: Floats, w: Floats, bias: Floats | None = None) -> list[Floats]:
+        import numpy as np
+
+        spec, x = to_nchw(x, order, w.ndim - 2)
+        (down, across), counts = self._geometry(spec, w.shape)
+        (n, c, h, width), groups, outs = x.shape, self.group, w.shape[1] * self.group
+        filters = w.reshape(groups, c // groups, w.shape[1], down.size, across.size)
+        y = np.zeros(
+            (n, outs, h * down.stride + down.reach + counts[0], width * across.stride + across.reach + counts[1])
+        )
+        for ky, kx in np.ndindex(down.size, across.size):
+            spread = y[:, :, ky * down.dilation :: down.stride, kx * across.dilation :: across.stride][:, :, :h, :width]
+            spread += (filters[..., ky, kx].swapaxes(1, 2) @ x.reshape(n, groups, c // groups, h * width)).reshape(
+                spread.shape
+            )
+        return self._finish(y[:, :, down.pad : down.pad + counts[0], across.pad : across.pad + counts[1]], spec, bias)

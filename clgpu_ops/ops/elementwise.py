@@ -1,0 +1,109 @@
+"""What the elementwise operators share: each is a list of steps of cl/elementwise.cl, so that they can be fused."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any, NamedTuple
+
+from clgpu_ops.errors import InputError
+from clgpu_ops.ops.base import Operator
+from clgpu_ops.ops.gather import gather
+from clgpu_ops.tensors.launch import Launch, Scalar, divisor, first_of, per_pair
+from clgpu_ops.tensors.layout import PLAIN, Spec, strides
+from clgpu_ops.tensors.shapes import Shape, ceil_div, show_shape, with_rank
+from clgpu_ops.tensors.worksize import GPU_GROUP, fill_group
+
+_MOST_STEPS = 8
+_CPU_PAIRS = 512
+
+
+class Step(NamedTuple):
+    """A function of cl/functions.h. `stored` marks a result that an unfused run would write to memory."""
+
+    function: str
+    operand: Spec | None = None
+    constants: tuple[float, float] = (0.0, 0.0)
+    stored: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Elementwise(Operator):
+    @abstractmethod
+    def _steps(self, *operands: Any, **_: Any) -> list[Step]:
+        """Given the inputs after the first."""
+
+    def _outputs(self, *inputs: Spec) -> list[Spec]:
+        return [replace(inputs[0], shape=broadcast_shape([spec.shape for spec in inputs]))]
+
+    def _launches(self, *tensors: Spec) -> list[Launch]:
+        x, *operands, out = tensors
+        return apply_steps(x, self._steps(*operands), out, self.name)
+
+
+def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
+    rank = max(map(len, shapes))
+    sizes = [set(each) - {1} for each in zip(*(with_rank(shape, rank) for shape in shapes), strict=True)]
+    if any(len(each) > 1 for each in sizes):
+        raise InputError(
+            f"cannot broadcast {' with '.join(map(show_shape, shapes))}: counting from the end, sizes must be "
+            "equal or 1. A vector for NCHW channels has the shape Cx1x1."
+        )
+    return tuple(max(each, default=1) for each in sizes)
+
+
+def apply_steps(x: Spec, steps: Sequence[Step], out: Spec, label: str) -> list[Launch]:
+    launches: list[Launch] = []
+
+    def broadcastable(spec: Spec) -> Spec:
+        """The kernel broadcasts along n as a whole, so one that has only some of n's axes is expanded first."""
+        if spec.extents["n"] in (1, out.extents["n"]):
+            return spec
+        shape = with_rank(spec.view or spec.shape, len(out.shape))
+        wide = replace(spec, shape=out.shape[:-3] + shape[-3:], view=None, mem="buffer")
+        axes = [
+            {axis - len(shape): range(size) if shape[axis] > 1 else [0] * size} for axis, size in enumerate(wide.shape)
+        ]
+        small = replace(spec, shape=shape, view=None)
+        launches.append(replace(gather(small, wide, axes), tensors={"x": spec, "out": wide}))
+        return wide
+
+    x = broadcastable(x)
+    steps = [step._replace(operand=step.operand and broadcastable(step.operand)) for step in steps] or [Step("none")]
+    for start in range(0, len(steps), _MOST_STEPS):
+        target = out if start + _MOST_STEPS >= len(steps) else out.scratch()
+        rounding = out.precision == "fp16"
+        launches.append(_launch(x, steps[start : start + _MOST_STEPS], target, label, rounding))
+        x = target
+    return launches
+
+
+def _launch(x: Spec, steps: Sequence[Step], out: Spec, label: str, rounding: bool) -> Launch:
+    steps = [*steps, *[Step("none")] * (_MOST_STEPS - len(steps))]
+    operands = {f"y{index}": step.operand for index, step in enumerate(steps) if step.operand}
+    tensors = {"x": x, **operands, "out": out}
+    constants: list[Scalar] = [tuple(map(float, step.constants)) for step in steps]
+    defines: dict[str, int | str] = {"ROUND": sum(step.stored << i for i, step in enumerate(steps)) * rounding}
+    for index, step in enumerate(steps):
+        defines |= {f"STEP{index}": f"step_{step.function}", f"HAS{index}": int(step.operand is not None)}
+    alike = all(t.same_elements(out) and (t.format, t.mem) == (out.format, out.mem) for t in tensors.values())
+    if not alike or out.format == PLAIN:
+        return per_pair("elementwise", out, tensors, *constants, defines={**defines, "FLAT": 0}, label=label)
+
+    is_image, (down, across) = out.mem == "image", out.layout
+    width, height = out.image if is_image else (prod(out.image), 1)
+    blocks_down = is_image and "s" in down
+    block_step = strides(down if blocks_down else across if is_image else down + across, out.extents)["s"]
+    scalars = *constants, width, height, blocks_down, divisor(block_step), divisor(out.extents["s"])
+
+    def flat(pairs: int, suits: Any) -> Launch:
+        grid = (width, ceil_div(height, 2 * pairs), 1) if is_image else (ceil_div(width, 2 * pairs), 1, 1)
+        group = (1, 1, 1) if suits == "cpu" else fill_group(grid, GPU_GROUP, (4, 64, 1) if is_image else (1, 1, 1))
+        flags = {**defines, "FLAT": 1 + is_image, "PAIRS": pairs}
+        return Launch(
+            "elementwise", tensors, grid, group, scalars, flags, suits=suits, tag=f"pairs={pairs}", label=label
+        )
+
+    return flat(1, "any") if is_image else first_of(flat(1, "gpu"), flat(_CPU_PAIRS, "cpu"))

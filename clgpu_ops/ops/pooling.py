@@ -1,0 +1,93 @@
+"""Max and average pooling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
+
+from clgpu_ops.errors import InputError
+from clgpu_ops.ops.base import largest, option
+from clgpu_ops.ops.sliding import Slide, Sliding, as_image, from_nchw, slide_launch, taps, to_nchw, with_sizes
+from clgpu_ops.tensors.launch import (
+    Launch,
+)
+from clgpu_ops.tensors.layout import Order, Spec
+from clgpu_ops.tensors.shapes import Shape, show_shape
+
+if TYPE_CHECKING:
+    from clgpu_ops.ops.base import Floats
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pool(Sliding):
+    family = "windows"
+    examples = ("x.npy --kernel-shape 3,3 --strides 2,2 --pads 1,1,1,1",)
+
+    kernel_shape: Sequence[int] | None = option(None, "The window. One size pools an (N, C, L) input.", "H,W")
+    ceil_mode: bool = option(False, "Round the output's size up.")
+
+    @property
+    def _kernel(self) -> Sequence[int]:
+        if self.kernel_shape is None:
+            raise InputError(f"{self.name} needs --kernel-shape, for example --kernel-shape 2,2.")
+        return self.kernel_shape
+
+    def _geometry(self, x: Spec) -> tuple[list[Slide], list[int]]:
+        lengths = x.extents["h"], x.extents["w"]
+        slides, ceil_mode = self._slides(self._kernel, lengths), self.ceil_mode and self.auto_pad == "NOTSET"
+        if 0 in lengths:
+            raise InputError(f"{self.name} has no pixel to pool in {show_shape(x.shape)}.")
+        return slides, [slide.count(length, ceil_mode) for slide, length in zip(slides, lengths, strict=True)]
+
+    def _operands(self, x: Spec) -> list[Spec]:
+        return [as_image(x, len(self._kernel))]
+
+    def _outputs(self, x: Spec) -> list[Spec]:
+        _, (h, w) = self._geometry(x)
+        return [with_sizes(x, h=h, w=w)]
+
+    def _sample(self) -> tuple[Self, Shape]:
+        op = self if self.kernel_shape else replace(self, kernel_shape=(2, 2))
+        return op, (2, 9, 11, 13)[-2 - len(op._kernel) :]
+
+
+class MaxPool(Pool):
+    """The largest value in each window. NaN wins."""
+
+    name = "max-pool"
+
+    def _launches(self, x: Spec, out: Spec) -> list[Launch]:
+        return [slide_launch("MAX", {"x": x, "out": out}, self._geometry(x)[0], 0, 0.0, 0.0, label=self.name)]
+
+    def _reference(self, order: Order, x: Floats) -> list[Floats]:
+        spec, x = to_nchw(x, order, len(self._kernel))
+        return [from_nchw(taps(x, *self._geometry(spec), -math.inf).max((4, 5)), spec)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AvgPool(Pool):
+    """The mean of each window."""
+
+    name = "avg-pool"
+    exact = False
+
+    count_include_pad: bool = option(False, "Count padding in the divisor.")
+
+    def _launches(self, x: Spec, out: Spec) -> list[Launch]:
+        scalars = self.count_include_pad, 0.0, 0.0
+        return [slide_launch("AVERAGE", {"x": x, "out": out}, self._geometry(x)[0], *scalars, label=self.name)]
+
+    def _reference(self, order: Order, x: Floats) -> list[Floats]:
+        import numpy as np
+
+        spec, x = to_nchw(x, order, len(self._kernel))
+        slides, counts = self._geometry(spec)
+        edges = [(0, 0), (0, 0), *((slide.pad, slide.pad_end) for slide in slides)]
+        counted = np.pad(np.ones((1, 1, *x.shape[2:])), edges, constant_values=self.count_include_pad)
+        divisors = taps(counted, [slide._replace(pad=0, pad_end=0) for slide in slides], counts, 0).sum((4, 5))
+        return [from_nchw(taps(x, slides, counts, 0).sum((4, 5)) / divisors, spec)]
+
+    def _magnitude(self, x: Floats) -> float:
+        return largest(x) / 10

@@ -1,0 +1,99 @@
+"""The launches of cl/conv.cl and cl/gemm.cl, for convolutions and matrix products."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from clgpu_ops.ops.sliding import Slide
+from clgpu_ops.tensors.launch import (
+    Launch,
+    Scalar,
+    divisor,
+    first_of,
+    per_texel,
+)
+from clgpu_ops.tensors.layout import Spec
+from clgpu_ops.tensors.shapes import ceil_div, show_shape
+
+if TYPE_CHECKING:
+    pass
+
+# Beyond this many terms, the blocked kernel's plain running sum would lose accuracy.
+_MOST_TERMS = 16384
+
+
+class _Tile(NamedTuple):
+    """A work-group of columns x rows items, each with pixels x blocks texels. `speed` is relative, when busy."""
+
+    columns: int
+    rows: int
+    pixels: int
+    blocks: int
+    speed: float
+
+    def counts(self, pixels: int, blocks: int) -> tuple[int, int]:
+        return ceil_div(blocks, self.rows * self.blocks), ceil_div(pixels, self.columns * self.pixels)
+
+    def cost(self, pixels: int, blocks: int, batches: int) -> float:
+        """In proportion to the time on a GPU of some 128 compute units, of which idle ones do not help."""
+        rounds = ceil_div(prod(self.counts(pixels, blocks)) * batches, 132)
+        return rounds * self.columns * self.rows * self.pixels * self.blocks / self.speed
+
+
+_TILES = (
+    _Tile(16, 16, 8, 2, 1.0),
+    _Tile(16, 8, 8, 2, 0.95),
+    _Tile(16, 8, 4, 2, 0.8),
+    _Tile(16, 16, 4, 1, 0.7),
+    _Tile(8, 16, 4, 1, 0.6),
+)
+
+
+def product_launch(
+    tensors: dict[str, Spec],
+    slides: Sequence[Slide],
+    clip: tuple[float, float],
+    label: str,
+    *,
+    groups: int = 1,
+    transposed: bool = False,
+    batches: Any = None,
+) -> Launch:
+    """`batches` is the table of a matrix product, and None for a convolution."""
+    x, out, (down, across) = tensors["x"], tensors["out"], slides
+    ins, outs = x.extents["c"] // groups, out.extents["c"] // groups
+    defines: dict[str, int | str] = {"MATMUL": int(batches is not None), "BIAS": int("bias" in tensors)}
+    shared: Any = {"tables": () if batches is None else (batches,), "label": label}
+    flags = {**defines, "TRANSPOSED": int(transposed), "ALIGNED": int(groups == 1 or ins % 4 == outs % 4 == 0)}
+    general = per_texel("conv", out, tensors, down, across, *clip, ins, outs, defines=flags, **shared)
+    if groups > 1 or transposed or ins * down.size * across.size > _MOST_TERMS:
+        return general
+
+    sizes = out.extents
+    count = 1 if batches is None else sizes["n"]
+    pixels = sizes["n"] * sizes["h"] * sizes["w"] // count
+    divisors = map(divisor, (sizes["w"], sizes["h"], x.extents["s"], across.size))
+    scalars: tuple[Scalar, ...] = (down, across, *clip, pixels, *divisors)
+    blocked = [
+        Launch(
+            "gemm",
+            tensors,
+            (*tile.counts(pixels, sizes["s"]), count),
+            (tile.columns * tile.rows, 1, 1),
+            scalars,
+            {
+                **defines,
+                **dict(zip(("COLUMNS", "ROWS", "PIXELS", "BLOCKS"), tile[:4], strict=True)),
+                "POINTWISE": int(down.size * across.size == 1),
+            },
+            groups="fixed",
+            suits="gpu",
+            tag=f"tile={show_shape(tile[:4])}",
+            **shared,
+        )
+        for tile in sorted(_TILES, key=lambda tile: tile.cost(pixels, sizes["s"], count))
+    ]
+    # A tile would be mostly empty for many tiny matrices.
+    return first_of(general, *blocked) if pixels * sizes["s"] < 64 and count > 1 else first_of(*blocked, general)

@@ -1,0 +1,199 @@
+"""Reductions, softmax and batch normalization."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from typing import TYPE_CHECKING, Literal, Self
+
+from clgpu_ops.errors import InputError
+from clgpu_ops.ops.axes import axis_name, isolating
+from clgpu_ops.ops.base import Operator, largest, normal_axes, normal_axis, option
+from clgpu_ops.ops.elementwise import Step, apply_steps
+from clgpu_ops.ops.teams import reduction, softmax_in_one
+from clgpu_ops.tensors.launch import (
+    Launch,
+    fill,
+    reshape,
+)
+from clgpu_ops.tensors.layout import Order, Spec, axis_names
+from clgpu_ops.tensors.shapes import Shape, plural, show_shape
+
+if TYPE_CHECKING:
+    from clgpu_ops.ops.base import Floats
+
+_OF_NOTHING = {"sum": 0.0, "mean": math.nan, "max": -math.inf, "min": math.inf}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reduce(Operator):
+    """The sum, mean, maximum or minimum along axes."""
+
+    name = "reduce"
+    family = "reductions"
+    exact = False
+    examples = ("x.npy --mode mean --axes 2,3 --keepdims",)
+
+    mode: Literal["sum", "mean", "max", "min"] = option("sum", "What to compute.")
+    axes: Sequence[int] | None = option(None, "Default: all.", "A,...")
+    keepdims: bool = option(False, "Keep the reduced axes, with size 1.")
+
+    def _outputs(self, x: Spec) -> list[Spec]:
+        axes = normal_axes(self.axes, len(x.shape))
+        sizes = [1 if axis in axes else size for axis, size in enumerate(x.shape) if self.keepdims or axis not in axes]
+        return [replace(x, shape=tuple(sizes))]
+
+    def _launches(self, x: Spec, out: Spec) -> list[Launch]:
+        if not x.size:
+            return [fill(out, _OF_NOTHING[self.mode])]
+        axes = [axis for axis in normal_axes(self.axes, len(x.shape)) if x.shape[axis] > 1]
+        mode = "SUM" if self.mode == "mean" else self.mode.upper()
+        count = float(x.size // out.size if self.mode == "mean" else 1)
+        names, shape, launches = axis_names(len(x.shape), x.order), list(x.shape), []
+        # Of the axes that are folded into n, some but not all can be reduced only one at a time.
+        leading = [axis for axis in axes if names[axis] == "n"]
+        if prod(shape[axis] for axis in leading) not in (1, x.extents["n"]):
+            for axis in leading:
+                viewed = isolating(replace(x, shape=tuple(shape), view=None, precision="fp32", mem="buffer"), axis)
+                shape[axis], partial = 1, viewed.scratch(h=1)
+                launches += [reshape(x, viewed), *reduction(viewed, "h", mode, partial)]
+                x, axes = partial, [each for each in axes if each != axis]
+            whole = replace(x, shape=tuple(shape), order=out.order)
+            launches.append(reshape(x, whole))
+            x = whole
+        letters = "".join({names[axis]: None for axis in axes})
+        result = x.scratch(**dict.fromkeys(letters, 1))
+        if result.same_elements(out):
+            return launches + reduction(x, letters, mode, out, count)
+        return [*launches, *reduction(x, letters, mode, result, count), reshape(result, out)]
+
+    def _reference(self, order: Order, x: Floats) -> list[Floats]:
+        axes = normal_axes(self.axes, x.ndim)
+        function = {"max": x.max, "min": x.min}.get(self.mode, x.sum)
+        y = function(axes, keepdims=self.keepdims, initial=0 if self.mode == "mean" else _OF_NOTHING[self.mode])
+        return [y / prod(x.shape[axis] for axis in axes) if self.mode == "mean" else y]
+
+    def _magnitude(self, x: Floats) -> float:
+        terms = prod(x.shape[axis] for axis in normal_axes(self.axes, x.ndim))
+        return largest(x) / 10 * {"sum": math.sqrt(terms), "mean": 1}.get(self.mode, 0)
+
+
+class GlobalAvgPool(Operator):
+    """The mean of each channel over all axes but the batch, which keep a size of 1."""
+
+    name = "global-avg-pool"
+    family = "windows"
+    exact = False
+
+    @staticmethod
+    def _mean(rank: int, order: Order) -> Reduce:
+        if rank < 3:
+            raise InputError(f"global-avg-pool takes a batch, channels and pixels, and the input has rank {rank}.")
+        return Reduce(mode="mean", axes=range(2, rank) if order == "nchw" else range(1, rank - 1), keepdims=True)
+
+    def _outputs(self, x: Spec) -> list[Spec]:
+        return self._mean(len(x.shape), x.order)._outputs(x)
+
+    def _launches(self, x: Spec, out: Spec) -> list[Launch]:
+        return self._mean(len(x.shape), x.order)._launches(x, out)
+
+    def _reference(self, order: Order, x: Floats) -> list[Floats]:
+        return self._mean(x.ndim, order)._reference(order, x)
+
+    def _magnitude(self, x: Floats) -> float:
+        return largest(x) / 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Softmax(Operator):
+    """exp(x) over its sum along an axis."""
+
+    name = "softmax"
+    family = "reductions"
+    exact = False
+    examples = ("x.npy --axis 1",)
+
+    axis: int = option(-1, "The axis.", "A")
+
+    def _resolved(self, x: Spec) -> Self:
+        return replace(self, axis=normal_axis(self.axis, len(x.shape), "--axis"))
+
+    def _operands(self, x: Spec) -> list[Spec]:
+        return [isolating(x, self.axis)]
+
+    def _outputs(self, x: Spec) -> list[Spec]:
+        return [replace(x)]
+
+    def _launches(self, x: Spec, out: Spec) -> list[Launch]:
+        name = axis_name(x, self.axis)
+        if launch := softmax_in_one(x, name, out):
+            return [launch]
+        peak, powers, total = x.scratch(**{name: 1}), x.scratch(), x.scratch(**{name: 1})
+        return [
+            *reduction(x, name, "MAX", peak),
+            *apply_steps(x, [Step("sub", peak), Step("exp")], powers, "exp"),
+            *reduction(powers, name, "SUM", total),
+            *apply_steps(powers, [Step("div", total)], out, "div"),
+        ]
+
+    def _reference(self, order: Order, x: Floats) -> list[Floats]:
+        import numpy as np
+
+        powers = np.exp(x - x.max(self.axis, keepdims=True, initial=-math.inf))
+        return [powers / powers.sum(self.axis, keepdims=True)]
+
+    def _magnitude(self, x: Floats) -> float:
+        return 1e-7
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchNorm(Operator):
+    """(X - MEAN) / sqrt(VAR + epsilon) * SCALE + B, with one value of each for every channel.
+
+    This is inference; training mode and its outputs are not supported.
+    """
+
+    name = "batch-norm"
+    family = "reductions"
+    inputs = ("X", "SCALE", "B", "MEAN", "VAR")
+    exact = False
+    examples = ("x.npy scale.npy bias.npy mean.npy var.npy",)
+
+    epsilon: float = option(1e-5, "Added to the variance.", "E")
+    axis: int | None = option(None, "The channels' axis. Default: 1, or the last under --order nhwc.", "A")
+
+    def _resolved(self, x: Spec, *vectors: Spec) -> Self:
+        default = 1 if x.order == "nchw" and len(x.shape) > 1 else -1
+        axis = normal_axis(default if self.axis is None else self.axis, len(x.shape), "--axis")
+        for name, vector in zip(self.inputs[1:], vectors, strict=True):
+            if vector.size != x.shape[axis] or max(vector.shape, default=1) != vector.size:
+                raise InputError(
+                    f"{name} is {show_shape(vector.shape)}, and axis {axis} of X ({show_shape(x.shape)}) needs "
+                    f"{plural(x.shape[axis], 'value')}. Check --order or --axis."
+                )
+        return replace(self, axis=axis)
+
+    def _vector_shape(self, shape: Shape) -> Shape:
+        return tuple(size if axis == self.axis else 1 for axis, size in enumerate(shape))
+
+    def _operands(self, x: Spec, *vectors: Spec) -> list[Spec]:
+        # All work-items read the same few values, which a buffer serves faster.
+        return [x, *(replace(vector, view=self._vector_shape(x.shape), mem="buffer") for vector in vectors)]
+
+    def _outputs(self, x: Spec, *vectors: Spec) -> list[Spec]:
+        return [replace(x)]
+
+    def _launches(self, x: Spec, scale: Spec, bias: Spec, mean: Spec, variance: Spec, out: Spec) -> list[Launch]:
+        factor = replace(scale, precision="fp32")
+        to_factor = [Step("affine", None, (1.0, self.epsilon)), Step("rsqrt"), Step("mul", scale)]
+        steps = [Step("sub", mean), Step("mul", factor), Step("add", bias)]
+        return [*apply_steps(variance, to_factor, factor, "factor"), *apply_steps(x, steps, out, self.name)]
+
+    def _reference(self, order: Order, x: Floats, *vectors: Floats) -> list[Floats]:
+        scale, bias, mean, variance = (vector.reshape(self._vector_shape(x.shape)) for vector in vectors)
+        return [(x - mean) / (variance + self.epsilon) ** 0.5 * scale + bias]
+
+    def _magnitude(self, x: Floats, scale: Floats, bias: Floats, *rest: Floats) -> float:
+        return largest(bias) / 10 + 1e-6

@@ -1,0 +1,106 @@
+"""Operators that regroup axes: reshape and depth-to-space."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from typing import TYPE_CHECKING, Literal, Self
+
+from clgpu_ops.errors import InputError
+from clgpu_ops.ops.base import Operator, option, sample_shape
+from clgpu_ops.ops.gather import gather
+from clgpu_ops.tensors.launch import (
+    Launch,
+    reshape,
+)
+from clgpu_ops.tensors.layout import Order, Spec
+from clgpu_ops.tensors.shapes import Shape, check_shape, show_ints, show_shape
+
+if TYPE_CHECKING:
+    from clgpu_ops.ops.base import Floats
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reshape(Operator):
+    """Give the elements, in their order, another shape."""
+
+    name = "reshape"
+    family = "movement"
+    examples = ("x.npy --to 2,-1",)
+
+    to: Sequence[int] | None = option(None, "The shape. One -1 is worked out, and 0 keeps the input's size.", "SHAPE")
+    allowzero: bool = option(False, "Take 0 as a size of zero.")
+
+    def _resolved(self, x: Spec) -> Self:
+        if self.to is None:
+            raise InputError("reshape needs --to, for example --to 2,-1.")
+        keeps = not self.allowzero
+        shape = [x.shape[i] if not size and keeps and i < len(x.shape) else size for i, size in enumerate(self.to)]
+        if shape.count(-1) == 1 and (rest := -prod(shape)):
+            shape[shape.index(-1)] = x.size // rest
+        if prod(shape) != x.size or min(shape, default=0) < 0:
+            raise InputError(
+                f"{show_shape(x.shape)} has {x.size:,} elements, which do not fit --to {show_ints(self.to)}."
+            )
+        check_shape(tuple(shape))
+        return replace(self, to=shape, allowzero=True)
+
+    def _outputs(self, x: Spec) -> list[Spec]:
+        return [replace(x, shape=tuple(self.to or ()))]
+
+    def _launches(self, x: Spec, out: Spec) -> list[Launch]:
+        return [reshape(x, out)]
+
+    def _reference(self, order: Order, x: Floats) -> list[Floats]:
+        return [x.reshape(tuple(self.to or ()))]
+
+    def _sample(self) -> tuple[Self, Shape]:
+        if self.to is None:
+            return replace(self, to=(3, -1, 5)), sample_shape(4)
+        return self, (prod(size if size > 0 else 1 for size in self.to),)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DepthToSpace(Operator):
+    """Move channels into blocks of pixels. The input has rank 4."""
+
+    name = "depth-to-space"
+    family = "movement"
+    examples = ("x.npy --blocksize 2 --mode CRD",)
+
+    blocksize: int = option(2, "The side of a block.", "N")
+    mode: Literal["DCR", "CRD"] = option("DCR", "Channels hold (row, column, depth), or (depth, row, column).")
+
+    def _outputs(self, x: Spec) -> list[Spec]:
+        side, sizes = self.blocksize, x.extents
+        if len(x.shape) != 4 or side < 1 or sizes["c"] % side**2:
+            raise InputError(
+                f"depth-to-space takes rank 4, with channels a multiple of --blocksize squared; "
+                f"this is {show_shape(x.shape)} ({x.order}) and {side}."
+            )
+        return [x.resized(c=sizes["c"] // side**2, h=sizes["h"] * side, w=sizes["w"] * side)]
+
+    def _launches(self, x: Spec, out: Spec) -> list[Launch]:
+        import numpy as np
+
+        side, depth = self.blocksize, out.extents["c"]
+        steps = {"h": side * depth, "w": depth, "c": 1} if self.mode == "DCR" else {"h": side, "w": 1, "c": side**2}
+        axis = {name: x.order.index(name) - 4 for name in "nchw"}
+        index = {name: np.arange(out.extents[name]) for name in "nchw"}
+        sources = {"n": {axis["n"]: index["n"]}, "c": {axis["c"]: index["c"] * steps["c"]}}
+        for name in "hw":
+            sources[name] = {axis[name]: index[name] // side, axis["c"]: index[name] % side * steps[name]}
+        return [gather(x, out, [sources[name] for name in out.order])]
+
+    def _reference(self, order: Order, x: Floats) -> list[Floats]:
+        x = x.transpose([order.index(name) for name in "nchw"])
+        (n, c, h, w), side = x.shape, self.blocksize
+        if self.mode == "DCR":
+            y = x.reshape(n, side, side, c // side**2, h, w).transpose(0, 3, 4, 1, 5, 2)
+        else:
+            y = x.reshape(n, c // side**2, side, side, h, w).transpose(0, 1, 4, 2, 5, 3)
+        return [y.reshape(n, c // side**2, h * side, w * side).transpose(["nchw".index(name) for name in order])]
+
+    def _sample(self) -> tuple[Self, Shape]:
+        return self, (2, 3 * self.blocksize**2, 3, 3 * self.blocksize**2)

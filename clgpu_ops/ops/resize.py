@@ -1,0 +1,180 @@
+"""Nearest and linear resizing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+
+from clgpu_ops.errors import InputError
+from clgpu_ops.ops.base import Operator, largest, normal_axes, of_length, option, sample_shape
+from clgpu_ops.ops.gather import gather, take
+from clgpu_ops.tensors.launch import (
+    Launch,
+    first_of,
+    per_texel,
+    tensor_struct,
+)
+from clgpu_ops.tensors.layout import Order, Spec, axis_names
+from clgpu_ops.tensors.shapes import Shape, ceil_div
+
+if TYPE_CHECKING:
+    from clgpu_ops.ops.base import Floats
+
+Coordinates = Literal[
+    "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_crop_and_resize"
+]
+
+
+class _Axis(NamedTuple):
+    length: int
+    size: int
+    scale: float
+    roi: tuple[float, float] = (0.0, 1.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resize(Operator):
+    """Scale a tensor by nearest or linear interpolation.
+
+    Nearest works along any axes, and linear along rows and columns. Cubic and antialiased resizing are not
+    supported.
+    """
+
+    name = "resize"
+    family = "windows"
+    exact = False
+    examples = ("x.npy --scales 1,1,2,2", "x.npy --axes 2,3 --sizes 224,224 --mode linear")
+
+    scales: Sequence[float] | None = option(None, "A factor for each of --axes.", "F,...")
+    sizes: Sequence[int] | None = option(None, "Or the new size of each.", "N,...")
+    axes: Sequence[int] | None = option(None, "Default: all.", "A,...")
+    mode: Literal["nearest", "linear", "cubic"] = option("nearest", "The interpolation.")
+    coordinate_transformation_mode: Coordinates = option("half_pixel", "Where output pixels lie in the input.")
+    nearest_mode: Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"] = option(
+        "round_prefer_floor", "How nearest rounds."
+    )
+    keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = option(
+        "stretch", "How to read --sizes."
+    )
+    roi: Sequence[float] | None = option(None, "For tf_crop_and_resize: the starts, then the ends.", "F,...")
+    extrapolation_value: float = option(0.0, "For tf_crop_and_resize: the value outside.", "V")
+    antialias: bool = option(False, "Not supported.")
+
+    def _geometry(self, shape: Shape) -> list[_Axis]:
+        import numpy as np
+
+        if self.mode == "cubic" or self.antialias:
+            raise InputError("cubic and antialiased resizing are not supported. Use --mode nearest or linear.")
+        if (self.scales is None) == (self.sizes is None):
+            raise InputError("resize takes one of --scales and --sizes, for example --scales 1,1,2,2.")
+        axes = normal_axes(self.axes, len(shape))
+        lengths = [shape[axis] for axis in axes]
+        given = of_length(self.sizes or self.scales, len(axes), "--sizes" if self.sizes else "--scales")
+        if 0 in lengths or not all(0 < value < 2**62 for value in given):
+            raise InputError("resize takes axes that are not empty, and --scales or --sizes above 0.")
+        if self.sizes is None:
+            scales = [float(np.float32(scale)) for scale in given]  # As ONNX stores them.
+            sizes = [int(np.float32(scale * length)) for scale, length in zip(scales, lengths, strict=True)]
+        else:
+            scales, sizes = [size / length for size, length in zip(given, lengths, strict=True)], list(self.sizes)
+            if self.keep_aspect_ratio_policy != "stretch":
+                scales = [(min if self.keep_aspect_ratio_policy == "not_larger" else max)(scales)] * len(axes)
+                sizes = [int(scales[0] * length + 0.5) for length in lengths]
+        crops = self.coordinate_transformation_mode == "tf_crop_and_resize"
+        roi = of_length(self.roi, 2 * len(axes), "--roi") if crops else [0.0] * len(axes) + [1.0] * len(axes)
+        found = [_Axis(length, length, 1.0) for length in shape]
+        for i, axis in enumerate(axes):
+            found[axis] = _Axis(lengths[i], sizes[i], scales[i], (roi[i], roi[i + len(axes)]))
+        return found
+
+    def _coordinates(self, axis: _Axis) -> tuple[Floats, Any]:
+        """Each output index's place in the input, clamped, and whether it lies outside the crop."""
+        import numpy as np
+
+        i, mode, last = np.arange(axis.size, dtype=float), self.coordinate_transformation_mode, axis.length - 1
+        outside = np.zeros(axis.size, bool)
+        if mode == "asymmetric":
+            at = i / axis.scale
+        elif mode in ("align_corners", "tf_crop_and_resize"):
+            start, end = axis.roi
+            middle = i + (start + end) * last / 2 * (mode != "align_corners")
+            at = start * last + i * (end - start) * last / (axis.size - 1) if axis.size > 1 else middle
+            outside = ~((at >= 0) & (at <= last))
+        else:
+            at = (i + 0.5) / axis.scale - 0.5 if axis.size > 1 or mode != "pytorch_half_pixel" else i
+            if mode == "half_pixel_symmetric":
+                at += axis.length / 2 * (1 - axis.size / (axis.scale * axis.length))
+        return np.clip(np.nan_to_num(at), 0, last), outside
+
+    def _neighbours(self, axis: _Axis) -> tuple[Any, Any, Floats]:
+        """The two indexes to blend, the first -1 outside the crop, and the second's weight."""
+        import numpy as np
+
+        at, outside = self._coordinates(axis)
+        if self.mode == "nearest":
+            rounded = {
+                "round_prefer_floor": np.ceil(at - 0.5),
+                "round_prefer_ceil": np.floor(at + 0.5),
+                "ceil": np.ceil(at),
+            }
+            at = rounded.get(self.nearest_mode, np.floor(at))
+        return np.where(outside, -1, np.floor(at)).astype(int), np.ceil(at).astype(int), at % 1
+
+    def _outputs(self, x: Spec) -> list[Spec]:
+        geometry = self._geometry(x.shape)
+        for name, axis in zip(axis_names(len(x.shape), x.order), geometry, strict=True):
+            if self.mode == "linear" and name in "nc" and axis != (axis.length, axis.length, 1.0, (0.0, 1.0)):
+                raise InputError(f"linear resizing along {name.upper()} of {x.order} is not supported. Check --order.")
+        return [replace(x, shape=tuple(axis.size for axis in geometry))]
+
+    def _launches(self, x: Spec, out: Spec) -> list[Launch]:
+        import numpy as np
+
+        geometry, rank = self._geometry(x.shape), len(x.shape)
+        if self.mode == "nearest":
+            axes = [{i - rank: self._neighbours(axis)[0]} for i, axis in enumerate(geometry)]
+            return [gather(x, out, axes, self.extrapolation_value)]
+        named = dict(zip(axis_names(rank, x.order), geometry, strict=True))
+        tables = tuple(
+            np.stack([first, second, weight.astype(np.float32).view(np.int32), first], 1).astype(np.int32)
+            for first, second, weight in (self._neighbours(named.get(name, _Axis(1, 1, 1.0))) for name in "hw")
+        )
+
+        def owning(rows: int) -> Launch:
+            grid = out.resized(h=ceil_div(out.extents["h"], rows))
+            scalars = tensor_struct(grid), self.extrapolation_value
+            return per_texel(
+                "resize",
+                grid,
+                {"x": x, "out": out},
+                *scalars,
+                defines={"ROWS": rows},
+                tables=tables,
+                tag=f"rows={rows}",
+            )
+
+        return [first_of(*map(owning, (4, 2, 8)))]
+
+    def _reference(self, order: Order, x: Floats) -> list[Floats]:
+        import numpy as np
+
+        neighbours = [self._neighbours(axis) for axis in self._geometry(x.shape)]
+        for axis, (first, second, weight) in enumerate(neighbours):
+            weight, near = weight.reshape(-1, *[1] * (x.ndim - 1 - axis)), x.take(np.maximum(first, 0), axis)
+            x = np.where(weight == 0, near, near * (1 - weight) + x.take(second, axis) * weight)
+        return [
+            take(
+                x,
+                [np.where(first < 0, -1, np.arange(len(first))) for first, _, _ in neighbours],
+                self.extrapolation_value,
+            )
+        ]
+
+    def _magnitude(self, x: Floats) -> float:
+        return largest(x) / 10 * (self.mode == "linear")
+
+    def _sample(self) -> tuple[Self, Shape]:
+        if self.scales or self.sizes:
+            return self, sample_shape(4 if self.axes else len(self.scales or self.sizes or ()))
+        return replace(self, scales=(2, 2), axes=(2, 3)), sample_shape(4)

@@ -1,0 +1,154 @@
+"""The geometry of a sliding window, shared by pooling and convolution."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from clgpu_ops.errors import InputError
+from clgpu_ops.ops.base import Operator, of_length, option
+from clgpu_ops.tensors.launch import (
+    Launch,
+    Scalar,
+    first_of,
+    per_texel,
+    tensor_struct,
+)
+from clgpu_ops.tensors.layout import Order, Spec, axis_names
+from clgpu_ops.tensors.shapes import ceil_div, show_shape, with_rank
+
+if TYPE_CHECKING:
+    from clgpu_ops.ops.base import Floats
+
+AutoPad = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]
+_MOST = 2**28  # Keeps the kernels' index arithmetic within an int.
+
+
+class Slide(NamedTuple):
+    """Along one axis. It mirrors the struct in cl/window.h."""
+
+    size: int = 1
+    stride: int = 1
+    dilation: int = 1
+    pad: int = 0
+    pad_end: int = 0
+
+    @property
+    def reach(self) -> int:
+        return (self.size - 1) * self.dilation + 1
+
+    def count(self, length: int, ceil_mode: bool = False) -> int:
+        """How many windows fit. With `ceil_mode` a last one may stick out, if it starts before the end padding."""
+        room = length + self.pad + self.pad_end - self.reach
+        count = (ceil_div(room, self.stride) if ceil_mode else room // self.stride) + 1
+        count -= ceil_mode and (count - 1) * self.stride >= length + self.pad
+        if count < 1:
+            raise InputError(
+                f"a window that reaches over {self.reach} does not fit a size of {length} with padding "
+                f"{self.pad},{self.pad_end}. Add --pads, or check --order."
+            )
+        return count
+
+    def padded(self, total: int, auto_pad: str) -> Slide:
+        pad = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+        return self._replace(pad=pad, pad_end=total - pad)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sliding(Operator):
+    strides: Sequence[int] | None = option(None, "Default: 1.", "H,W")
+    pads: Sequence[int] | None = option(None, "Top, left, bottom, right. Default: 0.", "T,L,B,R")
+    dilations: Sequence[int] | None = option(None, "The step between taps. Default: 1.", "H,W")
+    auto_pad: AutoPad = option("NOTSET", "Work out --pads.")
+
+    def _given_slides(self, kernel: Sequence[int]) -> list[Slide]:
+        """Down and across. A 1-D window slides across."""
+        rank = len(kernel)
+        if rank not in (1, 2):
+            raise InputError(f"{rank}-D windows are not supported; {self.name} takes 1-D and 2-D ones.")
+        if self.pads is not None and self.auto_pad != "NOTSET":
+            raise InputError("--pads and --auto-pad exclude one another. Keep one.")
+        strides, dilations = (
+            of_length(self.strides, rank, "--strides", 1),
+            of_length(self.dilations, rank, "--dilations", 1),
+        )
+        pads = of_length(self.pads, 2 * rank, "--pads", 0)
+        slides = [Slide(*each) for each in zip(kernel, strides, dilations, pads[:rank], pads[rank:], strict=True)]
+        if min(*kernel, *strides, *dilations) < 1 or min(pads) < 0 or any(max(*s, s.reach) > _MOST for s in slides):
+            raise InputError(
+                "window sizes, --strides and --dilations must be 1 or more, --pads 0 or more, all below 2^28."
+            )
+        return [Slide()] * (2 - rank) + slides
+
+    def _slides(self, kernel: Sequence[int], lengths: Sequence[int]) -> list[Slide]:
+        slides = self._given_slides(kernel)
+        if not self.auto_pad.startswith("SAME"):
+            return slides
+        totals = [(ceil_div(n, s.stride) - 1) * s.stride + s.reach - n for s, n in zip(slides, lengths, strict=True)]
+        return [slide.padded(max(total, 0), self.auto_pad) for slide, total in zip(slides, totals, strict=True)]
+
+
+def as_image(spec: Spec, window_rank: int) -> Spec:
+    """`spec`, viewed with one row if it is the (N, C, L) or (N, L, C) input of a 1-D window."""
+    if window_rank != 1:
+        return spec
+    if len(spec.shape) != 3:
+        raise InputError(
+            f"a 1-D window takes an input of rank 3, not {show_shape(spec.shape)}. Give two sizes, as 3,3."
+        )
+    row = spec.order.index("h")
+    return replace(spec, view=(*spec.shape[:row], 1, *spec.shape[row:]))
+
+
+def with_sizes(x: Spec, **sizes: int) -> Spec:
+    """A result of `as_image` with other sizes for some of c, h and w, and of the same rank."""
+    rank = max(len(x.shape), 3 if x.order == "nchw" and "c" in sizes else 0, 2 + (x.order == "nhwc"))
+    shape = with_rank(x.view or x.shape, rank)
+    new = tuple(sizes.get(name, size) for name, size in zip(axis_names(len(shape), x.order), shape, strict=True))
+    if x.view is None:
+        return replace(x, shape=new)
+    row = x.order.index("h")
+    return replace(x, shape=new[:row] + new[row + 1 :], view=new)
+
+
+def to_nchw(array: Floats, order: Order, window_rank: int) -> tuple[Spec, Floats]:
+    spec = as_image(Spec(array.shape, order), window_rank)
+    return spec, array.reshape([spec.extents[a] for a in order]).transpose([order.index(a) for a in "nchw"])
+
+
+def from_nchw(array: Floats, x: Spec) -> Floats:
+    _, c, h, w = array.shape
+    sizes = {"h": h, "w": w} | ({"c": c} if c != x.extents["c"] else {})
+    return array.transpose(["nchw".index(axis) for axis in x.order]).reshape(with_sizes(x, **sizes).shape)
+
+
+def taps(x: Floats, slides: Sequence[Slide], counts: Sequence[int], padding: float) -> Any:
+    """NumPy's view of the windows of NCHW `x`: (N, C, out rows, out columns, window rows, window columns)."""
+    import numpy as np
+
+    down, across = slides
+    padded = np.pad(x, [(0, 0), (0, 0), *((s.pad, s.pad_end + s.stride) for s in slides)], constant_values=padding)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (down.reach, across.reach), (2, 3))
+    return windows[:, :, :: down.stride, :: across.stride, :: down.dilation, :: across.dilation][
+        :, :, : counts[0], : counts[1]
+    ]
+
+
+def slide_launch(mode: str, tensors: dict[str, Spec], slides: Sequence[Slide], *scalars: Scalar, label: str) -> Launch:
+    """A launch of cl/pool.cl."""
+    out, (down, across) = tensors["out"], slides
+
+    def owning(rows: int, suits: Any) -> Launch:
+        grid = out.resized(h=ceil_div(out.extents["h"], rows))
+        defines: dict[str, int | str] = {"MODE": mode, "ROWS": rows, "BIAS": int("bias" in tensors)}
+        defines |= {"KH": down.size, "KW": across.size, "SH": down.stride} if rows > 1 else {}
+        arguments = tensor_struct(grid), down, across, *scalars
+        return per_texel(
+            "pool", grid, tensors, *arguments, defines=defines, suits=suits, tag=f"rows={rows}", label=label
+        )
+
+    if max(down.size, across.size) > 5 or down.stride > 3 or down.dilation > 1:
+        return owning(1, "any")
+    rows = (4, 2, 8) if down.stride == 1 and out.size >= 1 << 20 else (2, 4, 8)
+    return first_of(*(owning(count, "gpu") for count in rows), owning(1, "any"))

@@ -1,0 +1,101 @@
+"""Plans the work-groups of cl/team.h: the passes of a reduction, and softmax."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate
+from math import prod
+from typing import TYPE_CHECKING
+
+from clgpu_ops.tensors.launch import (
+    Launch,
+    Scalar,
+    divisor,
+)
+from clgpu_ops.tensors.layout import Spec
+from clgpu_ops.tensors.shapes import ceil_div
+from clgpu_ops.tensors.worksize import grid_axes, power_of_two
+
+if TYPE_CHECKING:
+    pass
+
+ITEMS = 256
+_MOST_SERIAL = 128  # Texels that one cell sums in a row. More would cost accuracy.
+_ENOUGH_TEAMS = 1024
+
+
+def _box(x: Spec, wishes: Sequence[tuple[str, int]]) -> dict[str, int]:
+    """Cells along each axis. A wish gives some axes, and the size to which the box may grow along them."""
+    box = dict.fromkeys("nshw", 1)
+    for axes, limit in wishes:
+        for axis in axes:
+            box[axis] = min(power_of_two(x.extents[axis]), box[axis] * max(1, limit // prod(box.values())))
+    return box
+
+
+def _memory_order(x: Spec) -> tuple[str, str, int]:
+    """Axes across and down, fastest first, and how many neighbours across make a full memory access."""
+    if x.mem == "buffer":
+        return grid_axes(x), "", 32
+    return x.layout.across[::-1], x.layout.down[::-1], 8
+
+
+def _team(x: Spec, reduced: str, box: dict[str, int], span: dict[str, int]) -> tuple[tuple[int, ...], dict[str, int]]:
+    """The `Team` struct, and the number of teams along each axis."""
+    axes = grid_axes(x)
+    shift = dict(zip(axes, accumulate((box[axis].bit_length() - 1 for axis in axes), initial=0), strict=False))
+    teams = {axis: ceil_div(x.extents[axis], span[axis]) for axis in "nshw"}
+    fields = [table[axis] for table in (shift, {a: size - 1 for a, size in box.items()}, span) for axis in "nshw"]
+    bits = sum(box[axis] - 1 << shift[axis] for axis in reduced)
+    return (*fields, *(word for axis in "whs" for word in divisor(teams[axis])), bits, prod(box.values())), teams
+
+
+def _team_launch(
+    kernel: str, x: Spec, out: Spec, teams: dict[str, int], *scalars: Scalar, **defines: int | str
+) -> Launch:
+    grid = prod(teams.values()), 1, 1
+    return Launch(
+        kernel, {"x": x, "out": out}, grid, (ITEMS, 1, 1), scalars, {**defines, "ITEMS": ITEMS}, groups="shared"
+    )
+
+
+def reduction(x: Spec, names: str, mode: str, out: Spec, divide_by: float = 1.0) -> list[Launch]:
+    """Reduces `x` along those of n, c, h and w that are in `names`. `out` has size 1 along them."""
+    reduced = names.replace("c", "s")
+    across, down, width = _memory_order(x)
+    kept = "".join(axis for axis in down + across if axis not in reduced)
+    box = _box(x, [(across, width), (kept, ITEMS), (down + across, ITEMS)])
+    boxes = {axis: ceil_div(x.extents[axis], box[axis]) for axis in "nshw"}
+    # Rows of an image lie next to each other in memory, so a cell walks down where it can.
+    walk = sorted(down + across, key=lambda axis: (axis not in reduced, boxes[axis] < 4))
+    serial = max(16, min(_MOST_SERIAL, prod(boxes.values()) // _ENOUGH_TEAMS))
+    if prod(boxes[axis] for axis in reduced) <= 2 * serial:
+        serial *= 2  # That saves a pass.
+    span = dict(box)
+    for axis in filter(reduced.__contains__, walk):
+        count = ceil_div(boxes[axis], ceil_div(boxes[axis], serial))
+        span[axis], serial = count * box[axis], serial // count
+    struct, teams = _team(x, reduced, box, span)
+
+    last = all(teams[axis] == 1 for axis in reduced)
+    partial = {name: 4 * teams["s"] if name == "c" else teams[name] for name in names}
+    target = out if last else replace(x.scratch(**partial), format="nhc4w4")
+    scalars = struct, tuple(axis in reduced for axis in "nshw"), last and "c" in names, divide_by if last else 1.0
+    order = dict(zip(("INNER", "OUTER2", "OUTER1", "OUTER0"), walk, strict=True))
+    launch = _team_launch("reduce", x, target, teams, *scalars, MODE=mode, **order)
+    return [launch] if last else [launch, *reduction(target, names, mode, out, divide_by)]
+
+
+def softmax_in_one(x: Spec, name: str, out: Spec) -> Launch | None:
+    """None if the axis is too long for one team."""
+    axis = name.replace("c", "s")
+    across, down, width = _memory_order(x)
+    along = min(ITEMS, power_of_two(ceil_div(x.extents[axis], 4)))
+    if x.extents[axis] > along * _MOST_SERIAL:
+        return None
+    across, down = across.replace(axis, ""), down.replace(axis, "")
+    near = along if axis == grid_axes(x)[0] else 1
+    box = _box(x, [(axis, along), (across, min(ITEMS, along * max(1, width // 2 // near))), (down + across, ITEMS)])
+    struct, teams = _team(x, axis, box, {**box, axis: x.extents[axis]})
+    return _team_launch("softmax", x, out, teams, struct, AXIS=axis, CHANNELS=int(name == "c"))

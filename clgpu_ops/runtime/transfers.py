@@ -1,0 +1,49 @@
+"""Large copies to and from a GPU, through small pinned buffers.
+
+A driver copies ordinary memory slowly, and pinning a whole tensor costs more than it saves. So several threads
+each move pieces through a pinned buffer of their own, which also spreads the page faults of fresh memory.
+"""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clgpu_ops.runtime.driver import cl
+
+WORTH_STAGING = 64 << 20
+_PIECE = 2 << 20
+_MOST_THREADS = 8
+
+
+class Staging:
+    def __init__(self, context: cl.Context, piece: int = _PIECE) -> None:
+        threads = min(_MOST_THREADS, os.cpu_count() or 1)
+        self._piece, self._queues = piece, [cl.CommandQueue(context) for _ in range(threads)]
+        self._buffer = cl.Buffer(context, cl.mem_flags.ALLOC_HOST_PTR, piece * threads)
+        access: Any = cl.map_flags.READ | cl.map_flags.WRITE
+        self._pinned = cl.enqueue_map_buffer(
+            self._queues[0], self._buffer, access, 0, (threads, piece), np.dtype("u1")
+        )[0]
+
+    def copy(self, buffer: cl.Buffer, array: NDArray[Any], *, upload: bool) -> None:
+        data = array.reshape(-1).view(np.uint8)
+        share = -(-data.size // self._piece // len(self._queues)) * self._piece
+
+        def move(thread: int) -> None:
+            queue = self._queues[thread]
+            for start in range(thread * share, min((thread + 1) * share, data.size), self._piece):
+                part = data[start : start + self._piece]
+                pinned = self._pinned[thread, : part.size]
+                if upload:
+                    pinned[:] = part
+                    cl.enqueue_copy(queue, buffer, pinned, dst_offset=start)
+                else:
+                    cl.enqueue_copy(queue, pinned, buffer, src_offset=start)
+                    part[:] = pinned
+            queue.finish()
+
+        with ThreadPoolExecutor(len(self._queues)) as pool:
+            list(pool.map(move, range(len(self._queues))))

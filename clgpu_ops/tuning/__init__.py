@@ -1,0 +1,1 @@
+"""The search for the quickest launch, its stored results, and baselines."""

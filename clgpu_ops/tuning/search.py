@@ -1,0 +1,144 @@
+"""Finds the quickest way to launch a kernel, and says so only when the gain is beyond the noise."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple, Protocol
+
+from clgpu_ops.report import Json, quantile
+from clgpu_ops.tensors.worksize import power_of_two
+
+DEFAULT_BUDGET = 10.0
+_SCREENING_SHARE = 0.7
+_FINALISTS = 4
+_LEAST_ROUNDS, _MOST_ROUNDS = 7, 41
+_LEAST_GAIN = 1.03
+_TIE = 1.015
+
+
+class Candidate(NamedTuple):
+    """A `local` of None leaves the work-group to the driver."""
+
+    variant: str
+    local: tuple[int, ...] | None
+
+
+class Rejected(Exception):
+    """Its arguments are a status (wrong, illegal or crashed) and the reason."""
+
+
+class Subject(Protocol):
+    def check(self, candidate: Candidate) -> float:
+        """Launches it once and returns the milliseconds, or raises `Rejected`."""
+
+    def time(self, candidate: Candidate) -> float: ...
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`winner` is None when nothing beats the default significantly."""
+
+    winner: Candidate | None
+    facts: Json
+
+
+def group_sizes(grid: Sequence[int], most: int, least: int, *, dividing: bool = False) -> Iterator[tuple[int, ...]]:
+    """Work-groups of `least` to `most` items, or of what a small grid can fill."""
+    choices = [
+        [n for n in range(1, min(size, most) + 1) if size % n == 0]
+        if dividing
+        else [1 << bits for bits in range(min(power_of_two(size), most).bit_length())]
+        for size in grid
+    ]
+    groups = [group for group in product(*choices) if math.prod(group) <= most]
+    least = min(least, max(map(math.prod, groups)) // 2)
+    return (group for group in groups if math.prod(group) >= least)
+
+
+def _distance(a: Candidate, b: Candidate) -> float:
+    pairs = zip(a.local or (), b.local or (), strict=False)
+    return 2 * (a.variant != b.variant) + sum(abs(math.log2(x / y)) for x, y in pairs)
+
+
+def search(
+    subject: Subject,
+    default: Candidate,
+    starts: Sequence[Candidate],
+    others: Iterable[Candidate],
+    budget: float,
+    on_progress: Callable[[float], None],
+) -> Outcome:
+    """Tries `starts`, then those of `others` that are nearest to the best so far, while time lasts."""
+    begun = time.perf_counter()
+
+    def spent() -> float:
+        on_progress(share := min(1.0, (time.perf_counter() - begun) / budget))
+        return share
+
+    first = list(dict.fromkeys([default, *starts]))
+    waiting = sorted(set(others) - set(first), key=str)
+    times: dict[Candidate, float] = {}
+    rejected: list[Json] = []
+    while not times or ((first or waiting) and spent() < _SCREENING_SHARE):
+        best = min(times, key=times.__getitem__, default=default)
+        candidate = first.pop(0) if first else min(waiting, key=lambda each: _distance(each, best))
+        waiting = [each for each in waiting if each != candidate]
+        try:
+            ms = min(subject.check(candidate), subject.time(candidate))
+            # One that is far behind gets no more launches.
+            times[candidate] = ms if ms > 1.3 * times.get(best, math.inf) else min(ms, subject.time(candidate))
+        except Rejected as refusal:
+            if candidate == default:
+                raise
+            rejected.append({**candidate._asdict(), "status": refusal.args[0], "reason": refusal.args[1]})
+
+    driver = Candidate(default.variant, None)
+    leaders = sorted(times, key=times.__getitem__)[:_FINALISTS]
+    samples: dict[Candidate, list[float]] = {each: [] for each in (default, *leaders, driver) if each in times}
+    # In turn, so that a drift in the clock or the load falls on all alike.
+    while (rounds := len(samples[default])) < _LEAST_ROUNDS or (rounds < _MOST_ROUNDS and spent() < 1):
+        for candidate, found in list(samples.items()):
+            try:
+                found.append(subject.time(candidate))
+            except Rejected as refusal:
+                if candidate == default:
+                    raise
+                rejected.append({**candidate._asdict(), "status": refusal.args[0], "reason": refusal.args[1]})
+                del samples[candidate], times[candidate]
+    on_progress(1.0)
+    return _outcome(
+        samples, default, driver, rejected, {"tried": len(times) + len(rejected), "untried": len(first + waiting)}
+    )
+
+
+def _outcome(
+    samples: dict[Candidate, list[float]], default: Candidate, driver: Candidate, rejected: list[Json], counts: Json
+) -> Outcome:
+    medians = {candidate: max(quantile(found, 0.5), 1e-9) for candidate, found in samples.items()}
+
+    def beats_default(candidate: Candidate) -> bool:
+        """By a margin, and in so many rounds that a coin would do it about once in a hundred times."""
+        rounds = len(samples[default])
+        wins = sum(a < b for a, b in zip(samples[candidate], samples[default], strict=True))
+        return medians[default] > _LEAST_GAIN * medians[candidate] and wins >= rounds / 2 + 1.2 * math.sqrt(rounds)
+
+    better = [candidate for candidate in samples if beats_default(candidate)]
+    # Among equals a fixed order decides, so that two searches agree.
+    winner = min(
+        (c for c in better if medians[c] <= _TIE * min(map(medians.__getitem__, better))), key=str, default=None
+    )
+    chosen = medians[winner or default]
+    ranked = sorted(medians, key=medians.__getitem__)
+    return Outcome(
+        winner,
+        {
+            "winner": winner and winner._asdict(),
+            "gain_over_default": medians[default] / chosen,
+            "gain_over_driver": medians[driver] / chosen if driver in medians else None,
+            "finalists": [{**c._asdict(), "ms": medians[c], "default": c == default} for c in ranked],
+            "rejected": rejected,
+            **counts,
+        },
+    )

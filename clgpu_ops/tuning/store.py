@@ -1,0 +1,122 @@
+"""The tuning file: JSON with a format version, and one entry for each kernel, device and shape."""
+
+import hashlib
+import json
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from clgpu_ops.errors import InputError
+from clgpu_ops.report import Json
+from clgpu_ops.runtime.cache import cache_folder
+from clgpu_ops.tensors.output import check_writable, open_output
+from clgpu_ops.tuning.search import Candidate
+
+VERSION = 1
+
+
+class _Newer(ValueError):
+    pass
+
+
+def key_of(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+@lru_cache(maxsize=4)
+def _parse(data: bytes) -> dict[str, Json]:
+    table = json.loads(data)
+    if not isinstance(table, dict) or type(table.get("version")) is not int:
+        raise ValueError("it has no version")
+    if table["version"] > VERSION:
+        raise _Newer(f"it has format version {table['version']}, from a newer clops")
+    entries: dict[str, Json] = table.get("entries")  # type: ignore[assignment]
+    if not isinstance(entries, dict) or not all(map(_is_entry, entries.values())):
+        raise ValueError("an entry is damaged")
+    return entries
+
+
+def _is_entry(entry: Any) -> bool:
+    if not isinstance(entry, dict) or not isinstance(entry.get("variant"), str) or "local" not in entry:
+        return False
+    local = [1] if entry["local"] is None else entry["local"]
+    return isinstance(local, list) and 1 <= len(local) <= 3 and all(type(n) is int and n > 0 for n in local)
+
+
+class Store:
+    def __init__(self, path: str | os.PathLike[str] | None, warnings: list[str]) -> None:
+        self.path = cache_folder() / "tuning.json" if path is None else Path(path)
+        self._chosen, self._warnings = path is not None, warnings
+
+    def _warn(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings.append(message)
+
+    def entries(self) -> dict[str, Json]:
+        try:
+            return _parse(self.path.read_bytes())
+        except (FileNotFoundError, NotADirectoryError):
+            if self._chosen:
+                self._warn(f"the tuning file {self.path} does not exist, so default launches are used.")
+        except (OSError, ValueError, RecursionError) as error:
+            self._warn(f"the tuning file {self.path} cannot be read ({error}), so default launches are used.")
+        return {}
+
+    def find(self, key: str) -> Candidate | None:
+        entry = self.entries().get(key)
+        return None if entry is None else Candidate(entry["variant"], entry["local"] and tuple(entry["local"]))
+
+    def check_writable(self) -> None:
+        if self._chosen:
+            check_writable(str(self.path))
+
+    def save(self, key: str, winner: Candidate | None, about: Json) -> None:
+        """With no winner, an older entry is removed."""
+        try:
+            if not self._chosen:
+                self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with _locked(self.path.resolve().parent):
+                entries = {name: entry for name, entry in self._entries_to_keep().items() if name != key}
+                entries |= {key: {**about, **winner._asdict()}} if winner else {}
+                # One entry a line, so that a committed file merges well.
+                lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(entries[name])}" for name in sorted(entries))
+                with open_output(str(self.path)) as stream:
+                    stream.write(f'{{"version": {VERSION}, "entries": {{\n{lines}\n}}}}\n'.encode())
+        except (OSError, InputError, _Newer) as error:
+            if self._chosen:
+                raise InputError(f"cannot store the result in {self.path}: {error}") from error
+            self._warn(f"the result is not stored in {self.path} ({error}). Name another with --tuning-file.")
+
+    def _entries_to_keep(self) -> dict[str, Json]:
+        try:
+            return _parse(self.path.read_bytes())
+        except FileNotFoundError:
+            return {}
+        except _Newer:
+            raise
+        except (ValueError, RecursionError) as error:
+            copy = shutil.copy(self.path, f"{self.path}.damaged-{os.urandom(3).hex()}")
+            self._warn(f"the tuning file was damaged ({error}). It is started afresh, and the old one is {copy}.")
+            return {}
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Writers take turns. The lock is on the folder, since the file is replaced; it ends with its process."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # Some network file systems have no locks.
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,54 @@
+"""Jobs on small, odd shapes that between them reach every kernel and every path through one.
+
+Shapes are NCHW. Each result is held to the operator's NumPy reference, which ONNX's cases check in turn.
+"""
+
+import clgpu_ops as c
+
+X = (2, 5, 6, 7)
+PADS = (1, 2, 1, 0)
+
+CASES = {
+    "elementwise": (c.Sigmoid(), [X]),
+    "two of a shape": (c.Sub(), [X, X]),
+    "broadcast both": (c.Sub(), [(2, 1, 6, 1), (5, 1, 7)]),
+    "broadcast within the batch": (c.Sub(), [(2, 1, 3, 5, 2, 3), (4, 1, 1, 2, 1)]),
+    "batch-norm": (c.BatchNorm(epsilon=9), [X, *[(5,)] * 4]),
+    "concat channels": (c.Concat(axis=1), [(2, n, 3, 2) for n in (3, 2, 0, 1, 1, 9, 4, 1)]),
+    "concat blocks": (c.Concat(axis=1), [(2, n, 3, 2) for n in (4, 8, 3)]),
+    "concat rows": (c.Concat(axis=2), [(2, 5, n, 3) for n in (1, 2, 3, 1, 2)]),
+    "concat within the batch": (c.Concat(axis=1), [(2, n, 3, 2, 3) for n in (1, 2)]),
+    "split": (c.Split(axis=1, split=(4, 0, 1)), [X]),
+    "slice": (c.Slice(starts=(1, -1), ends=(9, -9), axes=(1, 3), steps=(2, -3)), [(2, 13, 3, 7)]),
+    "pad": (c.Pad(pads=(1, 2, 0, -1, 0, 3, 2, 1), constant_value=7), [X]),
+    "pad within the batch": (c.Pad(pads=(1, 0, 0, 1), axes=(0, 1), constant_value=7), [(2, 3, 2, 2, 3)]),
+    "reflect": (c.Pad(pads=(3, 9, 2, 1), axes=(1, 2), mode="reflect"), [X]),
+    "reshape": (c.Reshape(to=(3, 7, -1)), [X]),
+    "reshape pixels": (c.Reshape(to=(0, 0, 21, 2)), [X]),
+    "depth-to-space": (c.DepthToSpace(blocksize=2), [(2, 12, 3, 5)]),
+    "depth-to-space CRD": (c.DepthToSpace(blocksize=3, mode="CRD"), [(1, 45, 2, 3)]),
+    "expand": (c.Expand(times=(2, 1, 2, 3)), [X]),
+    "transpose": (c.Transpose(perm=(2, 1, 3, 0)), [X]),
+    "transpose to an image": (c.Transpose(perm=(1, 3, 0, 2), out_mem="image"), [X]),
+    "max-pool": (c.MaxPool(kernel_shape=(3, 3), strides=(2, 2), pads=PADS, ceil_mode=True), [X]),
+    "avg-pool": (
+        c.AvgPool(kernel_shape=(3, 3), strides=(2, 1), pads=PADS, ceil_mode=True, count_include_pad=True),
+        [X],
+    ),
+    "dilated pool": (c.AvgPool(kernel_shape=(2, 3), dilations=(3, 2), auto_pad="SAME_LOWER"), [X]),
+    "nearest": (c.Resize(scales=(1, 1.5, 0.6, 2)), [X]),
+    "linear": (c.Resize(scales=(2.5, 0.6), axes=(2, 3), mode="linear"), [X]),
+    "global-avg-pool": (c.GlobalAvgPool(), [X]),
+    "sum in passes": (c.Reduce(), [(2, 6, 70, 71)]),
+    "min over channels": (c.Reduce(mode="min", axes=(1, 3)), [X]),
+    "mean within the batch": (c.Reduce(mode="mean", axes=(1, 4)), [(2, 3, 2, 5, 3)]),
+    "sum of nothing": (c.Reduce(axes=(1,)), [(2, 0, 3)]),
+    "softmax over channels": (c.Softmax(axis=1), [X]),
+    "softmax over a long row": (c.Softmax(), [(1, 2, 1, 1301)]),
+    "depthwise": (c.Conv2d(group=5, pads=PADS, activation="relu6"), [X, (5, 1, 3, 3), (5,)]),
+    "dilated depthwise": (c.Conv2d(group=5, dilations=(2, 2)), [X, (5, 1, 2, 3)]),
+    "conv": (c.Conv2d(pads=PADS, strides=(2, 1), dilations=(1, 2), activation="relu"), [X, (7, 5, 3, 2), (7,)]),
+    "grouped conv": (c.Conv2d(group=2), [(2, 6, 4, 5), (10, 3, 2, 2), (10,)]),
+    "transposed conv": (c.ConvTranspose2d(strides=(2, 3), pads=PADS, output_padding=(1, 0)), [X, (5, 6, 3, 2), (6,)]),
+    "matmul": (c.MatMul(), [(2, 1, 37, 19), (3, 19, 9)]),
+}

@@ -1,0 +1,113 @@
+"""ONNX's own cases for each operator."""
+
+import re
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+from helpers import ROOT
+from onnx.backend.test.case.node import collect_testcases
+
+import clgpu_ops as clops
+
+OPERATORS = {
+    **{name: getattr(clops, name) for name in clops.__all__ if onnx.defs.has(name)},
+    **{f"Reduce{mode}": clops.Reduce for mode in ("Sum", "Mean", "Max", "Min")},
+    "AveragePool": clops.AvgPool,
+    "GlobalAveragePool": clops.GlobalAvgPool,
+    "BatchNormalization": clops.BatchNorm,
+    "Conv": clops.Conv2d,
+    "ConvTranspose": clops.ConvTranspose2d,
+    "Tile": clops.Expand,
+}
+# The inputs after the first that clops takes as options.
+OPTIONS = {
+    "Clip": ["min", "max"],
+    "Expand": ["to"],
+    "Tile": ["times"],
+    "Pad": ["pads", "constant_value", "axes"],
+    "Reshape": ["to"],
+    "Resize": ["roi", "scales", "sizes"],
+    "Slice": ["starts", "ends", "axes", "steps"],
+    "Split": ["split"],
+    **{f"Reduce{mode}": ["axes"] for mode in ("Sum", "Mean", "Max", "Min")},
+}
+ABSENT = re.compile("pool_3d|convtranspose_3d|cubic|antialias|with_argmax|training_mode")
+
+
+def collect():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = collect_testcases(None)
+    return [
+        case
+        for case in cases
+        if len(case.model.graph.node) == 1
+        and case.model.graph.node[0].op_type in OPERATORS
+        and getattr(case.data_sets[0][0][0], "dtype", None) in (np.float16, np.float32, np.float64)
+    ]
+
+
+CASES = collect()
+
+
+def translate(case):
+    """The operator and its tensors."""
+    node, values = case.model.graph.node[0], iter(case.data_sets[0][0])
+    kind, inputs = node.op_type, [next(values) if name else None for name in node.input]
+    options = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+    options = {key: value.decode() if isinstance(value, bytes) else value for key, value in options.items()}
+    if kind in OPTIONS:
+        given = zip(OPTIONS[kind], inputs[1:], strict=False)
+        options |= {name: value.tolist() for name, value in given if value is not None}
+        inputs = inputs[:1]
+    if kind.startswith("Reduce"):
+        axes = options.get("axes") or ([] if options.pop("noop_with_empty_axes", 0) else None)
+        options = {"mode": kind[6:].lower(), "axes": axes, "keepdims": options.get("keepdims", 1)}
+    if kind == "Split" and "split" not in options:
+        options["num_outputs"] = len(node.output)
+    if kind == "Expand":
+        options["to"] = np.broadcast_shapes(inputs[0].shape, options["to"])
+    if kind == "Transpose":
+        options.setdefault("perm", range(inputs[0].ndim)[::-1])
+    if options.get("mode") == "cubic" or options.get("antialias"):
+        options = {key: value for key, value in options.items() if key not in ("cubic_coeff_a", "exclude_outside")}
+    return OPERATORS[kind], options, inputs
+
+
+def needs_an_absent_feature(case):
+    return bool(ABSENT.search(case.name))
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name.removeprefix("test_"))
+def test_case(runner, case):
+    kind, options, inputs = translate(case)
+    expected = case.data_sets[0][1]
+    if not needs_an_absent_feature(case):
+        result = runner.run(kind(**options), *inputs, order="nchw", verify=True)
+        for actual, wanted in zip(result.arrays, expected, strict=True):
+            assert actual.shape == wanted.shape
+            np.testing.assert_allclose(actual, wanted, case.rtol, max(case.atol, 1e-6))
+        assert result.report.ok, result.report.checks
+    elif len(expected) > 1:
+        # Index and training outputs: there is no way to ask for them.
+        with pytest.raises(clops.InputError, match="each of 1 output"):
+            runner.run(
+                kind(**{k: v for k, v in options.items() if k not in ("storage_order", "training_mode")}),
+                *inputs,
+                expect=list(expected),
+            )
+    else:
+        with pytest.raises(clops.InputError, match="not supported"):
+            runner.run(kind(**options), *inputs)
+
+
+def test_the_manual_gives_the_counts():
+    version, passed, refused = re.search(
+        r"onnx (\S+), (\d+) pass and (\d+) are refused", (ROOT / "docs/accuracy.md").read_text("utf-8")
+    ).groups()
+    absent = sum(map(needs_an_absent_feature, CASES))
+    assert len(CASES) > 250
+    if onnx.__version__ == version:
+        assert (len(CASES) - absent, absent) == (int(passed), int(refused))

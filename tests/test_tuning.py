@@ -1,0 +1,216 @@
+"""The search, the tuning file and the regression gate. No test depends on how fast the machine is."""
+
+import json
+import random
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import ROOT, assert_same, cli, environment, kernel, normal
+
+import clgpu_ops as c
+from clgpu_ops.tensors.launch import first_of
+from clgpu_ops.tuning import builtin
+from clgpu_ops.tuning.search import Candidate, Rejected, search
+from clgpu_ops.tuning.store import Store
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+DEFAULT = Candidate("k", (8,))
+SIZES = [Candidate("k", (2**bits,)) for bits in range(9)]
+
+
+class Model:
+    """A kernel whose time is a function of its local size, with noise."""
+
+    def __init__(self, cost, seed):
+        self.cost, self.random, self.launches = cost, random.Random(seed), []
+
+    def time(self, candidate):
+        self.launches.append(candidate)
+        return self.cost((candidate.local or (1,))[0]) * self.random.lognormvariate(0, 0.03)
+
+    def check(self, candidate):
+        if candidate.local == (256,):
+            raise Rejected("wrong", "quick but wrong")
+        return self.time(candidate)
+
+
+def searched(model):
+    return search(model, DEFAULT, [Candidate("k", None)], SIZES, 600, lambda share: None)
+
+
+def test_a_real_gain_wins_every_time_and_a_wrong_candidate_never():
+    for seed in range(20):
+        outcome = searched(model := Model(lambda size: 1 + 100 / size, seed))
+        assert outcome.winner == Candidate("k", (128,))
+        assert [each["status"] for each in outcome.facts["rejected"]] == ["wrong"]
+        assert outcome.facts["gain_over_driver"] > outcome.facts["gain_over_default"] > 5
+        assert model.launches.count(Candidate("k", (2,))) == 2
+
+
+def test_noise_is_no_gain():
+    assert [searched(Model(lambda size: 1, seed)).winner for seed in range(20)] == [None] * 20
+
+
+@pytest.fixture
+def default_is_slow(monkeypatch):
+    """Real launches and checks, with made-up times."""
+    time = builtin._Subject.time
+    monkeypatch.setattr(
+        builtin._Subject, "time", lambda self, each: (time(self, each), 1 if each.local == (8, 2, 2) else 2)[1]
+    )
+
+
+@pytest.mark.usefixtures("default_is_slow")
+def test_a_winner_is_stored_and_used_for_its_own_shape_only():
+    def launch(shape, *args):
+        return (
+            cli(
+                "max-pool",
+                f"random:{shape}",
+                "--kernel-shape",
+                "7,7",
+                "--verify",
+                "--json",
+                "--tuning-file",
+                "t.json",
+                *args,
+            )
+            .succeeds()
+            .json
+        )
+
+    report = launch("2x5x8x14", "--tune", "--tune-budget", 600)
+    assert report["tuning"][0]["winner"]["local"] == report["launches"][0]["local"] == [8, 2, 2]
+    later = launch("2x5x8x14")
+    assert (later["launches"][0]["local"], "t.json" in later["notes"][0]) == ([8, 2, 2], True)
+    for shape, args in [("2x5x8x14", ["--no-tuned"]), ("2x5x8x14", ["--max-work-group", 8]), ("2x5x8x13", [])]:
+        assert not launch(shape, *args)["launches"][0]["tuned"]
+    Path("t.json").write_text(Path("t.json").read_text()[:-9])
+    damaged = launch("2x5x8x14")
+    assert ("cannot be read" in damaged["warnings"][0], damaged["launches"][0]["tuned"]) == (True, False)
+    launch("2x5x8x14", "--tune", "--tune-budget", 600)
+    assert len(list(Path().glob("t.json.damaged-*"))) == 1
+
+
+def test_a_wrong_variant_is_recorded(runner):
+    class Planted(c.Expand):
+        def _launches(self, x, out):
+            (launch,) = super()._launches(x, out)
+            return [first_of(launch, replace(launch, others=(), grid=(1, 1, 1), gpu_group=(1, 1, 1), tag="lazy"))]
+
+    x = normal(1, 4, 9, 9)
+    result = runner.run(Planted(times=(1, 1, 2, 1)), x, tune=True, tune_budget=600, tuning_file="t.json")
+    assert {(each["variant"], each["status"]) for each in result.report.tuning[0]["rejected"]} == {
+        ("expand lazy", "wrong")
+    }
+    assert_same(result.array, np.tile(x, (1, 1, 2, 1)))
+
+
+def test_tuning_a_chain_rejects_nothing_and_keeps_the_answer():
+    steps = "conv2d random:6x5x3x3", "concat random:2x3x4x5 --axis 1", "softmax --axis 1"
+    outcome = cli(
+        "chain", "random:2x5x6x7", *steps, "--tune", "--tune-budget", 3, "--tuning-file", "t.json", "--verify"
+    )
+    assert outcome.succeeds().out.count("tried") == 3
+    assert "wrong" not in outcome.out
+
+
+def test_the_users_kernel():
+    source = """__kernel void k(__global const float *x, __global float *y) {
+      int first = get_global_id(0) * TILE;
+      volatile float waste = 0;
+      for (int i = 0; i < (TILE == 1) * 200000; i++) waste += 1;
+      if (TILE == 8) y[1L << 50] = 0;
+      for (int i = first; i < first + TILE; i++) y[i] = TILE == 4 ? 0 : 2 * x[i];
+    }"""
+    args = "--in random:64 --out y.npy --global x.size/TILE --tune-define TILE=1,2,4,8,3 --local 1 --tuning-file t.json"
+    args += " --platform pocl --device cpu --json"
+    (tuning,) = kernel(source, args + " --tune --tune-budget 600").succeeds().json["tuning"]
+    assert tuning["winner"]["variant"] == "TILE=2"
+    assert {each["variant"]: each["status"] for each in tuning["rejected"]} == {
+        "TILE=4": "wrong",
+        "TILE=8": "crashed",
+        "TILE=3": "illegal",
+    }
+    assert kernel(source, args).succeeds().json["launches"][0]["global"] == [32]
+    assert_same(np.load("y.npy"), normal(64) * 2)
+    assert kernel(source.replace("2 * x", "2.0f * x"), args).json["launches"][0]["global"] == [64]
+
+
+WRITER = """import sys
+from clgpu_ops.tuning.store import Candidate, Store
+for i in range(int(sys.argv[2])):
+    Store("t.json", []).save(f"{sys.argv[1]} {i % 40}", Candidate("k", (1,)), {})
+    print(flush=True)
+"""
+
+
+def test_parallel_writers_and_a_kill():
+    def writer(name, count):
+        return subprocess.Popen(
+            [sys.executable, "-c", WRITER, name, str(count)], env=environment(), stdout=subprocess.PIPE
+        )
+
+    with writer("killed", 10**9) as victim, writer("a", 40) as a, writer("b", 40) as b:
+        victim.stdout.read(60)
+        victim.kill()
+        assert [a.wait(), b.wait()] == [0, 0]
+    assert len(Store("t.json", warnings := []).entries()) == 120
+    assert warnings == []
+
+
+def test_version_1_opens_and_a_newer_file_is_left_alone():
+    shutil.copy(ROOT / "tests/data/tuning-v1.json", "t.json")
+    assert Store("t.json", []).find("0123456789abcdef0123456789abcdef") == Candidate("pool rows=4", (8, 1, 16))
+    Path("t.json").write_text(newer := '{"version": 2}')
+    cli("relu", "random:3", "--tune", "--tune-budget", 0.1, "--tuning-file", "t.json").fails(2, "newer clops")
+    assert Path("t.json").read_text() == newer
+
+
+class TestBaseline:
+    JOB = "scale", "random:1x8x256x256", "--scale", 2, "--json"
+
+    def record(self, factor, spread=0.01):
+        report = cli(*self.JOB, "--repeat", 5).json
+        report["timings_ms"]["kernel"] *= factor
+        report["repeat"]["spread"] = spread
+        Path("base.json").write_text(json.dumps(report))
+        return report
+
+    @pytest.mark.parametrize(("factor", "spread", "status"), [(1e4, 0.01, 0), (1e-4, 0.01, 1), (1e-4, 1e9, 0)])
+    def test_fails_only_beyond_both_ratio_and_noise(self, factor, spread, status):
+        self.record(factor, spread)
+        outcome = cli(*self.JOB, "--baseline", "base.json", "--max-slowdown", 1.2)
+        assert (outcome.status, outcome.json["checks"][0]["name"]) == (status, "baseline")
+        assert len(outcome.json["repeat"]["samples_ms"]) == 30
+
+    def test_another_job_or_device_is_refused(self):
+        report = self.record(1)
+        for other in (["--bias", 1], ["--format", "nhwc4"], ["--precision", "fp16"]):
+            cli(*self.JOB, *other, "--baseline", "base.json").fails(2, "another job")
+        Path("base.json").write_text(json.dumps({**report, "device": {**report["device"], "name": "Other"}}))
+        cli(*self.JOB, "--baseline", "base.json").fails(2, "another device", "Other")
+        Path("base.json").write_text("[]")
+        cli(*self.JOB, "--baseline", "base.json").fails(2, "not the report")
+        cli(*self.JOB, "--max-slowdown", 2).fails(2, "--baseline")
+
+
+def test_repeat_warns_of_the_cache_and_counts_flops():
+    assert "fits in the device's cache" in cli("relu", "random:9", "--repeat", 3).err
+    report = cli("matmul", "random:8x16", "random:16x4", "--json").json
+    assert report["gflops"] == pytest.approx(2 * 8 * 16 * 4 / report["timings_ms"]["kernel"] / 1e6)
+
+
+def test_bench():
+    report = cli("bench", "relu", "matmul", "--json").succeeds().json
+    relu, matmul = report["results"]
+    assert relu["share"] == pytest.approx(relu["bandwidth_gbs"] / report["copy_gbs"])
+    assert matmul["share"] == pytest.approx(matmul["gflops"] / report["peak_gflops"])
+    assert "| relu |" in cli("bench", "relu", "--markdown").out
+    cli("bench", "rellu").fails(2, "rellu")
