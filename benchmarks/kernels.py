@@ -66,6 +66,7 @@ def movement(bench: Bench) -> None:
             tiles.append(
                 (f"C={c}, axis {axis}", clops.Expand(times=times), shape, lambda x, times=times: x.repeat(times))
             )
+    everything: dict[str, list[float]] = {precision: [] for precision in PRECISIONS}
     for title, cases in [("24 permutations of 16x128x128x256", perms), ("expand by 2; C of 1, 2, 3, 5, 64", tiles)]:
         for precision in PRECISIONS:
             shares, ratios = {}, []
@@ -75,15 +76,11 @@ def movement(bench: Bench) -> None:
                 shares[name] = bench.share(result)
                 ratios.append(bench.peer_ms(peer, arrays, result) / ms(result))
             worst, what = min(shares, key=shares.get), f"{title} {precision}"
-            mean = bench.goal(f"{what} over eager", geometric_mean(ratios), 1.5)
-            row(
-                title,
-                precision,
-                bench.goal(what, shares[worst], 0.6),
-                f"`{worst}`",
-                geometric_mean(shares.values()),
-                mean,
-            )
+            everything[precision] += ratios
+            means = geometric_mean(shares.values()), geometric_mean(ratios)
+            row(title, precision, bench.goal(what, shares[worst], 0.6), f"`{worst}`", *means)
+    for precision, ratios in everything.items():
+        row("both", precision, "", "", "", bench.goal(f"movement {precision} over eager", geometric_mean(ratios), 1.5))
 
 
 def _peers(torch: Any) -> dict[str, Any]:

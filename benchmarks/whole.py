@@ -23,7 +23,8 @@ JOBS = {
 ONE_LINERS = {
     "NumPy": "import numpy as np; x = np.load('x.npy'); np.save('peer.npy', {0})",
     "CuPy": "import cupy as cp; x = cp.load('x.npy'); cp.save('peer.npy', {0})",
-    "PyTorch": "import numpy as np, torch; x = torch.from_numpy(np.load('x.npy')).cuda(); np.save('peer.npy', ({1}).cpu().numpy())",
+    "PyTorch": "import numpy as np, torch; x = torch.from_numpy(np.load('x.npy')).cuda(); "
+    "np.save('peer.npy', ({1}).cpu().numpy())",
 }
 
 

@@ -53,6 +53,11 @@ typedef struct {
 #define owns_pair(t, p, q) locate_pair(INFO(t), p, q)
 // Unused lanes load as zero, and STORE sets them to zero. Neither checks that p is inside the tensor.
 #define LOAD(t, p) JOIN(load_, t##_STORAGE)(t, t##_info, t##_HALF, p)
+// Zero, without a branch, where the texel is not `present`; p may then lie outside.
+#define LOAD_IF(t, p, present) JOIN(LOAD_IF_, t##_STORAGE)(t, p, present)
+#define LOAD_IF_image(t, p, present) load_bordered(t, t##_info, p, present)
+#define LOAD_IF_buffer(t, p, present) ((present) ? LOAD(t, p) : (float4)(0.0f))
+#define LOAD_IF_plain LOAD_IF_buffer
 // One element. Unlike LOAD, it takes a channel and not a block.
 #define LOAD_ONE(t, n, c, h, w) lane(LOAD(t, position(n, (c) >> 2, h, w)), (c) & 3)
 #define STORE(t, p, v) JOIN(store_, t##_STORAGE)(t, t##_info, t##_HALF, p, v)
@@ -113,8 +118,8 @@ static inline float4 keep_lanes(float4 v, int used) {
 }
 
 // As NumPy's, these pass NaN on; fmax and fmin would turn it into a number.
-static inline float4 maximum(float4 a, float4 b) { return a > b || isnan(a) ? a : b; }
-static inline float4 minimum(float4 a, float4 b) { return a < b || isnan(a) ? a : b; }
+static inline float4 maximum(float4 a, float4 b) { return (a > b) | (a != a) ? a : b; }
+static inline float4 minimum(float4 a, float4 b) { return (a < b) | (a != a) ? a : b; }
 static inline float4 between(float4 v, float low, float high) {
   v = v <= low ? low : v;
   return v > high ? high : v;
@@ -135,6 +140,7 @@ static inline float4 from_half(ushort4 bits) { return vload_half4(0, (const half
 
 #ifdef __IMAGE_SUPPORT__
 __constant sampler_t EXACT = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_NONE | CLK_FILTER_NEAREST;
+__constant sampler_t BORDERED = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CLAMP | CLK_FILTER_NEAREST;
 
 // write_imagef truncates to fp16 on NVIDIA and Mesa, so it is given values that fp16 holds exactly.
 static inline void write_image(__write_only image2d_t image, bool fp16, int2 xy, float4 v) {
@@ -143,6 +149,10 @@ static inline void write_image(__write_only image2d_t image, bool fp16, int2 xy,
 
 static inline float4 load_image(__read_only image2d_t image, Tensor t, bool fp16, Pos p) {
   return read_imagef(image, EXACT, (int2)(offset(p, t.across), offset(p, t.down)));
+}
+
+static inline float4 load_bordered(__read_only image2d_t image, Tensor t, Pos p, bool present) {
+  return read_imagef(image, BORDERED, (int2)(present ? offset(p, t.across) : -1, offset(p, t.down)));
 }
 
 static inline void store_image(__write_only image2d_t image, Tensor t, bool fp16, Pos p, float4 v) {

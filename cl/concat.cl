@@ -1,6 +1,6 @@
 #include "clops.h"
 
-// Writes the part of `out` that has the size of `region` and starts at `first` along AXIS, from up to four inputs.
+// Writes the part of `out` that has the size of `region` and starts at `first` along AXIS, from COUNT inputs, up to four.
 // Input i starts at starts[i]. Both count channels when AXIS is s, and then a texel may mix several inputs.
 
 #if MIXED
@@ -9,16 +9,20 @@ static inline float4 window(float4 a, float4 b, int shift) {
   return shift == 1 ? (float4)(a.yzw, b.x) : shift == 2 ? (float4)(a.zw, b.xy) : shift == 3 ? (float4)(a.w, b.xyz) : a;
 }
 
-#define TAKE(t, start, v, p)                                                                       \
-  {                                                                                                \
-    const int c = 4 * p.s - start, last = (t##_info.c - 1) >> 2;                                   \
-    if (c > -4 && c < t##_info.c) {                                                                \
-      const float4 low = LOAD(t, position(p.n, max(c >> 2, 0), p.h, p.w));                         \
-      const float4 high = c & 3 ? LOAD(t, position(p.n, min((c >> 2) + 1, last), p.h, p.w)) : low; \
-      v = c + (int4)(0, 1, 2, 3) >= 0 ? window(low, high, c & 3) : v;                              \
-    }                                                                                              \
+// With two inputs, reading both without a branch keeps all loads in flight together.
+#define TAKE(i, t, start, v, p)                                                                             \
+  {                                                                                                         \
+    const int c = 4 * p.s - start;                                                                          \
+    const bool present = c > -4 && c < t##_info.c;                                                          \
+    if (i < COUNT && (COUNT == 2 || present)) {                                                             \
+      const float4 low = LOAD_IF(t, position(p.n, c >> 2, p.h, p.w), present && c >= 0);                    \
+      const int next = (c >> 2) + 1;                                                                        \
+      const float4 high = i || COUNT > 2 ? LOAD_IF(t, position(p.n, next, p.h, p.w), present && 4 * next < t##_info.c) : low; \
+      v = c + (int4)(0, 1, 2, 3) >= 0 ? window(low, high, i || COUNT > 2 ? c & 3 : 0) : v;                  \
+    }                                                                                                       \
   }
-#define FETCH(v, p) TAKE(x0, starts.x, v, p) TAKE(x1, starts.y, v, p) TAKE(x2, starts.z, v, p) TAKE(x3, starts.w, v, p)
+#define FETCH(v, p) \
+  TAKE(0, x0, starts.x, v, p) TAKE(1, x1, starts.y, v, p) TAKE(2, x2, starts.z, v, p) TAKE(3, x3, starts.w, v, p)
 #else
 static inline Pos back(Pos p, int by) {
   p.AXIS -= by / UNIT;

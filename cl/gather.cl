@@ -7,23 +7,41 @@
 #define CHANNELS 1  // they differ only in the input's channel, and `c` has those four channels for each block;
 #define APART 2     // they may come from anywhere, and `c` has an entry for each channel.
 
+// With SEPARATE, each axis moves only along itself, and an entry is just that one index.
+#if SEPARATE
+#define TABLE __global const int *restrict
+#else
 #define TABLE __global const int4 *restrict
+#endif
+#define BLOCKS __global const int4 *restrict
 
-static inline float4 fetch(INPUT(x), TABLE n, TABLE c, TABLE h, TABLE w, float padding, Pos p) {
+static inline float4 fetch(INPUT(x), TABLE n, BLOCKS c, TABLE h, TABLE w, float padding, Pos p) {
+#if SEPARATE
+  const int4 base = (int4)(n[p.n], 0, h[p.h], w[p.w]);
+  const int outside = base.x | base.z | base.w;
+#else
   const int4 a = n[p.n], b = h[p.h], d = w[p.w], base = a + b + d;
   const int outside = a.x | b.x | d.x;
+#endif
 #if LANES == WHOLE
   const int4 own = c[p.s], e = base + own;
-  return (outside | own.x) < 0 ? (float4)(padding) : LOAD(x, position(e.x, e.y >> 2, e.z, e.w));
+  const bool present = (outside | own.x) >= 0;
+  const float4 v = LOAD_IF(x, position(e.x, e.y >> 2, e.z, e.w), present);
+  return present ? v : (float4)(padding);
 #elif LANES == CHANNELS
-  if (outside < 0) return (float4)(padding);
   const int4 own = c[p.s], from = max(own, 0) + base.y, block = from >> 2;
-#define BLOCK(i) LOAD(x, position(base.x, i, base.z, base.w))
-  const float4 first = BLOCK(block.x), last = block.w == block.x ? first : BLOCK(block.w);
-#define EITHER(i) (i == block.x ? first : i == block.w ? last : BLOCK(i))
-  const float4 v = (float4)(lane(first, from.x & 3), lane(EITHER(block.y), from.y & 3),
-                            lane(EITHER(block.z), from.z & 3), lane(last, from.w & 3));
-  return own < 0 ? (float4)(padding) : v;
+#define LANE(l) lane(LOAD_IF(x, position(base.x, block.l, base.z, base.w), outside >= 0), from.l & 3)
+#if SPAN == 4
+  const float4 v = (float4)(LANE(x), LANE(y), LANE(z), LANE(w));
+#else
+  // All four come from SPAN blocks: the lowest and the highest.
+  const int low = min(min(block.x, block.y), min(block.z, block.w)), high = max(max(block.x, block.y), max(block.z, block.w));
+  const float4 first = LOAD_IF(x, position(base.x, low, base.z, base.w), outside >= 0);
+  const float4 last = SPAN == 1 ? first : LOAD_IF(x, position(base.x, high, base.z, base.w), outside >= 0);
+#define EITHER(l) lane(block.l == low ? first : last, from.l & 3)
+  const float4 v = (float4)(EITHER(x), EITHER(y), EITHER(z), EITHER(w));
+#endif
+  return (own | outside) < 0 ? (float4)(padding) : v;
 #else
   float v[4];
 #pragma unroll
@@ -35,7 +53,7 @@ static inline float4 fetch(INPUT(x), TABLE n, TABLE c, TABLE h, TABLE w, float p
 #endif
 }
 
-__kernel void gather(INPUT(x), OUTPUT(out), TABLE n, TABLE c, TABLE h, TABLE w, float padding) {
+__kernel void gather(INPUT(x), OUTPUT(out), TABLE n, BLOCKS c, TABLE h, TABLE w, float padding) {
   Pos p, q;
   const int owned = owns_pair(out, &p, &q);
   if (!owned) return;

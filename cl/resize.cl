@@ -11,16 +11,17 @@ static inline float4 blend(float4 a, float4 b, float weight) {
 
 #define ROW(h) blend(LOAD(x, position(p.n, p.s, h, max(column.x, 0))), LOAD(x, position(p.n, p.s, h, column.y)), as_float(column.z))
 
-// A work-item owns ROWS output rows. When enlarging, neighbours share input rows, which are blended once.
+// A work-item owns ROWS output rows, and blends an input row that they share once. It takes every other row,
+// since a GPU stores two rows of an image together, and writes them best at the same time.
 __kernel void resize(INPUT(x), OUTPUT(out), TABLE rows, TABLE columns, Tensor grid, float padding) {
   Pos p;
   if (!locate(grid, get_global_id(0), get_global_id(2), &p)) return;
-  p.h *= ROWS;
+  p.h = (p.h & ~1) * ROWS + (p.h & 1);
   const int4 column = columns[p.w];
   int2 held = -1;
   float4 upper = 0.0f, lower = 0.0f;
 #pragma unroll
-  for (int r = 0; r < ROWS; r++, p.h++) {
+  for (int r = 0; r < ROWS; r++, p.h += 2) {
     if (p.h >= INFO(out).h) return;
     const int4 row = rows[p.h];
     const int top = max(row.x, 0);

@@ -1,43 +1,69 @@
 #include "clops.h"
 #include "team.h"
 
-// Softmax along AXIS, which one team spans whole. The first KEPT texels of each cell stay in local memory between
-// the three sweeps; any more are read again. With CHANNELS, the lanes are part of the axis.
-#define KEPT 4
+// Softmax along AXIS, which one team spans whole. With CHANNELS, the lanes are part of the axis.
+//
+// The first KEPT texels of each cell stay on the chip between the three sweeps, and any more are read again.
+// With OWN_CELL the work-group has an item for each cell, which keeps them in registers.
+#if OWN_CELL
+#undef FOR_CELLS
+#define FOR_CELLS(k) for (int k = get_local_id(0), once = 1; once; once = 0)
+#define HELD(i, k) held[i]
+#else
+#define HELD(i, k) held[i][k]
+#endif
+
+// What the cells that share cell k's line of the axis come to.
+static inline float4 along_axis(int mode, __local const float4 *cells, Team team, int k) {
+  const int first = k & ~team.reduced_bits;
+  float4 v = cells[first];
+  for (int j = 1; FEW_CELLS && j <= team.mask.AXIS; j++) {
+    const float4 next = cells[first | j << team.shift.AXIS];
+    v = mode == MAX ? fmax(v, next) : v + next;
+  }
+  return CHANNELS ? combine_lanes(mode, v) : v;
+}
+
+#define SHARE(mode, cells) if (FEW_CELLS) barrier(CLK_LOCAL_MEM_FENCE); else combine_cells(mode, cells, team)
 
 __kernel void softmax(INPUT(x), OUTPUT(out), Team team) {
-  __local float4 held[KEPT][ITEMS], peaks[ITEMS], sums[ITEMS];
+  __local float4 peaks[ITEMS], sums[ITEMS];
+#if OWN_CELL
+  float4 held[KEPT];
+#else
+  __local float4 held[KEPT][ITEMS];
+#endif
   const Pos index = team_index(team), end = team_end(team, index, INFO(x));
-  const int step = team.mask.AXIS + 1, lead = ~team.reduced_bits;
-#define VALUE(p) (CHANNELS ? used_lanes(LOAD(x, p), INFO(x).c - 4 * p.s, -INFINITY) : LOAD(x, p))
-#define ACROSS(mode, v) (CHANNELS ? combine_lanes(mode, v) : v)
+  const int step = team.mask.AXIS + 1;
+#define VALUE(p) (CHANNELS ? used_lanes(LOAD_IF(x, p, before(p, end)), INFO(x).c - 4 * p.s, -INFINITY) : LOAD_IF(x, p, before(p, end)))
 #define FOR_KEPT(i, p) _Pragma("unroll") for (int i = 0; i < KEPT; i++, p.AXIS += step)
 #define FOR_REST(p) for (; before(p, end); p.AXIS += step)
 
   FOR_CELLS(k) {
     Pos p = cell_start(team, index, k);
-    float4 v[KEPT], peak = -INFINITY;
-    FOR_KEPT(i, p) v[i] = before(p, end) ? VALUE(p) : (float4)(-INFINITY);
+    float4 peak = -INFINITY;
     // fmax will do: a NaN reaches every result through the sum.
-#pragma unroll
-    for (int i = 0; i < KEPT; i++) peak = fmax(peak, held[i][k] = v[i]);
+    FOR_KEPT(i, p) {
+      const float4 v = VALUE(p);
+      peak = fmax(peak, HELD(i, k) = before(p, end) ? v : (float4)(-INFINITY));
+    }
     FOR_REST(p) peak = fmax(peak, VALUE(p));
     peaks[k] = peak;
   }
-  combine_cells(MAX, peaks, team);
+  SHARE(MAX, peaks);
   FOR_CELLS(k) {
     Pos p = cell_start(team, index, k);
-    const float4 peak = ACROSS(MAX, peaks[k & lead]);
+    const float4 peak = along_axis(MAX, peaks, team, k);
     float4 sum = 0.0f;
-    FOR_KEPT(i, p) sum += held[i][k] = exp(held[i][k] - peak);
+    FOR_KEPT(i, p) sum += HELD(i, k) = exp(HELD(i, k) - peak);
     FOR_REST(p) sum += exp(VALUE(p) - peak);
     sums[k] = sum;
   }
-  combine_cells(SUM, sums, team);
+  SHARE(SUM, sums);
   FOR_CELLS(k) {
     Pos p = cell_start(team, index, k);
-    const float4 share = 1.0f / ACROSS(SUM, sums[k & lead]);
-    FOR_KEPT(i, p) if (before(p, end)) STORE(out, p, held[i][k] * share);
-    FOR_REST(p) STORE(out, p, exp(VALUE(p) - ACROSS(MAX, peaks[k & lead])) * share);
+    const float4 share = 1.0f / along_axis(SUM, sums, team, k);
+    FOR_KEPT(i, p) if (before(p, end)) STORE(out, p, HELD(i, k) * share);
+    FOR_REST(p) STORE(out, p, exp(VALUE(p) - along_axis(MAX, peaks, team, k)) * share);
   }
 }

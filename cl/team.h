@@ -30,7 +30,7 @@ static inline Pos team_end(Team team, Pos index, Tensor t) {
   return position(END(n, t.n), END(s, (t.c + 3u) / 4), END(h, t.h), END(w, t.w));
 }
 
-static inline bool before(Pos p, Pos end) { return p.n < end.n && p.s < end.s && p.h < end.h && p.w < end.w; }
+static inline bool before(Pos p, Pos end) { return (p.n < end.n) & (p.s < end.s) & (p.h < end.h) & (p.w < end.w); }
 
 static inline float neutral(int mode) { return mode == SUM ? 0.0f : mode == MAX ? -INFINITY : INFINITY; }
 

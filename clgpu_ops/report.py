@@ -73,7 +73,7 @@ def record_repeats(report: Report, samples: list[float], copy_gbs: float | None,
     }
     if report.repeat["spread"] > _NOISY:
         report.warnings.append(
-            f"the run is noisy, with a spread of {report.repeat['spread']:.0%}. Stop other work, or use a larger tensor."
+            f"the run is noisy: its spread is {report.repeat['spread']:.0%}. Stop other work, or use a larger tensor."
         )
     if nbytes <= cache and not report.gflops:
         report.warnings.append(

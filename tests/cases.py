@@ -28,7 +28,9 @@ CASES = {
     "depth-to-space": (c.DepthToSpace(blocksize=2), [(2, 12, 3, 5)]),
     "depth-to-space CRD": (c.DepthToSpace(blocksize=3, mode="CRD"), [(1, 45, 2, 3)]),
     "expand": (c.Expand(times=(2, 1, 2, 3)), [X]),
+    "expand channels": (c.Expand(times=(1, 3, 1, 2), mode="repeat"), [X]),
     "transpose": (c.Transpose(perm=(2, 1, 3, 0)), [X]),
+    "transpose by fours": (c.Transpose(perm=(0, 1, 2, 3)), [(2, 5, 3, 8)]),
     "transpose to an image": (c.Transpose(perm=(1, 3, 0, 2), out_mem="image"), [X]),
     "max-pool": (c.MaxPool(kernel_shape=(3, 3), strides=(2, 2), pads=PADS, ceil_mode=True), [X]),
     "avg-pool": (

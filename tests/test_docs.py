@@ -69,3 +69,8 @@ def test_tutorial(monkeypatch, command, shown):
     assert outcome.status == ("FAILED" in "".join(shown)), outcome
     for line in shown:
         assert " ".join(line.split()) in " ".join(outcome.out.split())
+
+
+def test_the_operator_reference_is_current():
+    written = subprocess.check_output([sys.executable, ROOT / "docs/operators.py"], env=environment(), text=True)
+    assert written == (ROOT / "docs/operators.md").read_text("utf-8"), "run docs/operators.py"

@@ -44,7 +44,17 @@ def force_variant(monkeypatch, index):
 
 @pytest.mark.parametrize("index", range(6))
 @pytest.mark.parametrize(
-    "name", ["expand", "transpose", "max-pool", "avg-pool", "linear", "depthwise", "conv", "matmul"]
+    "name",
+    [
+        "transpose by fours",
+        "max-pool",
+        "avg-pool",
+        "linear",
+        "depthwise",
+        "conv",
+        "softmax over channels",
+        "softmax over a long row",
+    ],
 )
 def test_every_variant(runner, monkeypatch, name, index):
     force_variant(monkeypatch, index)

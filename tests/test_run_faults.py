@@ -161,7 +161,10 @@ def test_a_sweep_prints_a_command_that_fails():
     assert failed(cli(*shlex.split(sweep["command"])[1:]))["reference"]["mismatches"] == 1
     fixed = args.replace("y=y.npy", "y:shape=1,1,1,1") + " -D LIMIT=9"
     assert failed(kernel(source, fixed))["reference"]["shapes"] == [[1, 1, 1, 1], [1, 1, 1, 2]]
-    kernel(source, args + " -D LIMIT=9 --global 16//(x.size//16)//(16//x.size)").fails(2, "could run only")
+    Path("my ref.py").write_text(
+        "def add(x, b):\n    assert x.shape == (1, 4, 2, 2)\n    return x + b[:, None, None]\n"
+    )
+    kernel(source, args + " -D LIMIT=9").fails(2, "could run only 1 of")
 
 
 class TestCompiled:

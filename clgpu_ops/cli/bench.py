@@ -68,7 +68,8 @@ def bench(
     table = [("operator", "input", "mem", "ms", "rate", "of ceiling"), *map(_cells, results)]
     rule = [("---",) * len(table[0])]
     lines = [f"| {' | '.join(row)} |" for row in table[:1] + rule + table[1:]] if markdown else columns(table)
-    heading = f"{printable(facts.name)}: copy {ceilings['copy_gbs'] or 0:,.0f} GB/s, peak {ceilings['peak_gflops'] or 0:,.0f} GFLOP/s"
+    copy, peak = (value or 0 for value in ceilings.values())
+    heading = f"{printable(facts.name)}: copy {copy:,.0f} GB/s, peak {peak:,.0f} GFLOP/s"
     session.text("\n".join([heading, "", *map(str.rstrip, lines)]))
 
 

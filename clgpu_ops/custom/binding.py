@@ -152,7 +152,7 @@ def _doubts(binding: Binding) -> Iterator[str]:
     """Bindings that are legal, but seldom what was meant."""
     signature = binding.signature
     if len(binding.global_size) < signature.grid_rank:
-        yield f"kernel {signature.name} reads get_global_id({signature.grid_rank - 1}), and the global size has no such axis. Try --global blocks."
+        yield f"the kernel reads get_global_id({signature.grid_rank - 1}), which is always 0 here. Try --global blocks."
     if binding.program.emulated and binding.program.precision == "fp32":
         yield "the kernel computes in half, and images are stored and checked in fp32. Add --precision fp16."
     for name, tensor in (binding.inputs | binding.outputs).items():

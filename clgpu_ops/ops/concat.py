@@ -62,6 +62,7 @@ class Concat(Operator):
         unit = 4 if name == "c" else 1
         starts = list(accumulate((x.extents[name] for x in inputs), initial=0))
         defines: Any = {"AXIS": name.replace("c", "s"), "UNIT": unit, "MIXED": int(any(s % unit for s in starts[:-1]))}
+        defines["COUNT"] = 2 if len(inputs) == 2 else _INPUTS
         launches, first = [], 0
         while first < starts[-1]:
             low = max(i for i, start in enumerate(starts) if start <= first)

@@ -48,12 +48,24 @@ class Convolution(Sliding):
         if self.group < 1 or x.extents["c"] != ins or w.shape[0] % self.group:
             raise InputError(
                 f"X ({show_shape(x.shape)}, {x.order}) has {plural(x.extents['c'], 'channel')}, and W "
-                f"({show_shape(w.shape)}) with --group {self.group} takes {ins}, in equal groups. Check --group and --order."
+                f"({show_shape(w.shape)}) with --group {self.group} takes {ins}, in equal groups. "
+                "Check --group and --order."
             )
         if bias is not None and (bias.size != outs or max(bias.shape, default=1) != outs):
             raise InputError(f"B is {show_shape(bias.shape)}, and there are {outs} output channels.")
         weights = self._filter(replace(w, order="nchw", view=(*w.shape[:2], *with_rank(kernel, 2))))
-        return [x, weights, *([replace(bias, order="nchw", view=(1, outs, 1, 1))] if bias else [])]
+        constants = [weights, *([replace(bias, order="nchw", view=(1, outs, 1, 1))] if bias else [])]
+        # Few values that all work-items read are quicker from a buffer, and leave the texture units to X.
+        return [
+            x,
+            *(
+                replace(each, mem="buffer") if each.size == outs or self._is_depthwise(w) else each
+                for each in constants
+            ),
+        ]
+
+    def _is_depthwise(self, w: Spec) -> bool:
+        return False
 
     def _filter(self, w: Spec) -> Spec:
         """Laid out with output channels in the lanes."""

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Literal, Self
 from clgpu_ops.errors import InputError
 from clgpu_ops.ops.base import Operator, option, sample_shape
 from clgpu_ops.ops.gather import gather
-from clgpu_ops.tensors.launch import Launch, per_run
+from clgpu_ops.tensors.launch import Launch, per_run, tensor_struct
 from clgpu_ops.tensors.layout import Order, Spec
 from clgpu_ops.tensors.shapes import MAX_RANK, Shape, check_shape, plural, show_ints, show_shape, with_rank
+from clgpu_ops.tensors.worksize import gpu_group
 
 if TYPE_CHECKING:
     from clgpu_ops.ops.base import Floats
@@ -63,7 +64,9 @@ class Expand(Operator):
         copies = {axis: out.extents[axis] // x.extents[axis] for axis in "nchw"}
         lanes_stay = copies["c"] == 1 or (x.extents["c"] % 4 == 0 and not repeat)
         one_batch_axis = rank <= 4 or copies["n"] == 1
-        if not (lanes_stay and one_batch_axis and prod(times) <= _MOST_COPIES):
+        channels = x.extents["c"], out.extents["c"]
+        few_channels = not lanes_stay and channels[0] <= 8 and channels[1] <= 32
+        if not ((lanes_stay or few_channels) and one_batch_axis and prod(times) <= _MOST_COPIES):
             import numpy as np
 
             sources = [np.arange(size) for size in with_rank(x.shape, rank)]
@@ -71,9 +74,15 @@ class Expand(Operator):
                 (np.repeat if repeat else np.tile)(each, count) for each, count in zip(sources, times, strict=True)
             ]
             return [gather(x, out, [{axis - rank: each} for axis, each in enumerate(indexes)])]
+        copies["c"] = 1 if few_channels else copies["c"]
         counts, sizes = tuple(copies.values()), tuple(x.extents[axis] for axis in "nshw")
         spread, step = (counts, (1, 1, 1, 1)) if repeat else ((1, 1, 1, 1), sizes)
-        return [per_run("expand", x, {"x": x, "out": out}, counts, spread, step)]
+        grid = x.resized(c=1) if few_channels else x
+        flags = {"IN": channels[0], "OUT": channels[1], "REPEAT": int(repeat)} if few_channels else {"IN": 0}
+        launch = per_run("expand", grid, {"x": x, "out": out}, tensor_struct(grid), counts, spread, step, **flags)
+        # Where every copy is aligned, fp16 does best with a patch that is narrower still.
+        narrow = x.precision == "fp16" and x.extents["w"] % 4 == 0
+        return [replace(launch, gpu_group=gpu_group(grid, launch.grid, 4)) if narrow else launch]
 
     def _reference(self, order: Order, x: Floats) -> list[Floats]:
         import numpy as np

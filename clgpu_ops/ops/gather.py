@@ -33,9 +33,16 @@ def gather(x: Spec, out: Spec, axes: Sequence[Sources], padding: float = 0.0) ->
         tables[name] = (tables[name][:, None] + entries).reshape(-1, 4)
         tables[name][outside] = -1, 0, 0, 0
     lanes, tables["c"] = _channel_table(tables)
-    return per_pair(
-        "gather", out, {"x": x, "out": out}, padding, defines={"LANES": lanes}, tables=tuple(tables.values())
-    )
+    defines: dict[str, int | str] = {"LANES": lanes}
+    if lanes == "CHANNELS":
+        blocks = np.maximum(tables["c"], 0).reshape(-1, 4) // 4
+        ends = (blocks == blocks.min(1, keepdims=True)) | (blocks == blocks.max(1, keepdims=True))
+        shifted = any((tables[name][:, 1] % 4).any() for name in "nhw")
+        defines["SPAN"] = 4 if shifted or not ends.all() else 2 if np.ptp(blocks, 1).any() else 1
+    own = {name: np.where(tables[name][:, 0] < 0, -1, tables[name][:, "nchw".index(name)]) for name in "nhw"}
+    defines["SEPARATE"] = int(all(np.array_equal(own[name], tables[name].sum(1)) for name in "nhw"))
+    tables |= own if defines["SEPARATE"] else {}
+    return per_pair("gather", out, {"x": x, "out": out}, padding, defines=defines, tables=tuple(tables.values()))
 
 
 def _channel_table(tables: dict[str, Any]) -> tuple[str, Any]:

@@ -40,7 +40,7 @@ class MatMul(Operator):
         left, right = with_rank(a.shape, 2), (*b.shape, 1) if len(b.shape) == 1 else b.shape
         if not a.shape or not b.shape or left[-1] != right[-2]:
             raise InputError(
-                f"cannot multiply {show_shape(a.shape)} by {show_shape(b.shape)}: A's columns must be as many as B's rows."
+                f"cannot multiply {show_shape(a.shape)} by {show_shape(b.shape)}: A needs a column for each row of B."
             )
         return [
             replace(spec, order="nhwc", view=(prod(shape[:-2]), shape[-2], 1, shape[-1]))

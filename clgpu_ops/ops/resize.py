@@ -142,7 +142,7 @@ class Resize(Operator):
         )
 
         def owning(rows: int) -> Launch:
-            grid = out.resized(h=ceil_div(out.extents["h"], rows))
+            grid = out.resized(h=2 * ceil_div(out.extents["h"], 2 * rows))
             scalars = tensor_struct(grid), self.extrapolation_value
             return per_texel(
                 "resize",
@@ -154,7 +154,7 @@ class Resize(Operator):
                 tag=f"rows={rows}",
             )
 
-        return [first_of(*map(owning, (4, 2, 8)))]
+        return [first_of(*map(owning, (8, 4, 2) if out.precision == "fp16" else (4, 2, 8)))]
 
     def _reference(self, order: Order, x: Floats) -> list[Floats]:
         import numpy as np

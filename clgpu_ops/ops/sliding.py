@@ -17,6 +17,7 @@ from clgpu_ops.tensors.launch import (
 )
 from clgpu_ops.tensors.layout import Order, Spec, axis_names
 from clgpu_ops.tensors.shapes import ceil_div, show_shape, with_rank
+from clgpu_ops.tensors.worksize import gpu_group
 
 if TYPE_CHECKING:
     from clgpu_ops.ops.base import Floats
@@ -139,16 +140,21 @@ def slide_launch(mode: str, tensors: dict[str, Spec], slides: Sequence[Slide], *
     """A launch of cl/pool.cl."""
     out, (down, across) = tensors["out"], slides
 
-    def owning(rows: int, suits: Any) -> Launch:
-        grid = out.resized(h=ceil_div(out.extents["h"], rows))
-        defines: dict[str, int | str] = {"MODE": mode, "ROWS": rows, "BIAS": int("bias" in tensors)}
-        defines |= {"KH": down.size, "KW": across.size, "SH": down.stride} if rows > 1 else {}
-        arguments = tensor_struct(grid), down, across, *scalars
-        return per_texel(
-            "pool", grid, tensors, *arguments, defines=defines, suits=suits, tag=f"rows={rows}", label=label
-        )
+    def owning(rows: int, columns: int, suits: Any = "gpu") -> Launch:
+        grid = out.resized(h=ceil_div(out.extents["h"], rows), w=ceil_div(out.extents["w"], columns))
+        defines: dict[str, int | str] = {"MODE": mode, "BIAS": int("bias" in tensors), "ROWS": rows, "COLUMNS": columns}
+        if rows * columns > 1:
+            defines |= {"KH": down.size, "KW": across.size, "SH": down.stride, "SW": across.stride}
+        arguments, tag = (tensor_struct(grid), down, across, *scalars), f"patch={rows}x{columns}"
+        launch = per_texel("pool", grid, tensors, *arguments, defines=defines, suits=suits, tag=tag, label=label)
+        width = max(1, (2 if out.precision == "fp32" else 4) // columns) if columns > 1 else None
+        return replace(launch, gpu_group=gpu_group(grid, launch.grid, width))
 
-    if max(down.size, across.size) > 5 or down.stride > 3 or down.dilation > 1:
-        return owning(1, "any")
-    rows = (4, 2, 8) if down.stride == 1 and out.size >= 1 << 20 else (2, 4, 8)
-    return first_of(*(owning(count, "gpu") for count in rows), owning(1, "any"))
+    general = owning(1, 1, "any")
+    if any(slide.size > 5 or slide.stride > 3 or slide.dilation > 1 for slide in slides):
+        return general
+    # A small tensor needs all the work-items that it can give.
+    large = out.size >= 1 << 20
+    first = (2, 4) if large and down.stride == 1 else (1, 4) if large and mode == "DEPTHWISE" else (1, 2)
+    patches = dict.fromkeys([first, (1, 2), (1, 4), (2, 2), (2, 4), (4, 2), (8, 2), (4, 4)])
+    return first_of(*(owning(*patch) for patch in patches), general)

@@ -12,6 +12,7 @@ from clgpu_ops.tensors.launch import (
     Launch,
     Scalar,
     divisor,
+    first_of,
 )
 from clgpu_ops.tensors.layout import Spec
 from clgpu_ops.tensors.shapes import ceil_div
@@ -65,7 +66,8 @@ def reduction(x: Spec, names: str, mode: str, out: Spec, divide_by: float = 1.0)
     reduced = names.replace("c", "s")
     across, down, width = _memory_order(x)
     kept = "".join(axis for axis in down + across if axis not in reduced)
-    box = _box(x, [(across, width), (kept, ITEMS), (down + across, ITEMS)])
+    tall = down[0] if down and down[0] in reduced and x.extents[down[0]] >= 64 else ""
+    box = _box(x, [(across, width), (tall, ITEMS), (kept, ITEMS), (down + across, ITEMS)])
     boxes = {axis: ceil_div(x.extents[axis], box[axis]) for axis in "nshw"}
     # Rows of an image lie next to each other in memory, so a cell walks down where it can.
     walk = sorted(down + across, key=lambda axis: (axis not in reduced, boxes[axis] < 4))
@@ -91,11 +93,23 @@ def softmax_in_one(x: Spec, name: str, out: Spec) -> Launch | None:
     """None if the axis is too long for one team."""
     axis = name.replace("c", "s")
     across, down, width = _memory_order(x)
-    along = min(ITEMS, power_of_two(ceil_div(x.extents[axis], 4)))
-    if x.extents[axis] > along * _MOST_SERIAL:
+    length = x.extents[axis]
+    if length > ITEMS * _MOST_SERIAL:
         return None
     across, down = across.replace(axis, ""), down.replace(axis, "")
-    near = along if axis == grid_axes(x)[0] else 1
-    box = _box(x, [(axis, along), (across, min(ITEMS, along * max(1, width // 2 // near))), (down + across, ITEMS)])
-    struct, teams = _team(x, axis, box, {**box, axis: x.extents[axis]})
-    return _team_launch("softmax", x, out, teams, struct, AXIS=axis, CHANNELS=int(name == "c"))
+
+    def keeping(most: int, cells: int, own_cell: bool) -> Launch:
+        kept = min(most, power_of_two(length)) if own_cell else most
+        along = min(cells, power_of_two(ceil_div(length, kept)))
+        near = along if axis == grid_axes(x)[0] else 1
+        box = _box(x, [(axis, along), (across, min(cells, along * max(1, width // near))), (down + across, cells)])
+        struct, teams = _team(x, axis, box, {**box, axis: length})
+        flags = {"KEPT": kept, "OWN_CELL": int(own_cell), "FEW_CELLS": int(along <= 16), "CHANNELS": int(name == "c")}
+        launch = _team_launch("softmax", x, out, teams, struct, AXIS=axis, **flags)
+        if not own_cell:
+            return launch
+        return replace(launch, gpu_group=(prod(box.values()), 1, 1), groups="fixed", suits="gpu", tag=f"{cells}x{most}")
+
+    small = length <= 1024 and (x.precision == "fp16" or axis == grid_axes(x)[0])
+    sizes = dict.fromkeys([(8, 128 if small else ITEMS), (8, ITEMS), (8, 128), (16, 128)])
+    return first_of(*(keeping(*size, True) for size in sizes), keeping(4, ITEMS, False))

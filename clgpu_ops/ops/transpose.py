@@ -11,7 +11,7 @@ from clgpu_ops.ops.gather import gather
 from clgpu_ops.tensors.launch import Launch, convert, divisor, first_of
 from clgpu_ops.tensors.layout import PLAIN, Order, Spec, axis_names
 from clgpu_ops.tensors.shapes import Shape, ceil_div, show_ints, show_shape
-from clgpu_ops.tensors.worksize import GPU_GROUP, grid_axes, power_of_two
+from clgpu_ops.tensors.worksize import GPU_GROUP, fill_group, grid_axes, power_of_two
 
 if TYPE_CHECKING:
     from clgpu_ops.ops.base import Floats
@@ -108,7 +108,22 @@ def _planes(x: Spec, out: Spec, axes: str) -> Launch:
     """For an output with `axes` in that order."""
     blocks_first = grid_axes(x)[0] == "s"
     choices = (8, 4, 16) if blocks_first else (1, 2)
-    return first_of(*(_planes_with(x, out, axes, blocks) for blocks in choices))
+    tiled = [_planes_with(x, out, axes, blocks) for blocks in choices]
+    sizes, (slowest, middle, fastest) = x.extents, list(axes.replace("c", ""))
+    if sizes[fastest] % 4:
+        return first_of(*tiled)
+    grid = sizes["s"], sizes[fastest] // 4, sizes[slowest] * sizes[middle]
+    plane_lines = prod(sizes[axis] for axis in axes.split("c")[1]) // sizes[fastest]
+    turn = Launch(
+        "turn",
+        {"x": x, "out": out},
+        grid,
+        fill_group(grid, GPU_GROUP, (4, 32, 2) if x.precision == "fp16" else (2, 16, 8)),
+        (grid[2], divisor(sizes[middle]), divisor(plane_lines)),
+        {"SLOWEST": slowest, "MIDDLE": middle, "FASTEST": fastest},
+        suits="gpu",
+    )
+    return first_of(turn, *tiled) if blocks_first and middle + fastest == "hw" else first_of(*tiled, turn)
 
 
 def _planes_with(x: Spec, out: Spec, axes: str, most_blocks: int) -> Launch:

@@ -97,7 +97,10 @@ def per_run(kernel: str, owner: Spec, tensors: Mapping[str, Spec], *scalars: Sca
 def convert(source: Spec, target: Spec) -> Launch:
     """Copy a tensor into another format, storage or precision. Both have the same sizes of n, c, h and w."""
     packed = source if target.format == PLAIN else target
-    return per_run("convert", packed, {"x": source, "out": target}, OWNER="x" if packed is source else "out")
+    launch = per_run("convert", packed, {"x": source, "out": target}, OWNER="x" if packed is source else "out")
+    # A plain buffer that is touched element by element wants longer rows than an image does.
+    by_element = any(t.format == PLAIN and (t.axes[-1] != "c" or t.extents["c"] % 4) for t in (source, target))
+    return replace(launch, gpu_group=gpu_group(packed, launch.grid, 32)) if by_element else launch
 
 
 def reshape(source: Spec, target: Spec) -> Launch:

@@ -9,7 +9,6 @@ from clgpu_ops.tensors.shapes import ceil_div
 Size3 = tuple[int, int, int]
 
 GPU_GROUP = 256
-GPU_IMAGE_GROUP = 128
 CPU_GROUP = 1024
 
 
@@ -46,17 +45,20 @@ def fill_group(grid: Size3, items: int, wanted: Size3 = (1, 1, 1)) -> Size3:
     return size3(group)
 
 
-def gpu_group(spec: Spec, grid: Size3) -> Size3:
+def gpu_group(spec: Spec, grid: Size3, width: int | None = None) -> Size3:
     """A GPU work-group for a grid whose axes are those of `texel_grid(spec)`.
 
-    GPUs store images in tiles, so a group covers a patch that is 64 bytes wide, and tall. A buffer wants long rows.
+    GPUs store images in tiles, so a group covers a patch that is tall, and 64 bytes or `width` items
+    wide. A buffer wants long rows.
     """
     if spec.mem == "buffer":
         return fill_group(grid, GPU_GROUP)
     across = len(spec.layout.across)
-    row = fill_group(size3(grid[:across]), 8 if spec.precision == "fp16" else 4)
-    column = fill_group(size3((1,) * across + grid[across:]), GPU_IMAGE_GROUP // prod(row))
-    return fill_group(grid, GPU_IMAGE_GROUP, size3([a * b for a, b in zip(row, column, strict=True)]))
+    width, height = (width, 64) if width else (8, 16) if spec.precision == "fp16" else (4, 64)
+    items = min(GPU_GROUP, width * height)
+    row = fill_group(size3(grid[:across]), width)
+    column = fill_group(size3((1,) * across + grid[across:]), items // prod(row))
+    return fill_group(grid, items, size3([a * b for a, b in zip(row, column, strict=True)]))
 
 
 def cpu_group(grid: Size3, items: int = CPU_GROUP) -> Size3:

@@ -77,7 +77,7 @@ class Baseline:
         ms, quick = report.timings_ms["kernel"], quantile(report.repeat["samples_ms"], 0.25)
         noise = self.ms * (self.spread or 0) + _RESOLUTION_MS if self.limit >= 1 else -math.inf
         ok = quick <= max(self.limit * self.ms, self.ms + noise)
-        message = f"{ms / self.ms:.2f} times the baseline's time ({ms:.4g} ms against {self.ms:.4g}); the limit is {self.limit:g}."
+        message = f"{ms / self.ms:.2f} times the baseline's {self.ms:.4g} ms; the limit is {self.limit:g}."
         message += " That is within the noise." * (ok and ms > self.limit * self.ms)
         return {"name": "baseline", "ok": ok, "message": message, "ratio": ms / self.ms, "baseline_ms": self.ms}
 

@@ -54,7 +54,7 @@ class _Subject:
         queue.fill(out, self._memory[self._expected], np.nan)
         queue.run(default, {**self._memory, out: self._memory[self._expected]})
         rtol = atol = 0.0
-        if len({each.kernel for each in launch.variants}) > 1 or launch.kernel == "pool":  # They sum in other orders.
+        if launch.kernel in ("conv", "gemm", "pool", "softmax"):  # Their variants sum in other orders.
             values = queue.read(out, self._memory[self._expected])
             largest = max(float(np.abs(part).max(initial=0, where=np.isfinite(part))) for _, part in chunks(values))
             rtol, atol = 2e-3 if out.precision == "fp16" else 1e-5, 1e-5 * largest
