@@ -110,7 +110,7 @@ static inline int group_rank(void) {
 
 static inline int offset(Pos p, Pos step) { return p.n * step.n + p.s * step.s + p.h * step.h + p.w * step.w; }
 
-static inline float lane(float4 v, int i) { return i == 0 ? v.x : i == 1 ? v.y : i == 2 ? v.z : v.w; }
+static inline float lane(float4 v, int i) { return i & 2 ? (i & 1 ? v.w : v.z) : (i & 1 ? v.y : v.x); }
 
 // v with the lanes from `used` on set to zero.
 static inline float4 keep_lanes(float4 v, int used) {
@@ -118,8 +118,8 @@ static inline float4 keep_lanes(float4 v, int used) {
 }
 
 // As NumPy's, these pass NaN on; fmax and fmin would turn it into a number.
-static inline float4 maximum(float4 a, float4 b) { return (a > b) | (a != a) ? a : b; }
-static inline float4 minimum(float4 a, float4 b) { return (a < b) | (a != a) ? a : b; }
+static inline float4 maximum(float4 a, float4 b) { return ((a > b) | (a != a)) ? a : b; }
+static inline float4 minimum(float4 a, float4 b) { return ((a < b) | (a != a)) ? a : b; }
 static inline float4 between(float4 v, float low, float high) {
   v = v <= low ? low : v;
   return v > high ? high : v;
@@ -128,6 +128,25 @@ static inline float4 between(float4 v, float low, float high) {
 // ---- fp16, which needs no cl_khr_fp16. Converting private bits is three times as fast on NVIDIA as
 // vload_half on global memory.
 
+#if defined(__F16C__) && defined(__has_builtin)
+#if __has_builtin(__builtin_ia32_vcvtps2ph) && __has_builtin(__builtin_ia32_vcvtph2ps)
+#define X86_HALVES
+#endif
+#endif
+
+#ifdef X86_HALVES
+// PoCL calls its own conversions as functions, at several times the cost of the instruction.
+typedef short Halves __attribute__((vector_size(16)));
+typedef float Floats __attribute__((vector_size(16)));
+static inline ushort4 to_half(float4 v) {
+  Halves bits = __builtin_ia32_vcvtps2ph(__builtin_astype(v, Floats), 0);
+  __asm__("" : "+x"(bits));  // Keeps it in a register: converting straight into memory is slow on AMD Zen.
+  return __builtin_astype(bits, ushort8).lo;
+}
+static inline float4 from_half(ushort4 bits) {
+  return __builtin_astype(__builtin_ia32_vcvtph2ps(__builtin_astype((ushort8)(bits, bits), Halves)), float4);
+}
+#else
 static inline ushort4 to_half(float4 v) {
   ushort4 bits;
   vstore_half4_rte(v, 0, (half *)&bits);
@@ -135,6 +154,7 @@ static inline ushort4 to_half(float4 v) {
 }
 
 static inline float4 from_half(ushort4 bits) { return vload_half4(0, (const half *)&bits); }
+#endif
 
 // ---- Images
 

@@ -29,7 +29,7 @@ __kernel void conv(PRODUCT_ARGUMENTS, int ins, int outs) {
   Pos p;
   if (!owns(out, &p)) return;
   const int n = BATCH(p.n);
-  const int4 o = min(4 * p.s + (int4)(0, 1, 2, 3), INFO(out).c - 1), group = o / outs;
+  const int4 o = min(4 * p.s + (int4)(0, 1, 2, 3), (int4)(INFO(out).c - 1)), group = o / outs;
   const int4 first = group * ins, filter_in = TRANSPOSED ? first : (int4)(0), filter_out = TRANSPOSED ? o - group * outs : o;
   float4 sum = 0.0f, lost = 0.0f;
   for (int ky = 0; ky < down.size; ky++) {

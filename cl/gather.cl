@@ -29,7 +29,7 @@ static inline float4 fetch(INPUT(x), TABLE n, BLOCKS c, TABLE h, TABLE w, float 
   const float4 v = LOAD_IF(x, position(e.x, e.y >> 2, e.z, e.w), present);
   return present ? v : (float4)(padding);
 #elif LANES == CHANNELS
-  const int4 own = c[p.s], from = max(own, 0) + base.y, block = from >> 2;
+  const int4 own = c[p.s], from = max(own, (int4)(0)) + base.y, block = from >> 2;
 #define LANE(l) lane(LOAD_IF(x, position(base.x, block.l, base.z, base.w), outside >= 0), from.l & 3)
 #if SPAN == 4
   const float4 v = (float4)(LANE(x), LANE(y), LANE(z), LANE(w));

@@ -6,21 +6,19 @@
 #define AVERAGE 1
 #define DEPTHWISE 2
 
-// A work-item owns a patch of ROWS x COLUMNS outputs, and reads each input texel that they share once: a GPU's
-// texture units are the limit otherwise. For a patch of more than one, the window's sizes and strides are the
-// constants KH, KW, SH and SW, and the loops unroll.
-#define PATCH (ROWS * COLUMNS)
-#if PATCH > 1
+// A work-item owns COLUMNS neighbours in a row, and reads each input texel that they share once. For more than
+// one, the window's sizes and its stride across are the constants KH, KW and SW, and the loops unroll.
+#if COLUMNS > 1
 #define UNROLL _Pragma("unroll")
-#define DILATION(slide) 1
+#define SPACING 1
 #else
 #define UNROLL
 #define KH down.size
 #define KW across.size
-#define SH 0
 #define SW 0
-#define DILATION(slide) slide.dilation
+#define SPACING across.dilation
 #endif
+#define FOR_COLUMNS(c) UNROLL for (int c = 0; c < COLUMNS; c++)
 
 // How many taps of output i lie within [low, high).
 static inline int taps(Slide slide, int size, int i, int low, int high) {
@@ -42,47 +40,37 @@ __kernel void pool(INPUT(x),
                    OUTPUT(out), Tensor grid, Slide down, Slide across, int count_padding, float low, float high) {
   Pos p;
   if (!locate(grid, get_global_id(0), get_global_id(2), &p)) return;
-  p.h *= ROWS, p.w *= COLUMNS;
+  p.w *= COLUMNS;
   const Tensor t = INFO(x);
   const int top = p.h * down.stride - down.pad, left = p.w * across.stride - across.pad;
   const float neutral = MODE == MAX ? -INFINITY : 0.0f;
-  float4 result[ROWS][COLUMNS];
-#define FOR_PATCH(r, c) UNROLL for (int r = 0; r < ROWS; r++) UNROLL for (int c = 0; c < COLUMNS; c++)
-  FOR_PATCH(r, c) result[r][c] = neutral;
-#if MODE == DEPTHWISE && PATCH > 1
-  float4 filter[KH][KW];
-  UNROLL for (int i = 0; i < KH * KW; i++) filter[i / KW][i % KW] = LOAD(weights, position(0, p.s, i / KW, i % KW));
-#define WEIGHT(ky, kx) filter[ky][kx]
-#else
-#define WEIGHT(ky, kx) LOAD(weights, position(0, p.s, ky, kx))
-#endif
+  float4 result[COLUMNS];
+  FOR_COLUMNS(c) result[c] = neutral;
 
-  UNROLL for (int j = 0; j < (ROWS - 1) * SH + KH; j++) {
-    float4 line[COLUMNS];
-    UNROLL for (int k = 0; k < (COLUMNS - 1) * SW + KW; k++) {
-      const Pos q = position(p.n, p.s, top + j * DILATION(down), left + k * DILATION(across));
+  UNROLL for (int k = 0; k < (COLUMNS - 1) * SW + KW; k++) {
+    float4 column = neutral;
+    UNROLL for (int ky = 0; ky < KH; ky++) {
+      const Pos q = position(p.n, p.s, top + ky * down.dilation, left + k * SPACING);
       const bool present = inside(q.h, t.h) & inside(q.w, t.w);
       float4 v = LOAD_IF(x, q, present);
       if (MODE == MAX) v = present ? v : (float4)(neutral);
 #if MODE == DEPTHWISE
-      FOR_PATCH(r, c) if (inside(j - r * SH, KH) && inside(k - c * SW, KW))
-        result[r][c] = mad(v, WEIGHT(j - r * SH, k - c * SW), result[r][c]);
+      FOR_COLUMNS(c) if (inside(k - c * SW, KW)) result[c] = mad(v, LOAD(weights, position(0, p.s, ky, k - c * SW)), result[c]);
 #else
-      UNROLL for (int c = 0; c < COLUMNS; c++)
-        if (inside(k - c * SW, KW)) line[c] = k == c * SW ? v : pooled(line[c], v);
+      column = ky ? pooled(column, v) : v;
 #endif
     }
 #if MODE != DEPTHWISE
-    FOR_PATCH(r, c) if (inside(j - r * SH, KH)) result[r][c] = j == r * SH ? line[c] : pooled(result[r][c], line[c]);
+    FOR_COLUMNS(c) if (inside(k - c * SW, KW)) result[c] = k == c * SW ? column : pooled(result[c], column);
 #endif
   }
 
 #if MODE == DEPTHWISE && BIAS
   const float4 offset = LOAD(bias, position(0, p.s, 0, 0));
 #endif
-  FOR_PATCH(r, c) {
-    const Pos q = position(p.n, p.s, p.h + r, p.w + c);
-    float4 v = result[r][c];
+  FOR_COLUMNS(c) {
+    const Pos q = position(p.n, p.s, p.h, p.w + c);
+    float4 v = result[c];
 #if MODE == AVERAGE
 #define SHARE(slide, size, axis) \
   (1.0f / taps(slide, size, q.axis, -slide.pad * count_padding, t.axis + slide.pad_end * count_padding))
@@ -93,6 +81,6 @@ __kernel void pool(INPUT(x),
 #endif
     v = between(v, low, high);
 #endif
-    if (q.h < INFO(out).h && q.w < INFO(out).w) STORE(out, q, v);
+    if (q.w < INFO(out).w) STORE(out, q, v);
   }
 }

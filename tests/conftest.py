@@ -13,11 +13,14 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--device", help="the device to test: gpu, cpu, or part of a name")
+    parser.addoption("--full", action="store_true", help="every storage and precision of the operator library")
 
 
 def pytest_configure(config):
     if device := config.getoption("--device"):
         os.environ["CLOPS_DEVICE"] = device
+    if config.getoption("--full"):
+        os.environ["CLOPS_TEST_FULL"] = "1"
     # It would hide faults in writing to pipes.
     os.environ.pop("PYTHONUNBUFFERED", None)
 

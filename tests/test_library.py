@@ -25,13 +25,16 @@ def verified(runner, op, shapes, **options):
     return result
 
 
-@pytest.mark.parametrize(
-    ("mem", "precision"), [("image", "fp32"), ("image", "fp16"), ("buffer", "fp32"), ("buffer", "fp16")]
-)
+# Each pair is a compile for every kernel. ONNX's cases and the run under Oclgrind cover the two left out here.
+FULL = "CLOPS_TEST_FULL" in os.environ
+STORAGE = [("image", "fp16"), ("buffer", "fp32")] + [("image", "fp32"), ("buffer", "fp16")] * FULL
+
+
+@pytest.mark.parametrize(("mem", "precision"), STORAGE)
 @pytest.mark.parametrize("name", CASES)
 def test_every_format(runner, name, mem, precision):
     op, shapes = CASES[name]
-    plain = ["plain"] * (mem == "buffer" and precision == "fp32" and "image" not in name)
+    plain = ["plain"] * (mem == "buffer" and FULL and "image" not in name)
     for layout in FORMATS + plain:
         verified(runner, op, shapes, format=layout, mem=mem, precision=precision)
 
@@ -42,7 +45,7 @@ def force_variant(monkeypatch, index):
     )
 
 
-@pytest.mark.parametrize("index", range(6))
+@pytest.mark.parametrize("index", range(6) if FULL else [0])
 @pytest.mark.parametrize(
     "name",
     [
@@ -70,14 +73,14 @@ def test_products_that_span_many_tiles(runner, monkeypatch, index):
 
 @pytest.mark.parametrize("name", CASES)
 def test_any_work_group(runner, name):
-    verified(runner, *CASES[name], local=(3, 2, 2))
-    verified(runner, *CASES[name], max_work_group=5)
+    verified(runner, *CASES[name], mem="buffer", local=(3, 2, 2))
+    verified(runner, *CASES[name], precision="fp16", max_work_group=5)
 
 
 @pytest.mark.parametrize(
     "name", [name for name, kind in operators().items() if kind.family in ("one input", "two inputs")]
 )
-@pytest.mark.parametrize(("mem", "precision"), [("image", "fp16"), ("buffer", "fp32")])
+@pytest.mark.parametrize(("mem", "precision"), STORAGE if FULL else STORAGE[:1])
 def test_elementwise_on_special_values(runner, name, mem, precision):
     values = np.append(normal(45) * 3, [0, -0.0, 1, -1, 2, 10, -20, 1e-4, np.inf, -np.inf, np.nan]).astype(
         DTYPES[precision]
@@ -119,7 +122,7 @@ shapes = st.lists(st.sampled_from([1, 2, 3, 5, 8, 9]), min_size=1, max_size=6).m
 places = st.fixed_dictionaries({"format": st.sampled_from(FORMATS), "order": st.sampled_from(["nchw", "nhwc"])})
 
 
-@settings(max_examples=120)
+@settings(max_examples=120 if FULL else 30)
 @given(shapes, places, st.data())
 def test_axis_operators_on_any_shape(runner, shape, place, data):
     axes = data.draw(st.lists(st.integers(0, len(shape) - 1), unique=True, min_size=1))

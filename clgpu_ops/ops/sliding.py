@@ -140,21 +140,17 @@ def slide_launch(mode: str, tensors: dict[str, Spec], slides: Sequence[Slide], *
     """A launch of cl/pool.cl."""
     out, (down, across) = tensors["out"], slides
 
-    def owning(rows: int, columns: int, suits: Any = "gpu") -> Launch:
-        grid = out.resized(h=ceil_div(out.extents["h"], rows), w=ceil_div(out.extents["w"], columns))
-        defines: dict[str, int | str] = {"MODE": mode, "BIAS": int("bias" in tensors), "ROWS": rows, "COLUMNS": columns}
-        if rows * columns > 1:
-            defines |= {"KH": down.size, "KW": across.size, "SH": down.stride, "SW": across.stride}
-        arguments, tag = (tensor_struct(grid), down, across, *scalars), f"patch={rows}x{columns}"
+    def owning(columns: int, suits: Any = "gpu") -> Launch:
+        grid = out.resized(w=ceil_div(out.extents["w"], columns))
+        defines: dict[str, int | str] = {"MODE": mode, "BIAS": int("bias" in tensors), "COLUMNS": columns}
+        defines |= {"KH": down.size, "KW": across.size, "SW": across.stride} if columns > 1 else {}
+        arguments, tag = (tensor_struct(grid), down, across, *scalars), f"columns={columns}"
         launch = per_texel("pool", grid, tensors, *arguments, defines=defines, suits=suits, tag=tag, label=label)
-        width = max(1, (2 if out.precision == "fp32" else 4) // columns) if columns > 1 else None
-        return replace(launch, gpu_group=gpu_group(grid, launch.grid, width))
+        return replace(launch, gpu_group=gpu_group(grid, launch.grid, 2)) if columns > 1 else launch
 
-    general = owning(1, 1, "any")
-    if any(slide.size > 5 or slide.stride > 3 or slide.dilation > 1 for slide in slides):
+    general = owning(1, "any")
+    if max(down.size, across.size) > 7 or across.stride > 3 or across.dilation > 1:
         return general
     # A small tensor needs all the work-items that it can give.
-    large = out.size >= 1 << 20
-    first = (2, 4) if large and down.stride == 1 else (1, 4) if large and mode == "DEPTHWISE" else (1, 2)
-    patches = dict.fromkeys([first, (1, 2), (1, 4), (2, 2), (2, 4), (4, 2), (8, 2), (4, 4)])
-    return first_of(*(owning(*patch) for patch in patches), general)
+    counts = (4, 2, 8) if across.stride == 1 and out.size >= 1 << 20 else (2, 4, 8)
+    return first_of(*map(owning, counts), general)

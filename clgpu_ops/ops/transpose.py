@@ -123,7 +123,9 @@ def _planes(x: Spec, out: Spec, axes: str) -> Launch:
         {"SLOWEST": slowest, "MIDDLE": middle, "FASTEST": fastest},
         suits="gpu",
     )
-    return first_of(turn, *tiled) if blocks_first and middle + fastest == "hw" else first_of(*tiled, turn)
+    on_cpu = replace(turn, gpu_group=(min(16, grid[0]), min(4, grid[1]), 1), suits="cpu", tag="small groups")
+    gpu_choices = (turn, *tiled) if blocks_first and middle + fastest == "hw" else (*tiled, turn)
+    return first_of(on_cpu, *gpu_choices)
 
 
 def _planes_with(x: Spec, out: Spec, axes: str, most_blocks: int) -> Launch:
