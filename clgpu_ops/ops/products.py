@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 # Beyond this many terms, the blocked kernel's plain running sum would lose accuracy.
 _MOST_TERMS = 16384
+_COMPUTE_UNITS = 132  # An H100's, on which the tiles' speeds were measured.
 
 
 class _Tile(NamedTuple):
@@ -36,18 +37,21 @@ class _Tile(NamedTuple):
     def counts(self, pixels: int, blocks: int) -> tuple[int, int]:
         return ceil_div(blocks, self.rows * self.blocks), ceil_div(pixels, self.columns * self.pixels)
 
-    def cost(self, pixels: int, blocks: int, batches: int) -> float:
-        """In proportion to the time on a GPU of some 128 compute units, of which idle ones do not help."""
-        rounds = ceil_div(prod(self.counts(pixels, blocks)) * batches, 132)
-        return rounds * self.columns * self.rows * self.pixels * self.blocks / self.speed
+    def cost(self, pixels: int, blocks: int, batches: int, terms: int) -> float:
+        """In proportion to the time on a large GPU, which takes a round to fill. Short sums favour small tiles."""
+        rounds, texels = (
+            ceil_div(prod(self.counts(pixels, blocks)) * batches, _COMPUTE_UNITS),
+            self.pixels * self.blocks,
+        )
+        return (rounds + 1) * self.columns * self.rows * texels * (1 + 2 * texels / terms) / self.speed
 
 
 _TILES = (
     _Tile(16, 16, 8, 2, 1.0),
     _Tile(16, 8, 8, 2, 0.95),
-    _Tile(16, 8, 4, 2, 0.8),
-    _Tile(16, 16, 4, 1, 0.7),
-    _Tile(8, 16, 4, 1, 0.6),
+    _Tile(16, 8, 4, 2, 0.88),
+    _Tile(16, 16, 4, 1, 0.75),
+    _Tile(8, 16, 4, 1, 0.72),
 )
 
 
@@ -68,7 +72,8 @@ def product_launch(
     shared: Any = {"tables": () if batches is None else (batches,), "label": label}
     flags = {**defines, "TRANSPOSED": int(transposed), "ALIGNED": int(groups == 1 or ins % 4 == outs % 4 == 0)}
     general = per_texel("conv", out, tensors, down, across, *clip, ins, outs, defines=flags, **shared)
-    if groups > 1 or transposed or ins * down.size * across.size > _MOST_TERMS:
+    terms = ins * down.size * across.size
+    if groups > 1 or transposed or terms > _MOST_TERMS:
         return general
 
     sizes = out.extents
@@ -93,7 +98,7 @@ def product_launch(
             tag=f"tile={show_shape(tile[:4])}",
             **shared,
         )
-        for tile in sorted(_TILES, key=lambda tile: tile.cost(pixels, sizes["s"], count))
+        for tile in sorted(_TILES, key=lambda tile: tile.cost(pixels, sizes["s"], count, terms))
     ]
     # A tile would be mostly empty for many tiny matrices.
     return first_of(general, *blocked) if pixels * sizes["s"] < 64 and count > 1 else first_of(*blocked, general)

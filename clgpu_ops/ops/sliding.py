@@ -146,7 +146,8 @@ def slide_launch(mode: str, tensors: dict[str, Spec], slides: Sequence[Slide], *
         defines |= {"KH": down.size, "KW": across.size, "SW": across.stride} if columns > 1 else {}
         arguments, tag = (tensor_struct(grid), down, across, *scalars), f"columns={columns}"
         launch = per_texel("pool", grid, tensors, *arguments, defines=defines, suits=suits, tag=tag, label=label)
-        return replace(launch, gpu_group=gpu_group(grid, launch.grid, 2)) if columns > 1 else launch
+        width = 1 if out.precision == "fp32" and columns > 2 else 2
+        return replace(launch, gpu_group=gpu_group(grid, launch.grid, width)) if columns > 1 else launch
 
     general = owning(1, "any")
     if max(down.size, across.size) > 7 or across.stride > 3 or across.dilation > 1:
