@@ -95,8 +95,8 @@ class Planner:
         layout = options.get("format") or default_format
         mem: Any = "buffer" if layout == PLAIN or options.get("mem") == "buffer" else "image"
         self._template = Spec((), "nchw", layout, options.get("precision") or precision, mem)
-        # Elementwise work that has no launch yet, since the next operator may join it.
-        self._pending: tuple[int, Spec, list[elementwise.Step]] | None = None
+        # Elementwise work that has no launch yet, since the next operator may join it: stage, input, steps, output.
+        self._pending: tuple[int, Spec, list[elementwise.Step], Spec] | None = None
 
     def upload(self, array: NDArray[Any]) -> None:
         self.job.results = [self._operand(array, self._spec(array, self._options.get("order") or "nchw"))]
@@ -170,7 +170,7 @@ class Planner:
         wanted = op._operands(*natural)
         results = op._outputs(*wanted)
         is_elementwise = isinstance(op, elementwise.Elementwise)
-        joins = bool(fuse and self._pending and is_elementwise) and isinstance(first, Spec)
+        joins = bool(fuse and self._pending and is_elementwise)
         joins = joins and isinstance(first, Spec) and (first.order, first.shape) == (order, results[0].shape)
         if not joins:
             self._flush()
@@ -183,13 +183,13 @@ class Planner:
         if not isinstance(op, elementwise.Elementwise):
             self._add("kernel", op._launches(*stage.inputs, *stage.outputs))
             return stage.outputs
-        index, x, steps = self._pending or (len(self.job.stages) - 1, stage.inputs[0], [])
+        index, x, steps = self._pending[:3] if self._pending else (len(self.job.stages) - 1, stage.inputs[0], [])
         stored = [*steps[:-1], *(step._replace(stored=True) for step in steps[-1:])]
-        self._pending, self._pending_output = (index, x, stored + op._steps(*stage.inputs[1:])), stage.outputs[0]
+        self._pending = index, x, stored + op._steps(*stage.inputs[1:]), stage.outputs[0]
         return stage.outputs
 
     def _flush(self) -> None:
         if self._pending:
-            (index, x, steps), self._pending = self._pending, None
+            (index, x, steps, out), self._pending = self._pending, None
             names = [stage.op.name for i, stage in enumerate(self.job.stages[index:]) if not i or stage.fused]
-            self._add("kernel", elementwise.apply_steps(x, steps, self._pending_output, "+".join(names)), index)
+            self._add("kernel", elementwise.apply_steps(x, steps, out, "+".join(names)), index)

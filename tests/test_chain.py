@@ -8,6 +8,8 @@ from helpers import assert_same, cli, normal
 
 import clgpu_ops as c
 from clgpu_ops.runtime.queue import Queue
+from clgpu_ops.runtime.transfers import Staging
+from clgpu_ops.tensors.layout import Spec
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -101,8 +103,6 @@ def test_tensors_that_stay_on_the_device(runner, layout):
 
 
 def test_staged_transfers(runner):
-    from clgpu_ops.runtime.transfers import Staging
-    from clgpu_ops.tensors.layout import Spec
 
     queue, x = runner._queue, normal(100_003)
     spec, staging, back = Spec(x.shape, format="plain", mem="buffer"), Staging(queue.context, 4096), np.zeros_like(x)

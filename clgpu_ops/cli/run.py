@@ -88,6 +88,11 @@ def run(session: Session, /, **values: Any) -> int:
     --arg, --global and --local take arithmetic over NAME.n, .c, .h, .w, .c4, .width, .height, .size and
     global.x, .y, .z, with ceil_div, round_up, min and max.
     """
+    if values["listing"]:
+        from clgpu_ops.cli.kernel_file import list_kernels
+
+        list_kernels(session, values)
+        return 0
     from clgpu_ops.cli.user_kernel import run_kernel
 
     return run_kernel(session, values)
@@ -110,6 +115,6 @@ def compile(session: Session, /, **values: Any) -> None:
 
     'clops run' takes the result in place of the source.
     """
-    from clgpu_ops.cli.user_kernel import compile_file
+    from clgpu_ops.cli.kernel_file import compile_file
 
     compile_file(session, values)

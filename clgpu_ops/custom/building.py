@@ -1,8 +1,9 @@
 """Builds a user's file on the worker's device, and works out each kernel's signature."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
 
 from clgpu_ops.custom import emulation, program, spirv
 from clgpu_ops.custom.analysis import NORMALIZED, Analysis, bare_type
@@ -30,6 +31,11 @@ class Recipe:
     define: Sequence[str] = ()
     build_option: Sequence[str] = ()
     fix_samplers: bool = False
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        """From a command's options, which may hold others too."""
+        return cls(**{each.name: values[each.name] for each in fields(cls) if each.name in values})
 
 
 def build(recipe: Recipe, worker: Worker, default_precision: Precision = "fp32") -> Program:

@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import product
+from math import prod
 
 from clgpu_ops.checks.compare import compare
 from clgpu_ops.checks.tolerance import Tolerance
-from clgpu_ops.custom.trial import Arrays, Trial
+from clgpu_ops.custom.kernel import Kernel
+from clgpu_ops.custom.trial import Arrays, Checks, Trial
 from clgpu_ops.errors import ClopsError, InputError, KernelFault
-from clgpu_ops.report import Json
-from clgpu_ops.tuning.search import Candidate, Outcome, Rejected, group_sizes, search
-from clgpu_ops.tuning.store import key_of
+from clgpu_ops.report import Json, Report
+from clgpu_ops.tuning.search import DEFAULT_BUDGET, Candidate, Outcome, Rejected, group_sizes, search
+from clgpu_ops.tuning.store import Store, key_of
 
 
 def variants(texts: Sequence[str]) -> list[str]:
@@ -25,7 +28,39 @@ def variants(texts: Sequence[str]) -> list[str]:
     return [" ".join(each) for each in product(*lists)]
 
 
-def identify(trial: Trial, global_text: str) -> tuple[str, Json]:
+def best_run(
+    kernel: Kernel, checks: Checks, warnings: list[str], on_progress: Callable[[float], None]
+) -> tuple[Trial, Arrays, Report]:
+    """The run of the default launch, a stored winner, or the winner of a search."""
+    options, chosen = kernel.options, kernel.default
+    trial, store = kernel.trial(chosen, checks), Store(options.get("tuning_file"), warnings)
+    winner, facts = None, []
+    if options.get("tune"):
+        store.check_writable()
+        outputs, report = trial.run()
+        if not report.ok:
+            warnings.append("nothing is tuned, since the default launch fails a check.")
+            return trial, outputs, report
+        outcome = _Tuner(kernel, checks, outputs, report.timings_ms["kernel"]).search(on_progress)
+        key, about = _identify(trial, kernel.call.global_size)
+        store.save(key, winner := outcome.winner, about)
+        facts = [{"kernel": kernel.signature.name, **outcome.facts}]
+    elif not (options.get("no_tuned") or kernel.worker.sanitize) and store.entries():
+        winner = store.find(_identify(trial, kernel.call.global_size)[0])
+        too_large = winner and prod(winner.local or ()) > (options.get("max_work_group") or 2**31)
+        winner = None if too_large or (winner and winner.variant not in kernel.variants) else winner
+    if winner:
+        with suppress(InputError):  # It may need --round-global.
+            trial, chosen = kernel.trial(winner, checks), winner
+    outputs, report = trial.run()
+    report.tuning = facts
+    report.launches[0] |= {"variant": chosen.variant, "tuned": chosen == winner}
+    if chosen == winner and not facts:
+        report.notes.append(f"a tuned launch from {store.path} is used; --no-tuned ignores it.")
+    return trial, outputs, report
+
+
+def _identify(trial: Trial, global_text: str) -> tuple[str, Json]:
     """The key under which the winner is stored, given the trial of the default."""
     binding = trial.binding
     tensors = [tensor.describe() for tensor in (*binding.inputs.values(), *binding.outputs.values())]
@@ -39,17 +74,16 @@ def identify(trial: Trial, global_text: str) -> tuple[str, Json]:
 
 
 @dataclass
-class Tuner:
-    """`make` builds and binds a candidate. A `local` of None there is the command's own --local."""
-
-    make: Callable[[Candidate], Trial]
-    default: Candidate
+class _Tuner:
+    kernel: Kernel
+    checks: Checks
     expected: Arrays
+    default_ms: float
     _trials: dict[Candidate, Trial] = field(default_factory=dict)
 
     def check(self, candidate: Candidate) -> float:
         def checked() -> float:
-            trial = self._trials[candidate] = self._patient(self.make(candidate))
+            trial = self._trials[candidate] = self._patient(self.kernel.trial(candidate, self.checks))
             outputs, report = trial.run()
             for name, array in outputs.items():
                 spec, tolerance = trial.binding.outputs[name].spec, Tolerance.given(trial.options)
@@ -70,8 +104,6 @@ class Tuner:
         )
         return replace(trial, checks=checks, options={**trial.options, "repeat": None})
 
-    default_ms: float = 0.0
-
     @staticmethod
     def _guarded(work: Callable[[], float]) -> float:
         try:
@@ -81,20 +113,15 @@ class Tuner:
                 "crashed" if isinstance(error, KernelFault) else "illegal", " ".join(str(error).splitlines()[:2])
             ) from error
 
-    def search(
-        self,
-        names: Sequence[str],
-        most: int,
-        fixed_local: bool,
-        rounds: bool,
-        budget: float,
-        on_progress: Callable[[float], None],
-    ) -> Outcome:
-        others: list[Candidate] = []
-        for name in [] if fixed_local else names:
+    def search(self, on_progress: Callable[[float], None]) -> Outcome:
+        kernel, options = self.kernel, self.kernel.options
+        most = min(1024, kernel.worker.device().max_work_group, options.get("max_work_group") or 1024)
+        firsts, others = [Candidate(name, None) for name in kernel.variants], list[Candidate]()
+        for first in firsts if kernel.call.local_size is None else []:
             try:
-                grid = self.make(Candidate(name, None)).binding.global_size
+                grid = kernel.trial(first, self.checks).binding.global_size
             except ClopsError:
                 continue  # The search records why.
-            others += [Candidate(name, group) for group in group_sizes(grid, most, 16, dividing=not rounds)]
-        return search(self, self.default, [Candidate(name, None) for name in names], others, budget, on_progress)
+            groups = group_sizes(grid, most, 16, dividing=not kernel.call.round_global)
+            others += [Candidate(first.variant, group) for group in groups]
+        return search(self, kernel.default, firsts, others, options.get("tune_budget") or DEFAULT_BUDGET, on_progress)

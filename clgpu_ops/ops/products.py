@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from clgpu_ops.ops.sliding import Slide
 from clgpu_ops.tensors.launch import (
@@ -16,9 +16,6 @@ from clgpu_ops.tensors.launch import (
 )
 from clgpu_ops.tensors.layout import Spec
 from clgpu_ops.tensors.shapes import ceil_div, show_shape
-
-if TYPE_CHECKING:
-    pass
 
 # Beyond this many terms, the blocked kernel's plain running sum would lose accuracy.
 _MOST_TERMS = 16384

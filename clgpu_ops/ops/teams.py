@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
 from math import prod
-from typing import TYPE_CHECKING
 
 from clgpu_ops.tensors.launch import (
     Launch,
@@ -17,9 +16,6 @@ from clgpu_ops.tensors.launch import (
 from clgpu_ops.tensors.layout import Spec
 from clgpu_ops.tensors.shapes import ceil_div
 from clgpu_ops.tensors.worksize import grid_axes, power_of_two
-
-if TYPE_CHECKING:
-    pass
 
 ITEMS = 256
 _MOST_SERIAL = 128  # Texels that one cell sums in a row. More would cost accuracy.
