@@ -8,7 +8,9 @@ On a GPU it needs PyTorch, CuPy and Matplotlib. A figure that misses its target 
 import argparse
 import sys
 
+import checks
 import kernels
+import process
 import whole
 from measuring import Bench
 
@@ -22,8 +24,9 @@ ON_A_GPU = [
     whole.transfers,
     whole.files,
     whole.gate,
+    process.process,
 ]
-ON_A_CPU = [whole.cpu, whole.gate]
+ON_A_CPU = [whole.cpu, whole.gate, process.process, checks.comparing, checks.suite]
 CHARTED = [
     "scale",
     "relu",

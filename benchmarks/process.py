@@ -1,17 +1,11 @@
-"""Whole-process cost: a warm small run beside a bare pyopencl script, and growth with the tensor's size.
+"""Whole-process cost: a warm small run beside a bare pyopencl script, and growth with the tensor's size."""
 
-    python benchmarks/process.py [--device gpu|cpu]
-
-Exits 1 if a target is missed. Needs Linux.
-"""
-
-import argparse
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
+from contextlib import chdir
+
+from measuring import CLOPS, Bench, call, heading, row
 
 BARE = """
 import sys, numpy as np, pyopencl as cl
@@ -25,45 +19,41 @@ cl.Program(context, source).build().twice(queue, (x.size,), None, data)
 cl.enqueue_copy(queue, x, data)
 np.save("out.npy", x)
 """
+# Linux counts a parent's peak memory as its child's, so a small process stands between.
+METER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+"""
 SHAPES = ["2x5x3x7", "1x256x256x256", "10x256x256x256"]
 
 
-def measure(commands: list[list[str]], runs: int) -> list[tuple[float, float]]:
+def _measure(commands: list[list[str]], runs: int) -> list[tuple[float, float]]:
     """Each command's median seconds and peak MiB, taking turns, after a run that warms every cache."""
-    samples: list[list[tuple[float, float]]] = [[] for _ in commands]
-    for _ in range(runs + 1):
-        for command, found in zip(commands, samples, strict=True):
-            start = time.perf_counter()
-            _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-            if status:
-                sys.exit(f"failed: {command}")
-            found.append((time.perf_counter() - start, usage.ru_maxrss / 1024))
-    return [(statistics.median(t for t, _ in found[1:]), max(m for _, m in found[1:])) for found in samples]
+    rounds = [[call(sys.executable, "-c", METER, *each).split() for each in commands] for _ in range(runs + 1)]
+    return [
+        (statistics.median(float(t) for t, _ in found), max(float(m) for _, m in found))
+        for found in zip(*rounds[1:], strict=True)
+    ]
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
-    device = parser.parse_args().device
+def process(bench: Bench) -> None:
+    heading("A warm process", "run", "seconds", "peak MiB", "times the row above: time", "memory")
+    on_cpu = bench.device.type == "cpu"
 
     def scale(source: str, output: str = "out.npy") -> list[str]:
-        return [sys.executable, "-m", "clgpu_ops", "scale", source, "--scale", "2", "--device", device, "-o", output]
+        return [*CLOPS, "scale", source, "--scale", "2", "-o", output, *bench.choice]
 
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
         for index, shape in enumerate(SHAPES):
-            subprocess.run([*scale(f"random:{shape}", f"{index}.npy"), "--quiet"], check=True)
-        bare, small = measure([[sys.executable, "-c", BARE, device], scale("0.npy")], 15 if device == "cpu" else 3)
-        one, ten = measure([scale("1.npy"), scale("2.npy")], 3)
-    print("| run | seconds | peak MiB |\n| --- | --- | --- |")
-    names = ["bare pyopencl script, 840 B", "clops scale, 840 B", "clops scale, 64 MiB", "clops scale, 640 MiB"]
-    for name, (seconds, mib) in zip(names, (bare, small, one, ten), strict=True):
-        print(f"| {name} | {seconds:.3f} | {mib:.0f} |")
-    ratios = small[0] / bare[0], ten[0] / one[0], ten[1] / one[1]
-    print(f"\nSmall run: {ratios[0]:.2f} times the bare script.")
-    print(f"Ten times the tensor: {ratios[1]:.1f} times the time, {ratios[2]:.1f} times the memory.")
-    return int((device == "cpu" and ratios[0] > 1.4) or max(ratios[1:]) > 10)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+            call(*scale(f"random:{shape}", f"{index}.npy"))
+        bare, small = _measure([[sys.executable, "-c", BARE, bench.device.type], scale("0.npy")], 15 if on_cpu else 3)
+        one, ten = _measure([scale("1.npy"), scale("2.npy")], 3)
+    for title, base, name, found, most in [
+        ("bare pyopencl script, 840 B", bare, "`clops scale`, 840 B", small, 1.4 if on_cpu else float("inf")),
+        ("`clops scale`, 64 MiB", one, "`clops scale`, 640 MiB", ten, 10),
+    ]:
+        row(title, base[0], round(base[1]), "", "")
+        ratios = bench.goal(name, found[0] / base[0], most=most), bench.goal(name, found[1] / base[1], most=10)
+        row(name, found[0], round(found[1]), *ratios)

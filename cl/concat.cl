@@ -1,7 +1,7 @@
 #include "clops.h"
 
-// Writes the part of `out` that has the size of `region` and starts at `first` along AXIS, from COUNT inputs, up to four.
-// Input i starts at starts[i]. Both count channels when AXIS is s, and then a texel may mix several inputs.
+// Writes the part of `out` that has the size of `region` and starts at `first` along AXIS, from COUNT inputs,
+// up to four. Input i starts at starts[i]. Both count channels when AXIS is s, and then a texel may mix several inputs.
 
 #if MIXED
 // Lanes `shift` to `shift` + 3 of the eight in a and b.
@@ -17,7 +17,8 @@ static inline float4 window(float4 a, float4 b, int shift) {
     if (i < COUNT && (COUNT == 2 || present)) {                                                             \
       const float4 low = LOAD_IF(t, position(p.n, c >> 2, p.h, p.w), present && c >= 0);                    \
       const int next = (c >> 2) + 1;                                                                        \
-      const float4 high = i || COUNT > 2 ? LOAD_IF(t, position(p.n, next, p.h, p.w), present && 4 * next < t##_info.c) : low; \
+      const bool more = present && 4 * next < t##_info.c;                                                   \
+      const float4 high = i || COUNT > 2 ? LOAD_IF(t, position(p.n, next, p.h, p.w), more) : low;           \
       v = c + (int4)(0, 1, 2, 3) >= 0 ? window(low, high, i || COUNT > 2 ? c & 3 : 0) : v;                  \
     }                                                                                                       \
   }

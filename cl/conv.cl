@@ -29,8 +29,8 @@ __kernel void conv(PRODUCT_ARGUMENTS, int ins, int outs) {
   Pos p;
   if (!owns(out, &p)) return;
   const int n = BATCH(p.n);
-  const int4 o = min(4 * p.s + (int4)(0, 1, 2, 3), (int4)(INFO(out).c - 1)), group = o / outs;
-  const int4 first = group * ins, filter_in = TRANSPOSED ? first : (int4)(0), filter_out = TRANSPOSED ? o - group * outs : o;
+  const int4 o = min(4 * p.s + (int4)(0, 1, 2, 3), (int4)(INFO(out).c - 1)), group = o / outs, first = group * ins;
+  const int4 filter_in = TRANSPOSED ? first : (int4)(0), filter_out = TRANSPOSED ? o - group * outs : o;
   float4 sum = 0.0f, lost = 0.0f;
   for (int ky = 0; ky < down.size; ky++) {
     const int h = source(down, p.h, ky, INFO(x).h);
@@ -42,11 +42,13 @@ __kernel void conv(PRODUCT_ARGUMENTS, int ins, int outs) {
 #if ALIGNED
         for (int i = start; i < end; i += 4) {
           const float4 v = LOAD(x, position(n, (first.x + i) >> 2, h, w));
-#define ADD(j, value) if (i + j < end) run = mad(value, FILTER(p.n, filter_in.x + i + j, filter_out.x >> 2, ky, kx), run)
+#define ADD(j, value) \
+  if (i + j < end) run = mad(value, FILTER(p.n, filter_in.x + i + j, filter_out.x >> 2, ky, kx), run)
           ADD(0, v.x); ADD(1, v.y); ADD(2, v.z); ADD(3, v.w);
         }
 #else
-#define TERM(l) LOAD_ONE(x, n, first.l + i, h, w) * lane(FILTER(p.n, filter_in.l + i, filter_out.l >> 2, ky, kx), filter_out.l & 3)
+#define TERM(l) \
+  LOAD_ONE(x, n, first.l + i, h, w) * lane(FILTER(p.n, filter_in.l + i, filter_out.l >> 2, ky, kx), filter_out.l & 3)
         for (int i = start; i < end; i++) run += (float4)(TERM(x), TERM(y), TERM(z), TERM(w));
 #endif
         add_run(&sum, &lost, run);

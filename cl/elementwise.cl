@@ -23,14 +23,17 @@ static inline float4 spread(float4 v, Tensor t) { return t.c == 1 ? v.xxxx : v; 
 #define OPERAND(i) JOIN(OPERAND_, HAS##i)(y##i)
 #define VALUE_0(t, at) (float4)(0.0f)
 #define VALUE_1(t, at) READ(t, at)
-#define APPLY(i, v, at)                                                \
+#define APPLY(i, v, at)                                 \
   v = STEP##i(v, JOIN(VALUE_, HAS##i)(y##i, at), k##i); \
   if (ROUND >> i & 1) v = from_half(to_half(v));
-#define COMPUTE(v, at) \
-  APPLY(0, v, at) APPLY(1, v, at) APPLY(2, v, at) APPLY(3, v, at) APPLY(4, v, at) APPLY(5, v, at) APPLY(6, v, at) APPLY(7, v, at)
+#define COMPUTE(v, at)                                            \
+  APPLY(0, v, at) APPLY(1, v, at) APPLY(2, v, at) APPLY(3, v, at) \
+  APPLY(4, v, at) APPLY(5, v, at) APPLY(6, v, at) APPLY(7, v, at)
 
-__kernel void elementwise(INPUT(x), OPERAND(0) OPERAND(1) OPERAND(2) OPERAND(3) OPERAND(4) OPERAND(5) OPERAND(6) OPERAND(7)
-                          OUTPUT(out), float2 k0, float2 k1, float2 k2, float2 k3, float2 k4, float2 k5, float2 k6, float2 k7
+__kernel void elementwise(INPUT(x),
+                          OPERAND(0) OPERAND(1) OPERAND(2) OPERAND(3) OPERAND(4) OPERAND(5) OPERAND(6) OPERAND(7)
+                          OUTPUT(out),
+                          float2 k0, float2 k1, float2 k2, float2 k3, float2 k4, float2 k5, float2 k6, float2 k7
 #if FLAT
                           , uint width, uint height, int blocks_down, Divisor block_step, Divisor blocks
 #endif

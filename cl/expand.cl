@@ -15,18 +15,28 @@
 #define VALUE(b) texels[0]
 #endif
 
+#define EACH(k, axis) for (k.axis = 0; k.axis < times.axis; k.axis++)
+#define FOR_COPIES(k) Pos k; EACH(k, n) EACH(k, s) EACH(k, h) EACH(k, w)
+#define ALONG(p, k, axis) p.axis * spread.axis + k.axis * step.axis
+#define COPY(p, k, b) position(ALONG(p, k, n), ALONG(p, k, s) + b, ALONG(p, k, h), ALONG(p, k, w))
+
 __kernel void expand(INPUT(x), OUTPUT(out), Tensor grid_info, Pos times, Pos spread, Pos step) {
+#if PAIR
+  Pos p, q;
+  const int owned = owns_pair(grid, &p, &q);
+  if (!owned) return;
+  const float4 a = LOAD(x, p), b = LOAD(x, q);
+  FOR_COPIES(k) {
+    STORE(out, COPY(p, k, 0), a);
+    if (owned == 2) STORE(out, COPY(q, k, 0), b);
+  }
+#else
   FOR_OWNED(grid, p) {
     const float4 texels[2] = {LOAD(x, p), IN > 4 ? LOAD(x, position(p.n, 1, p.h, p.w)) : (float4)(0.0f)};
-    for (int n = 0; n < times.n; n++)
-      for (int s = 0; s < times.s; s++)
-        for (int h = 0; h < times.h; h++)
-          for (int w = 0; w < times.w; w++)
+    FOR_COPIES(k) {
 #pragma unroll
-            for (int b = 0; b < BLOCKS; b++) {
-              const Pos q = {p.n * spread.n + n * step.n, p.s * spread.s + s * step.s + b,
-                             p.h * spread.h + h * step.h, p.w * spread.w + w * step.w};
-              STORE(out, q, VALUE(b));
-            }
+      for (int b = 0; b < BLOCKS; b++) STORE(out, COPY(p, k, b), VALUE(b));
+    }
   }
+#endif
 }

@@ -2,6 +2,14 @@
 
 #define STEP(name, result) static inline float4 step_##name(float4 a, float4 b, float2 k) { return result; }
 
+// pow for operands and a result in fp16. Such a result's logarithm is small, so it needs none of the extra
+// precision on which pow spends most of its time.
+static inline float4 short_pow(float4 a, float4 b) {
+  const float4 size = fabs(a), power = ((size == 1.0f) | (b == 0.0f)) ? (float4)(1.0f) : exp2(b * log2(size));
+  const int4 whole = rint(b) == b, odd = whole & (rint(0.5f * b) != 0.5f * b);
+  return (~whole & (a < 0.0f) & (a > -INFINITY)) ? (float4)(NAN) : odd ? copysign(power, a) : power;
+}
+
 STEP(none, a)
 STEP(affine, a * k.x + k.y)
 STEP(affine_bias_first, (a + k.y) * k.x)
@@ -30,6 +38,6 @@ STEP(mul, a * b)
 STEP(div, a / b)
 STEP(max, maximum(a, b))
 STEP(min, minimum(a, b))
-STEP(pow, pow(a, b))
+STEP(pow, out_HALF ? short_pow(a, b) : pow(a, b))
 STEP(greater, a > b ? (float4)(1.0f) : (float4)(0.0f))
 STEP(prelu, a < 0.0f ? a * b : a)

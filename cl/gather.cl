@@ -35,7 +35,8 @@ static inline float4 fetch(INPUT(x), TABLE n, BLOCKS c, TABLE h, TABLE w, float 
   const float4 v = (float4)(LANE(x), LANE(y), LANE(z), LANE(w));
 #else
   // All four come from SPAN blocks: the lowest and the highest.
-  const int low = min(min(block.x, block.y), min(block.z, block.w)), high = max(max(block.x, block.y), max(block.z, block.w));
+  const int low = min(min(block.x, block.y), min(block.z, block.w));
+  const int high = max(max(block.x, block.y), max(block.z, block.w));
   const float4 first = LOAD_IF(x, position(base.x, low, base.z, base.w), outside >= 0);
   const float4 last = SPAN == 1 ? first : LOAD_IF(x, position(base.x, high, base.z, base.w), outside >= 0);
 #define EITHER(l) lane(block.l == low ? first : last, from.l & 3)

@@ -36,8 +36,9 @@ void gemm(PRODUCT_ARGUMENTS, int pixels, Divisor width, Divisor height, Divisor 
 
   for (int slice = -DEPTH; slice < depth; slice += DEPTH) {
     // An item fetches for one (tap, input block), both of the input and, for one lane, of the filter.
-    const int k = slice + DEPTH + item % DEPTH, tap = POINTWISE ? 0 : divide(k, in_blocks), s = k - tap * in_blocks.value;
-    const int ky = POINTWISE ? 0 : divide(tap, taps_across), kx = tap - ky * taps_across.value, channel = 4 * s + item / DEPTH % 4;
+    const int k = slice + DEPTH + item % DEPTH, tap = POINTWISE ? 0 : divide(k, in_blocks);
+    const int s = k - tap * in_blocks.value, channel = 4 * s + item / DEPTH % 4;
+    const int ky = POINTWISE ? 0 : divide(tap, taps_across), kx = tap - ky * taps_across.value;
     UNROLL for (int i = 0; i < X_LOADS; i++) {
       const Pos p = position(corner[i].n, s, corner[i].h + ky * down.dilation, corner[i].w + kx * across.dilation);
       next_input[i] = k < depth && inside(p.h, t.h) && inside(p.w, t.w) ? LOAD(x, p) : (float4)(0.0f);
@@ -60,7 +61,8 @@ void gemm(PRODUCT_ARGUMENTS, int pixels, Divisor width, Divisor height, Divisor 
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     UNROLL for (int i = 0; i < X_LOADS; i++) inputs[item % DEPTH][(item + i * ITEMS) / DEPTH] = next_input[i];
-    UNROLL for (int i = 0; i < FILTER_LOADS; i++) filters[item % (4 * DEPTH)][(item + i * ITEMS) / (4 * DEPTH)] = next_filter[i];
+    UNROLL for (int i = 0; i < FILTER_LOADS; i++)
+      filters[item % (4 * DEPTH)][(item + i * ITEMS) / (4 * DEPTH)] = next_filter[i];
     barrier(CLK_LOCAL_MEM_FENCE);
   }
 

@@ -16,8 +16,8 @@ typedef float4 Value4;
 //
 // The tile is read in the input's order and turned in local memory. Each channel's run is shifted there by its
 // misalignment in the output, so it is written as aligned vectors whatever H * W is.
-__kernel void planes(INPUT(x), OUTPUT(out), int pixel_bits, int block_bits, int blocks_first, int plane, Divisor fastest,
-                     Divisor middle, Divisor pitch) {
+__kernel void planes(INPUT(x), OUTPUT(out), int pixel_bits, int block_bits, int blocks_first, int plane,
+                     Divisor fastest, Divisor middle, Divisor pitch) {
   __local Value4 tile[TILE + 4 * MAX_BLOCKS];  // One row of `pitch` vectors for each channel.
   const Tensor t = INFO(x);
   const int items = group_size(), item = group_rank(), blocks = 1 << block_bits;

@@ -21,4 +21,5 @@
 #define FINISH(v, block) between(v, low, high)
 #endif
 
-#define PRODUCT_ARGUMENTS INPUT(x), INPUT(weights), BIAS_INPUT OUTPUT(out), EXTRA Slide down, Slide across, float low, float high
+#define PRODUCT_ARGUMENTS \
+  INPUT(x), INPUT(weights), BIAS_INPUT OUTPUT(out), EXTRA Slide down, Slide across, float low, float high

@@ -9,7 +9,8 @@ static inline float4 blend(float4 a, float4 b, float weight) {
   return weight == 0.0f ? a : mad(b, weight, a * (1.0f - weight));
 }
 
-#define ROW(h) blend(LOAD(x, position(p.n, p.s, h, max(column.x, 0))), LOAD(x, position(p.n, p.s, h, column.y)), as_float(column.z))
+#define AT(h, w) LOAD(x, position(p.n, p.s, h, w))
+#define ROW(h) blend(AT(h, max(column.x, 0)), AT(h, column.y), as_float(column.z))
 
 // A work-item owns ROWS output rows, and blends an input row that they share once. It takes every other row,
 // since a GPU stores two rows of an image together, and writes them best at the same time.

@@ -35,7 +35,8 @@ __kernel void softmax(INPUT(x), OUTPUT(out), Team team) {
 #endif
   const Pos index = team_index(team), end = team_end(team, index, INFO(x));
   const int step = team.mask.AXIS + 1;
-#define VALUE(p) (CHANNELS ? used_lanes(LOAD_IF(x, p, before(p, end)), INFO(x).c - 4 * p.s, -INFINITY) : LOAD_IF(x, p, before(p, end)))
+#define TEXEL(p) LOAD_IF(x, p, before(p, end))
+#define VALUE(p) (CHANNELS ? used_lanes(TEXEL(p), INFO(x).c - 4 * p.s, -INFINITY) : TEXEL(p))
 #define FOR_KEPT(i, p) _Pragma("unroll") for (int i = 0; i < KEPT; i++, p.AXIS += step)
 #define FOR_REST(p) for (; before(p, end); p.AXIS += step)
 

@@ -17,7 +17,8 @@ typedef struct {
 
 static inline Pos team_index(Team team) {
   const int i = get_group_id(0), row = divide(i, team.teams_w), plane = divide(row, team.teams_h);
-  return position(divide(plane, team.teams_s), modulo(plane, team.teams_s), modulo(row, team.teams_h), modulo(i, team.teams_w));
+  return position(divide(plane, team.teams_s), modulo(plane, team.teams_s),
+                  modulo(row, team.teams_h), modulo(i, team.teams_w));
 }
 
 static inline Pos cell_start(Team team, Pos index, int k) {

@@ -50,6 +50,7 @@ def force_variant(monkeypatch, index):
     "name",
     [
         "transpose by fours",
+        "expand",
         "max-pool",
         "avg-pool",
         "linear",
@@ -69,6 +70,40 @@ def test_products_that_span_many_tiles(runner, monkeypatch, index):
     force_variant(monkeypatch, index)
     verified(runner, c.Conv2d(pads=(1, 1, 1, 1), activation="relu"), [(3, 21, 11, 13), (135, 21, 3, 3), (135,)])
     verified(runner, c.MatMul(), [(2, 150, 45), (45, 141)])
+
+
+@pytest.mark.parametrize("mem", ["image", "buffer"] if FULL else ["image"])
+@pytest.mark.parametrize(
+    ("op", "more"),
+    [
+        (c.MaxPool(kernel_shape=(3, 3), pads=(1, 2, 1, 0)), []),
+        (c.AvgPool(kernel_shape=(3, 3), pads=(1, 2, 1, 0)), []),
+        (c.AvgPool(kernel_shape=(3, 3), pads=(2, 0, 1, 1), count_include_pad=True), []),
+        (c.Conv2d(group=5), [(5, 1, 3, 3)]),
+        (c.Conv2d(group=5, pads=(1, 1, 1, 1), activation="relu6"), [(5, 1, 3, 3), (5,)]),
+    ],
+)
+def test_windows_that_span_many_tiles(runner, monkeypatch, op, more, mem):
+    def tiled(self, launch, asked):
+        used.extend(found := [each for each in launch.variants if each.kernel == "pool_tile"])
+        return (found or launch.variants)[0]
+
+    used = []
+    monkeypatch.setattr(Limits, "default_variant", tiled)
+    for layout in FORMATS:
+        verified(runner, op, [(2, 5, 67, 35), *more], format=layout, mem=mem, precision="fp16")
+    assert len(used) == len(FORMATS)
+
+
+def test_pow_in_fp16_over_its_whole_range(runner):
+    edges = [0, 0.5, 1, 1.001, 0.9995, 2, 3, 2047, 6e-8, 65504, np.inf, np.nan]
+    values = np.concatenate([edges, np.exp(normal(100) * 3).clip(max=6e4), np.arange(4, 30)]).astype(np.float16)
+    a, b = np.meshgrid(*[np.append(values, -values)] * 2)
+    with np.errstate(all="ignore"):
+        expected = np.power(a.astype(np.float64), b.astype(np.float64)).astype(np.float16)
+    actual = runner.run(c.Pow(), a, b).array
+    np.testing.assert_allclose(actual, expected, rtol=2**-10, atol=2**-24)
+    assert np.array_equal(*(np.signbit(each[~np.isnan(each)]) for each in (actual, expected)))
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -11,8 +11,8 @@ from clgpu_ops.tensors.launch import per_texel
 from clgpu_ops.tensors.layout import Spec
 
 runner, mem, counts = clgpu_ops.Runner(), sys.argv[1], []
-precision = "fp32" if mem == "image" else "fp16"
-for name, (op, shapes) in CASES.items():
+for name, precision in [*((name, "fp32" if mem == "image" else "fp16") for name in CASES), ("depthwise", "fp16")]:
+    op, shapes = CASES[name]
     inputs = [np.random.default_rng(seed).standard_normal(shape, np.float32) for seed, shape in enumerate(shapes)]
     counts[:], index = [1], 0
     while index < max(counts):

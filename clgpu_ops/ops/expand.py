@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, Self
 from clgpu_ops.errors import InputError
 from clgpu_ops.ops.base import Operator, option, sample_shape
 from clgpu_ops.ops.gather import gather
-from clgpu_ops.tensors.launch import Launch, per_run, tensor_struct
+from clgpu_ops.tensors.launch import Launch, first_of, per_pair, per_run, tensor_struct
 from clgpu_ops.tensors.layout import Order, Spec
 from clgpu_ops.tensors.shapes import MAX_RANK, Shape, check_shape, plural, show_ints, show_shape, with_rank
 from clgpu_ops.tensors.worksize import gpu_group
@@ -79,10 +79,15 @@ class Expand(Operator):
         spread, step = (counts, (1, 1, 1, 1)) if repeat else ((1, 1, 1, 1), sizes)
         grid = x.resized(c=1) if few_channels else x
         flags = {"IN": channels[0], "OUT": channels[1], "REPEAT": int(repeat)} if few_channels else {"IN": 0}
-        launch = per_run("expand", grid, {"x": x, "out": out}, tensor_struct(grid), counts, spread, step, **flags)
+        tensors, scalars = {"x": x, "out": out}, (tensor_struct(grid), counts, spread, step)
+        singly = per_run("expand", grid, tensors, *scalars, **flags)
         # Where every copy is aligned, fp16 does best with a patch that is narrower still.
         narrow = x.precision == "fp16" and x.extents["w"] % 4 == 0
-        return [replace(launch, gpu_group=gpu_group(grid, launch.grid, 4)) if narrow else launch]
+        singly = replace(singly, gpu_group=gpu_group(grid, singly.grid, 4)) if narrow else singly
+        if few_channels:
+            return [singly]
+        pairs = per_pair("expand", x, tensors, *scalars, defines={"PAIR": 1}, suits="gpu", tag="pairs")
+        return [first_of(replace(pairs, gpu_group=gpu_group(x, pairs.grid, 2)) if narrow else pairs, singly)]
 
     def _reference(self, order: Order, x: Floats) -> list[Floats]:
         import numpy as np

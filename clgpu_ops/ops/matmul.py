@@ -38,9 +38,12 @@ class MatMul(Operator):
 
     def _operands(self, a: Spec, b: Spec) -> list[Spec]:
         left, right = with_rank(a.shape, 2), (*b.shape, 1) if len(b.shape) == 1 else b.shape
-        if not a.shape or not b.shape or left[-1] != right[-2]:
+        if not a.shape or not b.shape:
+            raise InputError("matmul takes no tensor of rank 0. Use mul.")
+        if left[-1] != right[-2]:
             raise InputError(
-                f"cannot multiply {show_shape(a.shape)} by {show_shape(b.shape)}: A needs a column for each row of B."
+                f"cannot multiply {show_shape(a.shape)} by {show_shape(b.shape)}: "
+                f"A's columns ({left[-1]}) must be as many as B's rows ({right[-2]})."
             )
         return [
             replace(spec, order="nhwc", view=(prod(shape[:-2]), shape[-2], 1, shape[-1]))

@@ -11,6 +11,7 @@ from clgpu_ops.ops.base import Operator, of_length, option
 from clgpu_ops.tensors.launch import (
     Launch,
     Scalar,
+    divisor,
     first_of,
     per_texel,
     tensor_struct,
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 AutoPad = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]
 _MOST = 2**28  # Keeps the kernels' index arithmetic within an int.
+_TILE_SIDE, _TILE_ITEMS = 32, 128
 
 
 class Slide(NamedTuple):
@@ -137,12 +139,13 @@ def taps(x: Floats, slides: Sequence[Slide], counts: Sequence[int], padding: flo
 
 
 def slide_launch(mode: str, tensors: dict[str, Spec], slides: Sequence[Slide], *scalars: Scalar, label: str) -> Launch:
-    """A launch of cl/pool.cl."""
+    """A launch of cl/pool.cl or cl/pool_tile.cl."""
     out, (down, across) = tensors["out"], slides
+    flags: dict[str, int | str] = {"MODE": mode, "BIAS": int("bias" in tensors)}
 
     def owning(columns: int, suits: Any = "gpu") -> Launch:
         grid = out.resized(w=ceil_div(out.extents["w"], columns))
-        defines: dict[str, int | str] = {"MODE": mode, "BIAS": int("bias" in tensors), "COLUMNS": columns}
+        defines = {**flags, "COLUMNS": columns}
         defines |= {"KH": down.size, "KW": across.size, "SW": across.stride} if columns > 1 else {}
         arguments, tag = (tensor_struct(grid), down, across, *scalars), f"columns={columns}"
         launch = per_texel("pool", grid, tensors, *arguments, defines=defines, suits=suits, tag=tag, label=label)
@@ -153,5 +156,22 @@ def slide_launch(mode: str, tensors: dict[str, Spec], slides: Sequence[Slide], *
     if max(down.size, across.size) > 7 or across.stride > 3 or across.dilation > 1:
         return general
     # A small tensor needs all the work-items that it can give.
-    counts = (4, 2, 8) if across.stride == 1 and out.size >= 1 << 20 else (2, 4, 8)
-    return first_of(*map(owning, counts), general)
+    large = out.size >= 1 << 20
+    by_rows = [*map(owning, (4, 2, 8) if across.stride == 1 and large else (2, 4, 8)), general]
+    if out.precision != "fp16" or any(slide[:3] != (3, 1, 1) for slide in slides):
+        return first_of(*by_rows)
+    n, s, h, w = (out.extents[axis] for axis in "nshw")
+    rows, columns = ceil_div(h, _TILE_SIDE), ceil_div(w, _TILE_SIDE)
+    tiled = Launch(
+        "pool_tile",
+        tensors,
+        (columns, s, n * rows),
+        (_TILE_ITEMS, 1, 1),
+        (divisor(rows), down, across, *scalars),
+        {**flags, "SIDE": _TILE_SIDE, "ITEMS": _TILE_ITEMS},
+        groups="fixed",
+        suits="gpu",
+        label=label,
+    )
+    well_filled = h * w >= 0.75 * rows * columns * _TILE_SIDE**2
+    return first_of(tiled, *by_rows) if large and well_filled and out.mem == "image" else first_of(*by_rows, tiled)
