@@ -58,6 +58,8 @@ class Job:
     # Specs that name the bytes of another.
     aliases: dict[Spec, Spec] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    # The axis order of the latest tensor, once the user has stated one. Until then each operator takes its default.
+    order: Order | None = None
 
     def owner(self, spec: Spec) -> Spec:
         return self.aliases.get(spec, spec)
@@ -86,7 +88,7 @@ class Job:
 
 class Planner:
     def __init__(self, first: Value, default_format: str, options: Options, limits: Limits) -> None:
-        self.job, self._options, self._limits = Job(), options, limits
+        self.job, self._options, self._limits = Job(order=options.get("order")), options, limits
         if isinstance(first, Spec):
             precision = first.precision
             default_format = first.format if first.format in FORMATS and first.format != PLAIN else default_format
@@ -99,7 +101,7 @@ class Planner:
         self._pending: tuple[int, Spec, list[elementwise.Step], Spec] | None = None
 
     def upload(self, array: NDArray[Any]) -> None:
-        self.job.results = [self._operand(array, self._spec(array, self._options.get("order") or "nchw"))]
+        self.job.results = [self._operand(array, self._spec(array, self.job.order or "nchw"))]
 
     def chain(self, first: Value, links: Sequence[Link], every_step: bool) -> None:
         """With `every_step`, each step's output is made, and read back."""
@@ -164,9 +166,11 @@ class Planner:
     def _stage(self, first: Value, link: Link, fuse: bool) -> list[Spec]:
         given = [first, *link.more]
         link.op._check_count(len(given))
-        order = link.order or self._options.get("order") or link.op.default_order
+        order = link.order or self.job.order or link.op.default_order
         natural = [self._spec(value, order) for value in given]
         op = link.op._resolved(*natural)
+        if link.order or self.job.order:
+            self.job.order = op._output_order(natural[0])
         wanted = op._operands(*natural)
         results = op._outputs(*wanted)
         is_elementwise = isinstance(op, elementwise.Elementwise)

@@ -34,6 +34,7 @@ class DeviceTensor:
     _runner: "Runner" = field(repr=False)
     _spec: Spec
     _memory: DeviceMemory | None = field(repr=False)
+    _order: Order | None = field(repr=False)
 
     @property
     def shape(self) -> Shape:
@@ -45,6 +46,11 @@ class DeviceTensor:
 
     def numpy(self) -> NDArray[Any]:
         return self._runner._download(self)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("a DeviceTensor cannot become an array without a copy")
+        return np.asarray(self.numpy(), dtype)
 
 
 Input = ArrayLike | DeviceTensor
@@ -103,7 +109,7 @@ class Runner:
         """Run `steps` one after another on the device. A step with more inputs is a tuple, as `(Add(), b)`."""
         if not steps:
             raise InputError("a chain needs at least one step.")
-        parts = [step if isinstance(step, tuple) else (step,) for step in steps]
+        parts = [step if isinstance(step, tuple) and step else (step,) for step in steps]
         return self._run(
             x, [(_require_operator(part[0]), part[1:], None) for part in parts], options, Hooks(), is_chain=True
         )
@@ -139,6 +145,8 @@ class Runner:
     ) -> Result:
         options = checked(options)
         require_a_check(options)
+        if isinstance(x, DeviceTensor) and x._order:
+            options.setdefault("order", x._order)
         resident: list[DeviceTensor] = []
 
         def value(each: Input) -> Value:
@@ -159,6 +167,11 @@ class Runner:
         expected, report = _expected(job, options), self._report("chain" if is_chain else links[0].op.name, job)
         execution = self._execute(job, options, report, resident, hooks)
         self._record(job, execution, options, report, is_chain)
+        wider = [each for link in links for each in link.more if np.dtype(each.dtype) == np.float32]
+        if wider and report.precision == "fp16" and "precision" not in options:
+            report.notes.append(
+                "the first input is fp16, so the others are rounded to it. --precision fp32 keeps them."
+            )
 
         tolerance, elsewhere = Tolerance.given(options), {tensor._spec: tensor for tensor in resident}
         if verify:
@@ -183,7 +196,7 @@ class Runner:
         return execution
 
     def _kept(self, job: Job, execution: Execution) -> tuple[DeviceTensor, ...]:
-        return tuple(DeviceTensor(self, spec, execution.memory.get(job.owner(spec))) for spec in job.results)
+        return tuple(DeviceTensor(self, spec, execution.memory.get(job.owner(spec)), job.order) for spec in job.results)
 
     def _report(self, name: str, job: Job) -> Report:
         return Report(
@@ -199,7 +212,13 @@ class Runner:
     def _record(self, job: Job, execution: Execution, options: Options, report: Report, is_chain: bool) -> None:
         for stage, ms in zip(job.stages if is_chain else [], execution.stage_ms, strict=False):
             report.steps.append(
-                {"op": stage.op.name, "shape": list(stage.outputs[0].shape), "ms": ms, "fused": stage.fused}
+                {
+                    "op": stage.op.name,
+                    "order": stage.order,
+                    "shape": list(stage.outputs[0].shape),
+                    "ms": ms,
+                    "fused": stage.fused,
+                }
             )
         if not report.launches:
             return
@@ -228,6 +247,12 @@ def _require_operator(op: object) -> Operator:
 
 
 def _as_array(value: Any) -> NDArray[Any]:
+    if isinstance(value, list | tuple) and any(isinstance(each, np.ndarray | DeviceTensor) for each in value):
+        raise InputError("an input is a list of tensors. Pass each as an argument of its own.")
+    if value is None or isinstance(value, Result | Operator):
+        remedy = "Pass its .tensor or .array." if isinstance(value, Result) else "Leave it out."
+        remedy = "Give each operator a step of its own." if isinstance(value, Operator) else remedy
+        raise InputError(f"an input is {'None' if value is None else 'a ' + type(value).__name__}. {remedy}")
     try:
         array = np.asarray(value)
     except (TypeError, ValueError) as error:

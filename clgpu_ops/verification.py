@@ -76,5 +76,6 @@ def _check_stage(
 def _drift(actual: NDArray[Any], exact: NDArray[Any]) -> float | str:
     """The norm of the error over that of the values, against a chain that never rounds."""
     finite = np.isfinite(exact)
-    error, size = np.linalg.norm(actual[finite] - exact[finite]), np.linalg.norm(exact[finite])
+    unit = np.abs(exact[finite]).max(initial=0) or 1.0  # So that no square overflows.
+    error, size = np.linalg.norm((actual[finite] - exact[finite]) / unit), np.linalg.norm(exact[finite] / unit)
     return json_number(float(error / size if size else error))

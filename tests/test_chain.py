@@ -75,6 +75,54 @@ def test_a_bad_step_is_refused_before_any_upload(monkeypatch, step, words):
     cli("chain", "random:2x3", "relu", step).fails(2, words)
 
 
+@pytest.mark.parametrize(
+    ("args", "orders", "shape"),
+    [
+        (["transpose", "global-avg-pool", "--order", "nhwc"], ["nhwc", "nchw"], [1, 3, 1, 1]),
+        (["relu --order nhwc", "global-avg-pool"], ["nhwc", "nhwc"], [1, 1, 1, 3]),
+        (["relu --order nhwc", "global-avg-pool --order nchw"], ["nhwc", "nchw"], [1, 6, 1, 1]),
+        (["matmul random:3x2", "global-avg-pool", "--order", "nchw"], ["nchw", "nchw"], [1, 6, 1, 1]),
+        (["relu", "transpose"], ["nchw", "nhwc"], [1, 3, 6, 5]),
+    ],
+)
+def test_a_stated_order_goes_with_the_tensor(args, orders, shape):
+    steps = cli("chain", "random:1x6x5x3", *args, "--verify", "--json").succeeds().json["steps"]
+    assert ([step["order"] for step in steps], steps[-1]["shape"]) == (orders, shape)
+
+
+def test_a_device_tensor_keeps_its_stated_order(runner):
+    x = runner.upload(X, order="nhwc")
+    kept = runner.run(c.Relu(), x, keep=True).tensor
+    assert runner.run(c.GlobalAvgPool(), kept).array.shape == (2, 1, 1, 7)
+    assert runner.run(c.GlobalAvgPool(), kept, order="nchw").array.shape == (2, 5, 1, 1)
+    assert_same(np.asarray(x), X)
+    assert runner.run(c.Relu(), X, expect=kept).report.ok
+
+
+def test_slips_in_python_are_named(runner):
+    for inputs, words in [
+        ([[X, X]], "list of tensors"),
+        ([X, None], "None"),
+        ([runner.run(c.Relu(), X)], r"\.tensor"),
+        ([X, c.Relu()], "step of its own"),
+    ]:
+        with pytest.raises(c.InputError, match=words):
+            runner.run(c.Concat(axis=1), *inputs)
+
+
+def test_an_unquoted_step_is_told_so():
+    cli("chain", "random:3", "scale", "--scale", 2).fails(2, "Quote a step")
+    cli("chain", "random:3", "add", "random:3").fails(2, "Quote a step")
+
+
+def test_dump_spares_what_the_command_reads():
+    os.mkdir("steps"), np.save("steps/01-neg.npy", X)
+    cli("chain", "random:2x5x6x7", "neg", "--dump", "steps", "--expect", "steps/01-neg.npy").fails(2, "would replace")
+    cli("chain", "steps/01-neg.npy", "neg", "--dump", "steps").fails(2, "would replace")
+    assert_same(np.load("steps/01-neg.npy"), X)
+    assert "another chain" in cli("chain", "random:3", "relu", "--dump", "steps").succeeds().err
+
+
 def test_intermediates_are_released(runner, monkeypatch):
     held, run = [], Queue.run
     monkeypatch.setattr(
@@ -103,7 +151,6 @@ def test_tensors_that_stay_on_the_device(runner, layout):
 
 
 def test_staged_transfers(runner):
-
     queue, x = runner._queue, normal(100_003)
     spec, staging, back = Spec(x.shape, format="plain", mem="buffer"), Staging(queue.context, 4096), np.zeros_like(x)
     memory = queue.allocate(spec)

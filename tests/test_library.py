@@ -179,6 +179,23 @@ def test_windows_at_other_ranks(runner, shape, order):
     verified(runner, c.Conv2d(pads=(2, 1, 2, 1)), [shape, (3, channels, 3, 3), (3,)], order=order)
 
 
+def test_gelu_by_tanh_reaches_zero(runner):
+    x = np.float32([-20, -1e4, -1e20, 1e20])
+    assert_same(runner.run(c.Gelu(approximate="tanh"), x).array, np.float32([-0.0, -0.0, -0.0, 1e20]))
+
+
+def test_nearest_at_an_exact_boundary(runner):
+    symmetric = c.Resize(scales=[0.5], nearest_mode="ceil", coordinate_transformation_mode="half_pixel_symmetric")
+    assert runner.run(symmetric, ar(9)).array.tolist() == [1, 3, 5, 7]
+    assert runner.run(c.Resize(scales=[0.7]), ar(10)).array.tolist() == [0, 2, 3, 4, 6, 7, 9]
+
+
+def test_rounding_a_later_input_to_fp16_is_noted(runner):
+    half, single = np.ones(3, np.float16), np.ones(3, np.float32)
+    assert "rounded" in runner.run(c.Sub(), half, single).report.notes[0]
+    assert runner.run(c.Sub(), half, single, precision="fp16").report.notes == []
+
+
 def test_softmax_leaves_unused_lanes_out(runner):
     x = -ar(1, 5, 2, 2) / 8
     np.testing.assert_allclose(runner.run(c.Softmax(axis=1), x).array, np.exp(x) / np.exp(x).sum(1), 1e-6)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import glob
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from clgpu_ops.cli.destinations import destinations, make_folder, numbered, spare_goldens
+from clgpu_ops.cli.destinations import destinations, make_folder, numbered, replaces, spare_goldens
 from clgpu_ops.cli.run_report import report_rows
 from clgpu_ops.cli.session import Session
 from clgpu_ops.cli.terminal import BLANK
@@ -87,9 +88,21 @@ class _Run:
         from clgpu_ops.tensors.npy import save_npy
 
         make_folder(str(self.dump))
-        paths = numbered(os.path.join(str(self.dump), f"{number:02}-{op.name}.npy"), len(arrays))
-        for path, array in zip(paths, arrays, strict=True):
-            save_npy(str(path), array)
+        for path, array in zip(_dump_paths(str(self.dump), number, op), arrays, strict=True):
+            save_npy(path, array)
+
+
+def _dump_paths(folder: str, number: int, op: Operator) -> list[str]:
+    return list(map(str, numbered(os.path.join(folder, f"{number:02}-{op.name}.npy"), op._output_count)))
+
+
+def _check_dump(session: Session, folder: str, steps: list[FileStep], sources: list[Source]) -> None:
+    paths = [path for number, step in enumerate(steps, start=1) for path in _dump_paths(folder, number, step.op)]
+    for path in paths:
+        if replaces(path, sources):
+            raise InputError(f"--dump would replace {path}, which this command reads. Choose another folder.")
+    if others := sorted(set(glob.glob("[0-9][0-9]-*.npy", root_dir=folder)) - set(map(os.path.basename, paths))):
+        session.warnings.append(f"{folder} also holds steps of another chain, such as {others[0]}.")
 
 
 def run_files(
@@ -118,6 +131,8 @@ def run_files(
     run = _Run(session, name, steps, (platform, device), options, gate, dump, len(sources) > 1)
     if (goldens or gate) and run.batch:
         raise InputError("--expect and --baseline check one input, and several were given. Use 'clops test'.")
+    if dump is not None:
+        _check_dump(session, dump, steps, named)
     firsts = destinations(sources, None if session.suites else name, output[0] if output else None, out_dir, no_output)
     if goldens:
         options["expect"] = [session.load(golden) for golden in goldens]

@@ -14,7 +14,7 @@ import click
 
 from clgpu_ops import __version__
 from clgpu_ops.cli.help import Command
-from clgpu_ops.cli.operators import operator_command
+from clgpu_ops.cli.operators import QUOTE_HINT, operator_command
 from clgpu_ops.cli.session import Session
 from clgpu_ops.errors import InputError
 from clgpu_ops.ops import operators
@@ -100,7 +100,9 @@ def execute(args: Sequence[str], session: Session) -> int:
         return error.exit_code
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "clops"
-        return session.fail(InputError(f"{' '.join(error.format_message().split())} See '{command} --help'."))
+        message = " ".join(error.format_message().split())
+        message += QUOTE_HINT * (command == "clops chain" and isinstance(error, click.NoSuchOption))
+        return session.fail(InputError(f"{message} See '{command} --help'."))
     except click.Abort:
         raise KeyboardInterrupt from None
     except Exception as error:

@@ -16,6 +16,8 @@ from clgpu_ops.ops.base import Operator, Parameter, parameters
 from clgpu_ops.tensors.layout import Order
 from clgpu_ops.tensors.sources import split_words
 
+QUOTE_HINT = " Quote a step with its inputs and options, as 'scale --scale 2'."
+
 
 def _take_operator(kind: type[Operator], values: dict[str, Any]) -> Operator:
     return kind(**{each.name: values.pop(each.name) for each in parameters(kind)})
@@ -87,7 +89,7 @@ def _parse_step(number: int, text: str) -> FileStep:
             f"step {number} ({text}): {error.format_message()} A step takes its operator's own options."
         ) from error
     except InputError as error:
-        raise InputError(f"step {number} ({text}): {error}") from error
+        raise InputError(f"step {number} ({text}): {error}{QUOTE_HINT * (' ' not in text)}") from error
 
 
 @click.command(

@@ -34,10 +34,16 @@ def _step_rows(steps: list[Json]) -> Iterator[Row]:
     def cells(step: Json) -> tuple[str, ...]:
         error = step.get("error", "")
         ms = "fused" if step["fused"] else _figure(step["ms"])
-        return step["op"], show_shape(step["shape"]), ms, f"{error:.1e}" if isinstance(error, float) else error
+        return (
+            step["op"],
+            step["order"],
+            show_shape(step["shape"]),
+            ms,
+            f"{error:.1e}" if isinstance(error, float) else error,
+        )
 
     heading, *lines = columns(
-        [("operator", "output", "ms", "error so far" * ("error" in steps[0])), *map(cells, steps)]
+        [("operator", "order", "output", "ms", "error so far" * ("error" in steps[0])), *map(cells, steps)]
     )
     yield "step", Styled(heading, "dim")
     for number, (step, line) in enumerate(zip(steps, lines, strict=True), start=1):

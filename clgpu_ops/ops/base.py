@@ -134,6 +134,10 @@ class Operator(ABC):
     def _reference(self, order: Order, /, *inputs: Any, **_: Any) -> list[Floats]:
         """The outputs, computed by NumPy."""
 
+    def _output_order(self, x: Spec) -> Order:
+        """The order in which a later step reads the output."""
+        return x.order
+
     def _magnitude(self, *inputs: Any, **_: Any) -> float:
         """The size of the terms that make up a result. Rounding errors are a small share of it."""
         return 0.1
@@ -182,6 +186,14 @@ def of_length(values: Sequence[_T] | None, count: int, flag: str, default: _T | 
     if values is None or len(values) != count:
         raise InputError(f"{flag} takes {plural(count, 'value')} here" + (f", not {len(values)}." if values else "."))
     return tuple(values)
+
+
+def for_axes(values: Sequence[_T] | None, axes: Sequence[int] | None, count: int, flag: str) -> tuple[_T, ...]:
+    """As `of_length`, for an option that covers every axis unless --axes is given."""
+    try:
+        return of_length(values, count, flag)
+    except InputError as error:
+        raise error if axes is not None else InputError(f"{error} Or name fewer axes, as --axes 2,3.") from None
 
 
 def largest(*arrays: Floats) -> float:

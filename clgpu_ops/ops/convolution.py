@@ -41,9 +41,11 @@ class Convolution(Sliding):
         kernel = w.shape[2:]
         self._given_slides(kernel)
         x, (ins, outs) = as_image(x, len(kernel)), self._channels(w.shape)
-        if self.kernel_shape not in (None, kernel) or not w.size or 0 in (x.extents["h"], x.extents["w"]):
+        if self.kernel_shape not in (None, kernel):
+            raise InputError(f"W is {show_shape(w.shape)}, which does not match --kernel-shape.")
+        if not w.size or 0 in (x.extents["h"], x.extents["w"]):
             raise InputError(
-                f"W is {show_shape(w.shape)}: it must match --kernel-shape, and it and X must have pixels."
+                f"X is {show_shape(x.shape)} and W {show_shape(w.shape)}. Both need pixels, and W channels."
             )
         if self.group < 1 or x.extents["c"] != ins or w.shape[0] % self.group:
             raise InputError(
@@ -143,7 +145,7 @@ class ConvTranspose2d(Convolution):
     examples = ("x.npy w.npy --strides 2,2 --pads 1,1,1,1 --output-padding 1,1",)
 
     output_padding: Sequence[int] | None = option(None, "Rows and columns to add at the end.", "H,W")
-    output_shape: Sequence[int] | None = option(None, "The output's size, from which --pads follows.", "H,W")
+    output_shape: Sequence[int] | None = option(None, "The output's size, which overrides --pads.", "H,W")
 
     def _channels(self, filter_shape: Shape) -> tuple[int, int]:
         return filter_shape[0], filter_shape[1] * self.group

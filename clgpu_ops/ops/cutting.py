@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from clgpu_ops.errors import InputError
-from clgpu_ops.ops.base import Operator, normal_axes, normal_axis, of_length, option, sample_shape
+from clgpu_ops.ops.base import Operator, for_axes, normal_axes, normal_axis, of_length, option, sample_shape
 from clgpu_ops.ops.gather import gather
 from clgpu_ops.tensors.launch import (
     Launch,
@@ -94,7 +94,8 @@ class Split(Operator):
         each = ceil_div(shape[axis], count)
         sizes = self.split or [each] * (count - 1) + [shape[axis] - each * (count - 1)]
         if min(sizes) < 0 or sum(sizes) != shape[axis]:
-            raise InputError(f"axis {axis} has size {shape[axis]}, which does not split into {show_ints(sizes)}.")
+            parts = show_ints(sizes) if self.split else f"{count} parts of {each}, with only the last one smaller"
+            raise InputError(f"axis {axis} has size {shape[axis]}, which does not split into {parts}.")
         return axis, [range(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
 
     def _outputs(self, x: Spec) -> list[Spec]:
@@ -135,7 +136,7 @@ class Pad(Operator):
     def _amounts(self, shape: Shape) -> list[tuple[slice, tuple[int, int]]]:
         """For each axis, what is kept and what is added."""
         axes = normal_axes(self.axes, len(shape))
-        pads = of_length(self.pads, 2 * len(axes), "--pads")
+        pads = for_axes(self.pads, self.axes, 2 * len(axes), "--pads")
         given = {axis: (pads[i], pads[i + len(axes)]) for i, axis in enumerate(axes)}
         amounts = []
         for axis, size in enumerate(shape):

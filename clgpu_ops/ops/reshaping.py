@@ -35,6 +35,8 @@ class Reshape(Operator):
     def _resolved(self, x: Spec) -> Self:
         if self.to is None:
             raise InputError("reshape needs --to, for example --to 2,-1.")
+        if self.to.count(-1) > 1:
+            raise InputError(f"--to {show_ints(self.to)}: only one size can be -1.")
         keeps = not self.allowzero
         shape = [x.shape[i] if not size and keeps and i < len(x.shape) else size for i, size in enumerate(self.to)]
         if shape.count(-1) == 1 and (rest := -prod(shape)):

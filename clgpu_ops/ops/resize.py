@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from clgpu_ops.errors import InputError
-from clgpu_ops.ops.base import Operator, largest, normal_axes, of_length, option, sample_shape
+from clgpu_ops.ops.base import Operator, for_axes, largest, normal_axes, of_length, option, sample_shape
 from clgpu_ops.ops.gather import gather, take
 from clgpu_ops.tensors.launch import (
     Launch,
@@ -70,11 +70,13 @@ class Resize(Operator):
             raise InputError("resize takes one of --scales and --sizes, for example --scales 1,1,2,2.")
         axes = normal_axes(self.axes, len(shape))
         lengths = [shape[axis] for axis in axes]
-        given = of_length(self.sizes or self.scales, len(axes), "--sizes" if self.sizes else "--scales")
+        given = for_axes(self.sizes or self.scales, self.axes, len(axes), "--sizes" if self.sizes else "--scales")
         if 0 in lengths or not all(0 < value < 2**62 for value in given):
-            raise InputError("resize takes axes that are not empty, and --scales or --sizes above 0.")
+            raise InputError("resize takes axes that are not empty, and --scales or --sizes above 0 and below 2^62.")
         if self.sizes is None:
-            scales = [float(np.float32(scale)) for scale in given]  # As ONNX stores them.
+            scales = [
+                float(str(np.float32(scale))) for scale in given
+            ]  # ONNX's float32, read as the decimal it stands for.
             sizes = [int(np.float32(scale * length)) for scale, length in zip(scales, lengths, strict=True)]
         else:
             scales, sizes = [size / length for size, length in zip(given, lengths, strict=True)], list(self.sizes)
@@ -82,6 +84,8 @@ class Resize(Operator):
                 scales = [(min if self.keep_aspect_ratio_policy == "not_larger" else max)(scales)] * len(axes)
                 sizes = [int(scales[0] * length + 0.5) for length in lengths]
         crops = self.coordinate_transformation_mode == "tf_crop_and_resize"
+        if self.roi is not None and not crops:
+            raise InputError("--roi needs --coordinate-transformation-mode tf_crop_and_resize.")
         roi = of_length(self.roi, 2 * len(axes), "--roi") if crops else [0.0] * len(axes) + [1.0] * len(axes)
         found = [_Axis(length, length, 1.0) for length in shape]
         for i, axis in enumerate(axes):
@@ -105,7 +109,10 @@ class Resize(Operator):
             at = (i + 0.5) / axis.scale - 0.5 if axis.size > 1 or mode != "pytorch_half_pixel" else i
             if mode == "half_pixel_symmetric":
                 at += axis.length / 2 * (1 - axis.size / (axis.scale * axis.length))
-        return np.clip(np.nan_to_num(at), 0, last), outside
+        # Rounding must not move a place off a pixel or a midpoint, where nearest changes its answer.
+        at = np.nan_to_num(at)
+        at = np.where(np.abs(at - np.rint(2 * at) / 2) < 1e-14 * axis.length, np.rint(2 * at) / 2, at)
+        return np.clip(at, 0, last), outside
 
     def _neighbours(self, axis: _Axis) -> tuple[Any, Any, Floats]:
         """The two indexes to blend, the first -1 outside the crop, and the second's weight."""
@@ -123,9 +130,11 @@ class Resize(Operator):
 
     def _outputs(self, x: Spec) -> list[Spec]:
         geometry = self._geometry(x.shape)
-        for name, axis in zip(axis_names(len(x.shape), x.order), geometry, strict=True):
+        for index, (name, axis) in enumerate(zip(axis_names(len(x.shape), x.order), geometry, strict=True)):
             if self.mode == "linear" and name in "nc" and axis != (axis.length, axis.length, 1.0, (0.0, 1.0)):
-                raise InputError(f"linear resizing along {name.upper()} of {x.order} is not supported. Check --order.")
+                raise InputError(
+                    f"linear resizing along axis {index}, {name.upper()} of {x.order}, is not supported. Check --order."
+                )
         return [replace(x, shape=tuple(axis.size for axis in geometry))]
 
     def _launches(self, x: Spec, out: Spec) -> list[Launch]:

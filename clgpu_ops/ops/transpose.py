@@ -60,13 +60,15 @@ class Transpose(Operator):
     def _perm(self) -> tuple[int, ...]:
         return tuple(self.perm or ())
 
-    def _outputs(self, x: Spec) -> list[Spec]:
+    def _output_order(self, x: Spec) -> Order:
+        """Channels that land where the other order keeps them are still the channels."""
         rank = len(x.shape)
-        # Channels that land where the other order keeps them are still the channels.
         moved = "".join(axis_names(rank, x.order)[axis] for axis in self._perm)
         flips = rank >= 3 and moved.index("c") == axis_names(rank, _other(x.order)).index("c")
-        shape = tuple(x.shape[axis] for axis in self._perm)
-        out = replace(x, shape=shape, order=_other(x.order) if flips else x.order, mem="image")
+        return _other(x.order) if flips else x.order
+
+    def _outputs(self, x: Spec) -> list[Spec]:
+        out = replace(x, shape=tuple(x.shape[axis] for axis in self._perm), order=self._output_order(x), mem="image")
         if self.out_mem == "buffer":
             return [out.as_plain()]
         if x.format == PLAIN:

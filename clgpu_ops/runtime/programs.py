@@ -20,9 +20,9 @@ class Programs:
         """The kernel `name`, from the file of that name in cl/."""
         if (name, options) not in self._kernels:
             with warnings.catch_warnings():
-                # NVIDIA prints a log for a clean build.
+                # NVIDIA prints a log for a clean build. Without -w, PoCL counts its warnings on standard error.
                 warnings.simplefilter("ignore", cl.CompilerWarning)
-                self._kernels[name, options] = cl.Kernel(self._program(f"{name}.cl", options), name)
+                self._kernels[name, options] = cl.Kernel(self._program(f"{name}.cl", (*options, "-w")), name)
         return self._kernels[name, options]
 
     def _program(self, file: str, options: tuple[str, ...]) -> cl.Program:
