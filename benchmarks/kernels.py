@@ -214,7 +214,7 @@ def defaults(bench: Bench) -> None:
         for op, shapes in layers:
             with tempfile.TemporaryDirectory() as folder:
                 report = bench.run(
-                    op, bench.tensors(shapes), tune=True, tune_budget=4, tuning_file=f"{folder}/t"
+                    op, bench.tensors(shapes), tune=True, tune_budget=3, tuning_file=f"{folder}/t"
                 ).report
             gains[f"{op.name} {', '.join(map(shape_text, shapes))}"] = max(
                 each["gain_over_default"] for each in report.tuning

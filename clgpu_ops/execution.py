@@ -41,6 +41,7 @@ class Execution:
         self._resident, self._on_progress = resident, on_progress
         self._store = Store(options.get("tuning_file"), report.warnings)
         self._kernels = [step for step in job.steps if step.phase == "kernel"]
+        self._uses_store = self._kernels and not any(options.get(name) for name in ("local", "tune", "no_tuned"))
         self.memory = dict(resident)
         self.arrays: dict[Spec, NDArray[Any]] = {}  # What was uploaded or downloaded.
         self.samples = np.zeros(1)  # The operators' device time in each repetition.
@@ -49,10 +50,10 @@ class Execution:
     def run(self, keep: bool) -> None:
         """With `keep`, the job's results stay in `memory`."""
         job, timings = self._job, self._report.timings_ms
-        if self._options.get("tune"):
-            self._store.check_writable()
         with timed(timings, "build"):
             calls = [self._prepare(step) for step in job.steps]
+        if self._uses_store:
+            self._report.notes += self._store.notes(any(call.tuned for call in calls))
         kept = {*map(job.owner, job.results if keep else ()), *self._resident}
         waiting = {job.owner(plain): spec for spec, plain in job.downloads.items()}
         for (step, used, ended), call in zip(job.schedule(), calls, strict=True):
@@ -105,18 +106,16 @@ class Execution:
             return queue.prepare(step.launch, self._limits)
         if local := options.get("local"):
             return queue.prepare(step.launch, self._limits, size3(local))
-        wanted = not (options.get("tune") or options.get("no_tuned")) and self._store.entries()
-        if wanted and (stored := self._store.find(builtin.identify(step.launch, queue)[0])):
-            with suppress(DeviceError):  # It may be past --max-work-group.
-                call = builtin.prepare(step.launch, stored, queue, self._limits)
-                note = f"a tuned launch from {self._store.path} is used; --no-tuned ignores it."
-                self._report.notes += [note] * (note not in self._report.notes)
-                return call._replace(tuned=True)
+        wanted = self._uses_store and self._store.entries()
+        if wanted and (stored := self._store.find(builtin.identify(step.launch, queue, self._limits)[0])):
+            with suppress(DeviceError):  # The file may have been edited.
+                return builtin.prepare(step.launch, stored, queue, self._limits)._replace(tuned=True)
         return queue.prepare(step.launch, self._limits)
 
     def _tuned(self, step: Step, default: Call, memory: Mapping[Spec, DeviceMemory]) -> Call:
         launch, count, done = step.launch, len(self._kernels), len(self._report.launches)
         budget = (self._options.get("tune_budget") or DEFAULT_BUDGET) / count
+        key, about = builtin.identify(launch, self._queue, self._limits)
         outcome = builtin.tune(
             launch,
             default,
@@ -125,8 +124,8 @@ class Execution:
             memory,
             budget,
             lambda share: self._on_progress((done + share) / count),
+            self._store.holder(key),
         )
-        key, about = builtin.identify(launch, self._queue)
         self._store.save(key, outcome.winner, about)
         self._report.tuning.append({"kernel": _name(launch), **outcome.facts})
         if outcome.winner is None:

@@ -57,6 +57,24 @@ def test_noise_is_no_gain():
     assert [searched(Model(lambda size: 1, seed)).winner for seed in range(20)] == [None] * 20
 
 
+def test_a_search_with_no_time_keeps_the_stored_winner():
+    holder, model = Candidate("k", (64,)), Model(lambda size: 1 + 100 / size, 0)
+    assert search(model, DEFAULT, [], SIZES, 1e-9, lambda share: None, holder).winner == holder
+    assert search(model, DEFAULT, [], SIZES, 600, lambda share: None, holder).winner == Candidate("k", (128,))
+
+
+def test_a_variant_that_only_crashes_is_given_up():
+    class Crashing(Model):
+        def check(self, candidate):
+            if candidate.variant == "bad":
+                raise Rejected("crashed", "")
+            return self.time(candidate)
+
+    others = [each._replace(variant="bad") for each in SIZES]
+    outcome = search(Crashing(lambda size: 1, 0), DEFAULT, [Candidate("bad", None)], others, 600, lambda share: None)
+    assert len(outcome.facts["rejected"]) == 2
+
+
 @pytest.fixture
 def default_is_slow(monkeypatch):
     """Real launches and checks, with made-up times."""
@@ -87,6 +105,9 @@ def test_a_winner_is_stored_and_used_for_its_own_shape_only():
 
     report = launch("2x5x8x14", "--tune", "--tune-budget", 600)
     assert report["tuning"][0]["winner"]["local"] == report["launches"][0]["local"] == [8, 2, 2]
+    launch("2x5x8x14", "--tune", "--tune-budget", 1e-6)
+    launch("2x5x8x14", "--tune", "--tune-budget", 1e-6, "--max-work-group", 8)
+    assert "has no entry" in launch("2x5x8x13")["notes"][0]
     later = launch("2x5x8x14")
     assert (later["launches"][0]["local"], "t.json" in later["notes"][0]) == ([8, 2, 2], True)
     for shape, args in [("2x5x8x14", ["--no-tuned"]), ("2x5x8x14", ["--max-work-group", 8]), ("2x5x8x13", [])]:
@@ -132,7 +153,7 @@ def test_the_users_kernel():
     args = "--in random:64 --out y.npy --global x.size/TILE --tune-define TILE=1,2,4,8,3 --local 1 --tuning-file t.json"
     args += " --platform pocl --device cpu --json"
     (tuning,) = kernel(source, args + " --tune --tune-budget 600").succeeds().json["tuning"]
-    assert tuning["winner"]["variant"] == "TILE=2"
+    assert (tuning["winner"], tuning["gain_over_driver"]) == ({"variant": "TILE=2", "local": [1]}, None)
     assert {each["variant"]: each["status"] for each in tuning["rejected"]} == {
         "TILE=4": "wrong",
         "TILE=8": "crashed",
@@ -140,6 +161,8 @@ def test_the_users_kernel():
     }
     assert kernel(source, args).succeeds().json["launches"][0]["global"] == [32]
     assert_same(np.load("y.npy"), normal(64) * 2)
+    assert kernel(source, args + " --expect y.npy --no-output --rtol 0.1").json["launches"][0]["global"] == [64]
+    kernel(source, args + " --tune-define TILE=5").fails(2, "TILE twice")
     assert kernel(source.replace("2 * x", "2.0f * x"), args).json["launches"][0]["global"] == [64]
 
 
@@ -173,6 +196,13 @@ def test_version_1_opens_and_a_newer_file_is_left_alone():
     assert Path("t.json").read_text() == newer
 
 
+@pytest.mark.parametrize("text", ["__kernel void k() {}", '{"schema": 1}'])
+def test_a_search_leaves_another_kind_of_file_alone(text):
+    Path("other").write_text(text)
+    cli("relu", "random:3", "--tune", "--tuning-file", "other").fails(2, "not a tuning file")
+    assert Path("other").read_text() == text
+
+
 class TestBaseline:
     JOB = "scale", "random:1x8x256x256", "--scale", 2, "--json"
 
@@ -189,6 +219,13 @@ class TestBaseline:
         outcome = cli(*self.JOB, "--baseline", "base.json", "--max-slowdown", 1.2)
         assert (outcome.status, outcome.json["checks"][0]["name"]) == (status, "baseline")
         assert len(outcome.json["repeat"]["samples_ms"]) == 30
+
+    def test_a_failure_says_how_the_launches_differ(self):
+        report = self.record(1e-4)
+        report["launches"][0]["tuned"] = True
+        Path("base.json").write_text(json.dumps(report))
+        message = cli(*self.JOB, "--baseline", "base.json").json["checks"][0]["message"]
+        assert message.endswith("It had 1 launch (1 tuned), and this run has 1 launch.")
 
     def test_another_job_or_device_is_refused(self):
         report = self.record(1)

@@ -56,7 +56,12 @@ def bench(
         else (2, 64, 256, 1024)
     )
     options = checked(
-        {"keep": True, "repeat": 5 if facts.type == "cpu" else 20, **{k: v for k, v in given.items() if v is not None}}
+        {
+            "keep": True,
+            "no_tuned": True,
+            "repeat": 5 if facts.type == "cpu" else 20,
+            **{k: v for k, v in given.items() if v is not None},
+        }
     )
     jobs = [each for each in workloads(*sizes) if each.op.name in names or not names]
     arrays: dict[tuple[int, ...], Any] = {}
@@ -69,7 +74,8 @@ def bench(
     rule = [("---",) * len(table[0])]
     lines = [f"| {' | '.join(row)} |" for row in table[:1] + rule + table[1:]] if markdown else columns(table)
     copy, peak = (value or 0 for value in ceilings.values())
-    heading = f"{printable(facts.name)}: copy {copy:,.0f} GB/s, peak {peak:,.0f} GFLOP/s"
+    settings = ", ".join(filter(None, [printable(facts.name), results[0]["precision"], options.get("format")]))
+    heading = f"{settings}: copy {copy:,.0f} GB/s, peak {peak:,.0f} GFLOP/s"
     session.text("\n".join([heading, "", *map(str.rstrip, lines)]))
 
 

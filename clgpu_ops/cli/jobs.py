@@ -59,6 +59,8 @@ class _Run:
                 (s.op, list(map(session.load, more)), s.order) for s, more in zip(self.steps, sources, strict=True)
             ]
         runner = session.runner(*self.device)
+        if self.baseline:
+            self.baseline.require_device(runner._device.summary)
         from clgpu_ops.runner import Hooks
 
         with session.share("tune", bool(self.options.get("tune")) and not self.batch) as on_progress:

@@ -46,7 +46,7 @@ def operator_command(kind: type[Operator]) -> click.Command:
                 ["inputs"], nargs=-1, type=params.PATH, metavar="[INPUT]..." if single else " ".join(kind.inputs)
             ),
             *map(_option, parameters(kind)),
-            *params.output_options(kind.name),
+            *params.output_options(kind.name, single),
             *params.layout_options(kind.default_format, kind.default_order),
             *params.launch_options(),
         ],
@@ -97,7 +97,7 @@ def _parse_step(number: int, text: str) -> FileStep:
     params=[
         Option(["--dump"], type=params.PATH, metavar="DIR", help="Save each step's tensor here."),
         Option(["--no-fuse"], is_flag=True, help="Give each elementwise step a launch of its own."),
-        *params.output_options("chain"),
+        *params.output_options("chain", False),
         *params.layout_options(None, None),
         *params.launch_options(),
     ],

@@ -95,11 +95,14 @@ def output_option(op: str, multiple: bool = False) -> Option:
     return in_section("Output")("-o", "--output", "output", type=PATH, multiple=multiple, help=help)
 
 
-def output_options(op: str) -> list[Option]:
+def output_options(op: str, many_inputs: bool) -> list[Option]:
     option = in_section("Output")
+    into = (
+        "Take many inputs, and write here under their names." if many_inputs else "Write here, under the input's name."
+    )
     return [
         output_option(op, multiple=True),
-        option("--out-dir", type=PATH, metavar="DIR", help="Take many inputs, and write here under their names."),
+        option("--out-dir", type=PATH, metavar="DIR", help=into),
         no_output_option(),
         *report_options(),
     ]

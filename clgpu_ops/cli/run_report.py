@@ -17,7 +17,7 @@ def report_rows(report: Report) -> list[Row]:
         ("op", Styled(report.op, "bold"), f" in {report.precision}", _EMULATED * report.fp16_emulated),
         ("device", f"{device['name']} ({device['type']})"),
         *_tensor_rows(report),
-        *(_step_rows(report.steps) if report.steps else map(_launch_row, report.launches)),
+        *(_step_rows(report.steps) if report.steps else (_launch_row(each, report.op) for each in report.launches)),
         *(row for each in report.tuning for row in _tuning_rows(each)),
         *_speed_rows(report),
         *_phase_rows(report.timings_ms),
@@ -25,9 +25,10 @@ def report_rows(report: Report) -> list[Row]:
     ]
 
 
-def _launch_row(launch: Json) -> Row:
+def _launch_row(launch: Json, op: str) -> Row:
     sizes = f"global {show_ints(launch['global'])}  local {_local(launch['local'])}"
-    return "launch", f"{launch['kernel']}  {sizes}", Styled("  tuned" * launch["tuned"], "green")
+    macros = f"  {launch['variant']}" * bool(launch["variant"] and op == "run")
+    return "launch", f"{launch['kernel']}{macros}  {sizes}", Styled("  tuned" * launch["tuned"], "green")
 
 
 def _step_rows(steps: list[Json]) -> Iterator[Row]:
@@ -51,9 +52,8 @@ def _step_rows(steps: list[Json]) -> Iterator[Row]:
 
 
 def _tuning_rows(tuning: Json) -> Iterator[Row]:
-    gain = (
-        f"{tuning['gain_over_default']:.2f} times as fast as the default" if tuning["winner"] else "no significant gain"
-    )
+    gain = "no significant gain" if tuning["tried"] > 1 or not tuning["untried"] else "only the default was tried"
+    gain = f"{tuning['gain_over_default']:.2f} times as fast as the default" if tuning["winner"] else gain
     driver = tuning["gain_over_driver"]
     yield (
         "tuning",
@@ -68,9 +68,10 @@ def _tuning_rows(tuning: Json) -> Iterator[Row]:
         yield "", line, Styled("  winner" if won else "  default" * each["default"], "green")
     statuses = Counter(each["status"] for each in tuning["rejected"])
     counts = [f"{tuning['tried']} tried", *(f"{count} {status}" for status, count in statuses.items())]
-    yield "", ", ".join(counts + [f"{tuning['untried']} left for lack of time"] * bool(tuning["untried"]))
+    yield "", ", ".join(counts + [f"{tuning['untried']} left for a larger --tune-budget"] * bool(tuning["untried"]))
     for each in {each["status"]: each for each in reversed(tuning["rejected"])}.values():
-        yield "", Styled(f"{each['status']}: {each['variant']} local {_local(each['local'])}: {each['reason']}", "dim")
+        local = f" local {show_ints(each['local'])}" if each["local"] else ""
+        yield "", Styled(f"{each['status']}: {each['variant']}{local}: {each['reason']}", "dim")
 
 
 def _local(size: list[int] | None) -> str:

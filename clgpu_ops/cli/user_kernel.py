@@ -58,6 +58,8 @@ def _kernel(session: Session, values: Values, options: Options) -> Kernel:
 
 
 def _once(session: Session, kernel: Kernel, values: Values, baseline: Baseline | None) -> int:
+    if baseline:
+        baseline.require_device(kernel.worker.device().summary)
     goldens = _goldens(session, kernel, values)
     paths = _paths(session, kernel, values, list(goldens.values()))
     checks = _checks(kernel, values, goldens)

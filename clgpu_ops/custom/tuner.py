@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import product
-from math import prod
 
 from clgpu_ops.checks.compare import compare
 from clgpu_ops.checks.tolerance import Tolerance
@@ -19,11 +18,13 @@ from clgpu_ops.tuning.store import Store, key_of
 
 def variants(texts: Sequence[str]) -> list[str]:
     """Each combination of values, as `TILE=1 UNROLL=2`. The first is the default."""
-    lists = []
+    lists: list[list[str]] = []
     for text in texts:
         if not re.fullmatch(r"[A-Za-z_]\w*=[^\s,]+(,[^\s,]+)*", text):
             raise InputError(f"--tune-define {text!r} is not NAME=VALUE,VALUE,... with no spaces.")
         name, _, values = text.partition("=")
+        if any(other[0].startswith(f"{name}=") for other in lists):
+            raise InputError(f"--tune-define names {name} twice. Give its values once, as {name}=1,2.")
         lists.append([f"{name}={value}" for value in dict.fromkeys(values.split(","))])
     return [" ".join(each) for each in product(*lists)]
 
@@ -35,42 +36,41 @@ def best_run(
     options, chosen = kernel.options, kernel.default
     trial, store = kernel.trial(chosen, checks), Store(options.get("tuning_file"), warnings)
     winner, facts = None, []
+    looks = not (options.get("tune") or options.get("no_tuned") or kernel.worker.sanitize)
     if options.get("tune"):
-        store.check_writable()
+        key, about = _identify(kernel, trial)
+        holder = store.holder(key)
         outputs, report = trial.run()
         if not report.ok:
             warnings.append("nothing is tuned, since the default launch fails a check.")
             return trial, outputs, report
-        outcome = _Tuner(kernel, checks, outputs, report.timings_ms["kernel"]).search(on_progress)
-        key, about = _identify(trial, kernel.call.global_size)
+        outcome = _Tuner(kernel, checks, outputs, report.timings_ms["kernel"]).search(holder, on_progress)
         store.save(key, winner := outcome.winner, about)
         facts = [{"kernel": kernel.signature.name, **outcome.facts}]
-    elif not (options.get("no_tuned") or kernel.worker.sanitize) and store.entries():
-        winner = store.find(_identify(trial, kernel.call.global_size)[0])
-        too_large = winner and prod(winner.local or ()) > (options.get("max_work_group") or 2**31)
-        winner = None if too_large or (winner and winner.variant not in kernel.variants) else winner
-    if winner:
+    elif looks and store.entries():
+        winner = store.find(_identify(kernel, trial)[0])
+    if winner and winner.variant in kernel.variants:
         with suppress(InputError):  # It may need --round-global.
             trial, chosen = kernel.trial(winner, checks), winner
     outputs, report = trial.run()
     report.tuning = facts
     report.launches[0] |= {"variant": chosen.variant, "tuned": chosen == winner}
-    if chosen == winner and not facts:
-        report.notes.append(f"a tuned launch from {store.path} is used; --no-tuned ignores it.")
+    report.notes += store.notes(chosen == winner) if looks else []
     return trial, outputs, report
 
 
-def _identify(trial: Trial, global_text: str) -> tuple[str, Json]:
-    """The key under which the winner is stored, given the trial of the default."""
-    binding = trial.binding
+def _identify(kernel: Kernel, default: Trial) -> tuple[str, Json]:
+    """The key under which the winner is stored, and words for whoever reads the file."""
+    binding = default.binding
     tensors = [tensor.describe() for tensor in (*binding.inputs.values(), *binding.outputs.values())]
     code, device = binding.program.code, binding.program.device
     about = {"device": device["name"], "driver": device["driver"], "kernel": binding.signature.name}
-    sizes = global_text, binding.global_size, binding.local_size, repr(binding.numbers)
-    return key_of(device, code.data.hex(), code.options, about, tensors, sizes), {
-        **about,
-        "shapes": [t["shape"] for t in tensors],
-    }
+    sizes = kernel.call.global_size, binding.global_size, binding.local_size, repr(binding.numbers)
+    # A macro's value that won under a loose tolerance must not serve a run with a tight one.
+    tolerance = [kernel.options.get(name) for name in ("rtol", "atol", "ulp") if len(kernel.variants) > 1]
+    choices = sorted(kernel.variants), tolerance, kernel.options.get("max_work_group")
+    key = key_of(device, code.data.hex(), code.options, about, tensors, sizes, choices)
+    return key, {**about, "shapes": [each["shape"] for each in tensors]}
 
 
 @dataclass
@@ -109,11 +109,10 @@ class _Tuner:
         try:
             return work()
         except ClopsError as error:
-            raise Rejected(
-                "crashed" if isinstance(error, KernelFault) else "illegal", " ".join(str(error).splitlines()[:2])
-            ) from error
+            reason = " ".join(str(error).splitlines()[:2]).replace(", or raise --timeout", "")
+            raise Rejected("crashed" if isinstance(error, KernelFault) else "illegal", reason) from error
 
-    def search(self, on_progress: Callable[[float], None]) -> Outcome:
+    def search(self, holder: Candidate | None, on_progress: Callable[[float], None]) -> Outcome:
         kernel, options = self.kernel, self.kernel.options
         most = min(1024, kernel.worker.device().max_work_group, options.get("max_work_group") or 1024)
         firsts, others = [Candidate(name, None) for name in kernel.variants], list[Candidate]()
@@ -124,4 +123,12 @@ class _Tuner:
                 continue  # The search records why.
             groups = group_sizes(grid, most, 16, dividing=not kernel.call.round_global)
             others += [Candidate(first.variant, group) for group in groups]
-        return search(self, kernel.default, firsts, others, options.get("tune_budget") or DEFAULT_BUDGET, on_progress)
+        budget = options.get("tune_budget") or DEFAULT_BUDGET
+        outcome = search(self, kernel.default, firsts, others, budget, on_progress, holder)
+        if kernel.call.local_size is not None:  # Then the driver had no choice.
+            facts = outcome.facts
+            for each in filter(None, [facts["winner"], *facts["finalists"], *facts["rejected"]]):
+                trial = self._trials.get(Candidate(each["variant"], None))
+                each["local"] = trial and trial.binding.local_size
+            facts["gain_over_driver"] = None
+        return outcome

@@ -74,9 +74,8 @@ class Resize(Operator):
         if 0 in lengths or not all(0 < value < 2**62 for value in given):
             raise InputError("resize takes axes that are not empty, and --scales or --sizes above 0 and below 2^62.")
         if self.sizes is None:
-            scales = [
-                float(str(np.float32(scale))) for scale in given
-            ]  # ONNX's float32, read as the decimal it stands for.
+            # ONNX stores a float32, which is read here as the decimal that it stands for.
+            scales = [float(str(np.float32(scale))) for scale in given]
             sizes = [int(np.float32(scale * length)) for scale, length in zip(scales, lengths, strict=True)]
         else:
             scales, sizes = [size / length for size, length in zip(given, lengths, strict=True)], list(self.sizes)

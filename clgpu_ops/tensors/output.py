@@ -22,7 +22,7 @@ def is_stdout(path: str) -> bool:
     return False
 
 
-def check_writable(path: str) -> None:
+def check_writable(path: str, flag: str = "-o") -> None:
     """Refuse an output that is sure to fail, before any work is spent on it."""
     if is_stdout(path):
         if sys.stdout is None:
@@ -42,7 +42,7 @@ def check_writable(path: str) -> None:
         raise InputError(f"cannot write {path}: there is no folder {folder}. Create it first.")
     for place in (folder, target):
         if os.path.exists(place) and not os.access(place, os.W_OK):
-            raise InputError(f"cannot write {path}: {place} is read-only. Choose another path with -o.")
+            raise InputError(f"cannot write {path}: {place} is read-only. Choose another path with {flag}.")
 
 
 @contextmanager

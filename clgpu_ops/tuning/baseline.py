@@ -16,14 +16,23 @@ DEFAULT_REPEAT = 30
 _RESOLUTION_MS = 0.001
 
 
+def _device(summary: Json) -> Json:
+    return {"device": summary["name"], "platform": summary["platform"]}
+
+
 def _job(report: Json) -> Json:
     """What must be equal for times to be comparable. A kernel's code, launch and driver are what may change."""
-    tensors = {
-        role: [{key: tensor[key] for key in ("shape", "dtype", "order", "format", "mem")} for tensor in report[role]]
-        for role in ("inputs", "outputs")
-    }
-    device = {"device": report["device"]["name"], "platform": report["device"]["platform"]}
-    return {**device, "operator": report["op"], "precision": report["precision"], **tensors, "options": report["job"]}
+    job = {**_device(report["device"]), "operator": report["op"], "precision": report["precision"]}
+    for role in ("input", "output"):
+        job[f"number of {role}s"] = len(report[f"{role}s"])
+        for number, tensor in enumerate(report[f"{role}s"], start=1):
+            job |= {f"{role} {number}'s {key}": tensor[key] for key in ("shape", "dtype", "order", "format", "mem")}
+    return {**job, "options": report["job"]}
+
+
+def _launches(report: Json) -> str:
+    count, tuned = len(report["launches"]), sum(bool(each["tuned"]) for each in report["launches"])
+    return f"{count} {'launch' if count == 1 else 'launches'}" + f" ({tuned} tuned)" * bool(tuned)
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,7 @@ class Baseline:
     path: str
     job: Json
     driver: str
+    launches: str
     ms: float
     spread: float | None
     limit: float
@@ -50,7 +60,7 @@ class Baseline:
             ms = float(report["timings_ms"]["kernel"])
             if not (0 < ms < math.inf and 0 <= (spread or 0) < math.inf) or report["bandwidth_gbs"] is None:
                 raise ValueError
-            return cls(path, _job(report), report["device"]["driver"], ms, spread, limit)
+            return cls(path, _job(report), report["device"]["driver"], _launches(report), ms, spread, limit)
         except OSError as error:
             raise InputError(f"cannot read the baseline {path}: {error.strerror}.") from error
         except (ValueError, LookupError, TypeError, RecursionError) as error:
@@ -58,14 +68,20 @@ class Baseline:
                 f"{path} is not the report of one timed run. Record it with --repeat 30 --json."
             ) from error
 
+    def require_device(self, summary: Json) -> None:
+        self._require(_device(summary), "device")
+
+    def _require(self, facts: Json, kind: str) -> None:
+        for key, value in json.loads(json.dumps(facts)).items():
+            if value != self.job.get(key):
+                raise InputError(
+                    f"the baseline {self.path} is from another {kind} ({key}: {json.dumps(self.job.get(key))} "
+                    f"there, {json.dumps(value)} here). Record it again."
+                )
+
     def check(self, report: Report) -> Json:
         """Fails if even the quicker quarter of the launches is past both the ratio and the baseline's own spread."""
-        for key, value in json.loads(json.dumps(_job(report.to_dict()))).items():
-            if value != self.job[key]:
-                raise InputError(
-                    f"the baseline {self.path} is from another {'device' if key in ('device', 'platform') else 'job'}: "
-                    f"its {key} {json.dumps(self.job[key])}, and here {json.dumps(value)}. Record it again."
-                )
+        self._require(_job(report.to_dict()), "job")
         if report.repeat is None or report.bandwidth_gbs is None:
             raise InputError("this run has no kernel time to compare with the baseline.")
         if self.driver != report.device["driver"]:
@@ -79,6 +95,8 @@ class Baseline:
         ok = quick <= max(self.limit * self.ms, self.ms + noise)
         message = f"{ms / self.ms:.2f} times the baseline's {self.ms:.4g} ms; the limit is {self.limit:g}."
         message += " That is within the noise." * (ok and ms > self.limit * self.ms)
+        if not ok and (launches := _launches(report.to_dict())) != self.launches:
+            message += f" It had {self.launches}, and this run has {launches}."
         return {"name": "baseline", "ok": ok, "message": message, "ratio": ms / self.ms, "baseline_ms": self.ms}
 
 

@@ -19,14 +19,15 @@ from clgpu_ops.tuning.search import Candidate, Outcome, Rejected, group_sizes, s
 from clgpu_ops.tuning.store import key_of
 
 
-def identify(launch: Launch, queue: Queue) -> tuple[str, Json]:
+def identify(launch: Launch, queue: Queue, limits: Limits) -> tuple[str, Json]:
     """The key under which a launch's winner is stored, and words for whoever reads the file."""
     code = [(kernel_source(f"{each.kernel}.cl"), each.build_options, each.grid) for each in launch.variants]
     sizes = [each for each in launch.scalars if not isinstance(each[0] if isinstance(each, tuple) else each, float)]
     shapes = [list(spec.shape) for spec in launch.tensors.values()]
     device = queue.device
     about = {"device": device.name, "driver": device.driver, "kernel": launch.label or launch.kernel, "shapes": shapes}
-    return key_of(device.identity, code, sizes, list(map(tensor_struct, launch.tensors.values()))), about
+    layouts = list(map(tensor_struct, launch.tensors.values()))
+    return key_of(device.identity, limits.max_work_group, code, sizes, layouts), about
 
 
 def prepare(launch: Launch, candidate: Candidate, queue: Queue, limits: Limits) -> Call:
@@ -87,6 +88,7 @@ def tune(
     memory: Mapping[Spec, DeviceMemory],
     budget: float,
     on_progress: Callable[[float], None],
+    holder: Candidate | None,
 ) -> Outcome:
     on_cpu, most = queue.device.type == "cpu", min(1024, limits.most_items(queue.device.max_work_group))
     starts, others = [Candidate(default.launch.variant_name, None)] * (default.launch.groups == "free"), []
@@ -99,5 +101,5 @@ def tune(
         ]
     subject = _Subject(launch, default, queue, limits, memory)
     return search(
-        subject, Candidate(default.launch.variant_name, default.local_size), starts, others, budget, on_progress
+        subject, Candidate(default.launch.variant_name, default.local_size), starts, others, budget, on_progress, holder
     )

@@ -69,19 +69,24 @@ def search(
     others: Iterable[Candidate],
     budget: float,
     on_progress: Callable[[float], None],
+    holder: Candidate | None = None,
 ) -> Outcome:
-    """Tries `starts`, then those of `others` that are nearest to the best so far, while time lasts."""
+    """Tries `starts`, then those of `others` that are nearest to the best so far, while time lasts.
+
+    `holder`, the winner of an earlier search, is a finalist however short the time.
+    """
     begun = time.perf_counter()
 
     def spent() -> float:
         on_progress(share := min(1.0, (time.perf_counter() - begun) / budget))
         return share
 
-    first = list(dict.fromkeys([default, *starts]))
+    required = [default, holder or default]
+    first = list(dict.fromkeys([*required, *starts]))
     waiting = sorted(set(others) - set(first), key=str)
     times: dict[Candidate, float] = {}
     rejected: list[Json] = []
-    while not times or ((first or waiting) and spent() < _SCREENING_SHARE):
+    while (first and first[0] in required) or ((first or waiting) and spent() < _SCREENING_SHARE):
         best = min(times, key=times.__getitem__, default=default)
         candidate = first.pop(0) if first else min(waiting, key=lambda each: _distance(each, best))
         waiting = [each for each in waiting if each != candidate]
@@ -93,10 +98,13 @@ def search(
             if candidate == default:
                 raise
             rejected.append({**candidate._asdict(), "status": refusal.args[0], "reason": refusal.args[1]})
+            # A crash or a hang is dear, so a variant that has never run is given up at its first own size.
+            if refusal.args[0] == "crashed" and candidate.local and all(c.variant != candidate.variant for c in times):
+                waiting = [each for each in waiting if each.variant != candidate.variant]
 
-    driver = Candidate(default.variant, None)
-    leaders = sorted(times, key=times.__getitem__)[:_FINALISTS]
-    samples: dict[Candidate, list[float]] = {each: [] for each in (default, *leaders, driver) if each in times}
+    leaders = [*required, *sorted(times, key=times.__getitem__)[:_FINALISTS]]
+    drivers = [Candidate(each.variant, None) for each in leaders]
+    samples: dict[Candidate, list[float]] = {each: [] for each in leaders + drivers if each in times}
     # In turn, so that a drift in the clock or the load falls on all alike.
     while (rounds := len(samples[default])) < _LEAST_ROUNDS or (rounds < _MOST_ROUNDS and spent() < 1):
         for candidate, found in list(samples.items()):
@@ -109,12 +117,16 @@ def search(
                 del samples[candidate], times[candidate]
     on_progress(1.0)
     return _outcome(
-        samples, default, driver, rejected, {"tried": len(times) + len(rejected), "untried": len(first + waiting)}
+        samples, default, holder, rejected, {"tried": len(times) + len(rejected), "untried": len(first + waiting)}
     )
 
 
 def _outcome(
-    samples: dict[Candidate, list[float]], default: Candidate, driver: Candidate, rejected: list[Json], counts: Json
+    samples: dict[Candidate, list[float]],
+    default: Candidate,
+    holder: Candidate | None,
+    rejected: list[Json],
+    counts: Json,
 ) -> Outcome:
     medians = {candidate: max(quantile(found, 0.5), 1e-9) for candidate, found in samples.items()}
 
@@ -122,14 +134,15 @@ def _outcome(
         """By a margin, and in so many rounds that a coin would do it about once in a hundred times."""
         rounds = len(samples[default])
         wins = sum(a < b for a, b in zip(samples[candidate], samples[default], strict=True))
-        return medians[default] > _LEAST_GAIN * medians[candidate] and wins >= rounds / 2 + 1.2 * math.sqrt(rounds)
+        proven = candidate == holder or wins >= rounds / 2 + 1.2 * math.sqrt(rounds)
+        return proven and medians[default] > _LEAST_GAIN * medians[candidate]
 
     better = [candidate for candidate in samples if beats_default(candidate)]
-    # Among equals a fixed order decides, so that two searches agree.
-    winner = min(
-        (c for c in better if medians[c] <= _TIE * min(map(medians.__getitem__, better))), key=str, default=None
-    )
-    chosen = medians[winner or default]
+    # Among equals the holder stays, and else a fixed order decides, so that two searches agree.
+    equals = [c for c in better if medians[c] <= _TIE * min(map(medians.__getitem__, better))]
+    winner = holder if holder in equals else min(equals, key=str, default=None)
+    chosen, driver = medians[winner or default], Candidate((winner or default).variant, None)
+    driver = driver if driver in medians else Candidate(default.variant, None)
     ranked = sorted(medians, key=medians.__getitem__)
     return Outcome(
         winner,

@@ -18,6 +18,7 @@ from clgpu_ops.tensors.output import check_writable, open_output
 from clgpu_ops.tuning.search import Candidate
 
 VERSION = 1
+_HEAD = f'{{"version": {VERSION}, "entries": {{'
 
 
 class _Newer(ValueError):
@@ -48,6 +49,10 @@ def _is_entry(entry: Any) -> bool:
     return isinstance(local, list) and 1 <= len(local) <= 3 and all(type(n) is int and n > 0 for n in local)
 
 
+def _candidate(entry: Json | None) -> Candidate | None:
+    return None if entry is None else Candidate(entry["variant"], entry["local"] and tuple(entry["local"]))
+
+
 class Store:
     def __init__(self, path: str | os.PathLike[str] | None, warnings: list[str]) -> None:
         self.path = cache_folder() / "tuning.json" if path is None else Path(path)
@@ -68,12 +73,31 @@ class Store:
         return {}
 
     def find(self, key: str) -> Candidate | None:
-        entry = self.entries().get(key)
-        return None if entry is None else Candidate(entry["variant"], entry["local"] and tuple(entry["local"]))
+        return _candidate(self.entries().get(key))
 
-    def check_writable(self) -> None:
+    def notes(self, used: bool) -> list[str]:
+        """What to say after a run that looked for tuned launches."""
+        if used:
+            return [f"a tuned launch from {self.path} is used; --no-tuned ignores it."]
+        unused = f"{self.path} has no entry for this device, kernel, shape and options, so default launches are used."
+        return [unused] if self._chosen and self.entries() else []
+
+    def holder(self, key: str) -> Candidate | None:
+        """The stored winner, which a search must beat. Refuses a file that could not take the search's result."""
         if self._chosen:
-            check_writable(str(self.path))
+            check_writable(str(self.path), "--tuning-file")
+        data = b""
+        with suppress(OSError):
+            data = self.path.read_bytes()
+        try:
+            return _candidate(_parse(data).get(key))
+        except _Newer as error:
+            if self._chosen:
+                raise InputError(f"cannot store the result in {self.path}: {error}. Upgrade clops.") from error
+        except (ValueError, RecursionError) as error:
+            if self._chosen and b'"entries"' not in data and not _HEAD.encode().startswith(data.strip()):
+                raise InputError(f"{self.path} is not a tuning file. Remove it, or name another.") from error
+        return None
 
     def save(self, key: str, winner: Candidate | None, about: Json) -> None:
         """With no winner, an older entry is removed."""
@@ -86,7 +110,7 @@ class Store:
                 # One entry a line, so that a committed file merges well.
                 lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(entries[name])}" for name in sorted(entries))
                 with open_output(str(self.path)) as stream:
-                    stream.write(f'{{"version": {VERSION}, "entries": {{\n{lines}\n}}}}\n'.encode())
+                    stream.write(f"{_HEAD}\n{lines}\n}}}}\n".encode())
         except (OSError, InputError, _Newer) as error:
             if self._chosen:
                 raise InputError(f"cannot store the result in {self.path}: {error}") from error
