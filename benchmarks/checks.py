@@ -22,6 +22,7 @@ def _numpy_check(actual: np.ndarray, expected: np.ndarray) -> None:
 
 def comparing(bench: Bench) -> None:
     heading("`compare` on two 1 GiB tensors", "tensors", "seconds", "extra MiB", "`assert_allclose`, seconds")
+    bench._values.clear()
     expected = np.random.default_rng(0).standard_normal((16, 256, 256, 256), np.float32)
     for name, factor in [("equal", 1), ("all within tolerance", 1.000001), ("all wrong", 2)]:
         actual = expected * np.float32(factor)
@@ -30,7 +31,7 @@ def comparing(bench: Bench) -> None:
         assert ours()["ok"] == (factor < 2)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        theirs = seconds(partial(_numpy_check, actual, expected))
+        theirs = seconds(partial(_numpy_check, actual, expected), 1 if factor == 2 else 3)
         row(name, bench.goal(f"compare, {name}", seconds(ours), most=theirs), peak >> 20, theirs)
 
 

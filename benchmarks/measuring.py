@@ -1,5 +1,6 @@
 """What the benchmarks share: a device, its PyTorch peer, and tables."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import clgpu_ops as clops
 REPEAT = 30
 PRECISIONS = {"fp32": np.float32, "fp16": np.float16}
 CLOPS = [sys.executable, "-m", "clgpu_ops"]
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed copy has its bytecode.
 
 
 class Bench:
@@ -76,7 +78,7 @@ class Bench:
         """The value as text, in bold if it misses its target."""
         if least <= value <= most:
             return f"{value:.2f}"
-        self.missed.append(f"{what}: {value:.3f}, for {least or most}")
+        self.missed.append(f"{what}: {value:.3f}, for {least or most:.3g}")
         return f"**{value:.2f}**"
 
 

@@ -13,18 +13,23 @@
 #define HELD(i, k) held[i][k]
 #endif
 
-// What the cells that share cell k's line of the axis come to.
+// The cells on a line of the axis are combined in a tree until DIRECT are left, which each of them then reads.
+static inline void share(int mode, __local float4 *cells, Team team) {
+  team.reduced_bits &= ~((DIRECT - 1) << team.shift.AXIS);
+  combine_cells(mode, cells, team);
+}
+
+// What the cells that share cell k's line come to.
 static inline float4 along_axis(int mode, __local const float4 *cells, Team team, int k) {
   const int first = k & ~team.reduced_bits;
   float4 v = cells[first];
-  for (int j = 1; FEW_CELLS && j <= team.mask.AXIS; j++) {
+#pragma unroll
+  for (int j = 1; j < DIRECT; j++) {
     const float4 next = cells[first | j << team.shift.AXIS];
     v = mode == MAX ? fmax(v, next) : v + next;
   }
   return CHANNELS ? combine_lanes(mode, v) : v;
 }
-
-#define SHARE(mode, cells) if (FEW_CELLS) barrier(CLK_LOCAL_MEM_FENCE); else combine_cells(mode, cells, team)
 
 __kernel void softmax(INPUT(x), OUTPUT(out), Team team) {
   __local float4 peaks[ITEMS], sums[ITEMS];
@@ -51,7 +56,7 @@ __kernel void softmax(INPUT(x), OUTPUT(out), Team team) {
     FOR_REST(p) peak = fmax(peak, VALUE(p));
     peaks[k] = peak;
   }
-  SHARE(MAX, peaks);
+  share(MAX, peaks, team);
   FOR_CELLS(k) {
     Pos p = cell_start(team, index, k);
     const float4 peak = along_axis(MAX, peaks, team, k);
@@ -60,11 +65,11 @@ __kernel void softmax(INPUT(x), OUTPUT(out), Team team) {
     FOR_REST(p) sum += exp(VALUE(p) - peak);
     sums[k] = sum;
   }
-  SHARE(SUM, sums);
+  share(SUM, sums, team);
   FOR_CELLS(k) {
     Pos p = cell_start(team, index, k);
-    const float4 share = 1.0f / along_axis(SUM, sums, team, k);
-    FOR_KEPT(i, p) if (before(p, end)) STORE(out, p, HELD(i, k) * share);
-    FOR_REST(p) STORE(out, p, exp(VALUE(p) - along_axis(MAX, peaks, team, k)) * share);
+    const float4 scale = 1.0f / along_axis(SUM, sums, team, k);
+    FOR_KEPT(i, p) if (before(p, end)) STORE(out, p, HELD(i, k) * scale);
+    FOR_REST(p) STORE(out, p, exp(VALUE(p) - along_axis(MAX, peaks, team, k)) * scale);
   }
 }

@@ -50,6 +50,7 @@ def force_variant(monkeypatch, index):
     "name",
     [
         "transpose by fours",
+        "elementwise",
         "expand",
         "max-pool",
         "avg-pool",
@@ -62,7 +63,8 @@ def force_variant(monkeypatch, index):
 )
 def test_every_variant(runner, monkeypatch, name, index):
     force_variant(monkeypatch, index)
-    verified(runner, *CASES[name])
+    for precision in DTYPES if FULL else ["fp32"]:
+        verified(runner, *CASES[name], precision=precision)
 
 
 @pytest.mark.parametrize("index", range(5))

@@ -17,7 +17,7 @@ from clgpu_ops.cli.help import Command
 from clgpu_ops.cli.operators import QUOTE_HINT, operator_command
 from clgpu_ops.cli.session import Session
 from clgpu_ops.errors import InputError
-from clgpu_ops.ops import operators
+from clgpu_ops.ops import find_operator, operators
 from clgpu_ops.tensors.sources import STDIN_WITH_KEYS
 
 # Each is the function of that name in the module of cli/ that is given.
@@ -43,8 +43,8 @@ class _Root(Command, click.Group):
         if cmd_name in _TOOLS:
             tool: click.Command = getattr(import_module(f"clgpu_ops.cli.{_TOOLS[cmd_name]}"), cmd_name)
             return tool
-        if cmd_name in operators():
-            return operator_command(operators()[cmd_name])
+        if kind := find_operator(cmd_name):
+            return operator_command(kind)
         if ctx.resilient_parsing or cmd_name.startswith("-"):
             return None
         from difflib import get_close_matches

@@ -4,6 +4,7 @@
 """
 
 import pkgutil
+from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
 from typing import get_args
@@ -11,14 +12,21 @@ from typing import get_args
 from clgpu_ops.ops.base import Family, Operator
 
 
+def _declared(first: str = "") -> Iterator[type[Operator]]:
+    """The operators of each module in this folder, which is imported when its turn comes."""
+    for name in sorted((module.name for module in pkgutil.iter_modules(__path__)), key=lambda name: name != first):
+        for item in vars(import_module(f"{__name__}.{name}")).values():
+            if isinstance(item, type) and issubclass(item, Operator) and "name" in vars(item):
+                yield item
+
+
 @cache
 def operators() -> dict[str, type[Operator]]:
-    """Every operator in this folder, by command name, family after family."""
-    modules = [import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
-    found = {
-        item.name: item
-        for module in modules
-        for item in vars(module).values()
-        if isinstance(item, type) and issubclass(item, Operator) and "name" in vars(item)
-    }
-    return dict(sorted(found.items(), key=lambda item: get_args(Family).index(item[1].family)))
+    """Every operator, by command name, family after family."""
+    return {kind.name: kind for kind in sorted(_declared(), key=lambda kind: get_args(Family).index(kind.family))}
+
+
+@cache
+def find_operator(name: str) -> type[Operator] | None:
+    """Quicker to start than `operators`, since it stops importing once it has found one."""
+    return next((kind for kind in _declared(name) if kind.name == name), None)

@@ -18,6 +18,7 @@ from clgpu_ops.tensors.worksize import GPU_GROUP, fill_group
 
 _MOST_STEPS = 8
 _CPU_PAIRS = 512
+_DEAR = {"tanh", "gelu", "gelu_tanh", "log", "sin", "cos", "pow"}
 
 
 class Step(NamedTuple):
@@ -86,6 +87,7 @@ def _launch(x: Spec, steps: Sequence[Step], out: Spec, label: str, rounding: boo
     tensors = {"x": x, **operands, "out": out}
     constants: list[Scalar] = [tuple(map(float, step.constants)) for step in steps]
     defines: dict[str, int | str] = {"ROUND": sum(step.stored << i for i, step in enumerate(steps)) * rounding}
+    defines["FP16"] = int(rounding)  # Of the whole job: `out` may be an fp32 tensor between two launches.
     for index, step in enumerate(steps):
         defines |= {f"STEP{index}": f"step_{step.function}", f"HAS{index}": int(step.operand is not None)}
     alike = all(t.same_elements(out) and (t.format, t.mem) == (out.format, out.mem) for t in tensors.values())
@@ -106,4 +108,8 @@ def _launch(x: Spec, steps: Sequence[Step], out: Spec, label: str, rounding: boo
             "elementwise", tensors, grid, group, scalars, flags, suits=suits, tag=f"pairs={pairs}", label=label
         )
 
-    return flat(1, "any") if is_image else first_of(flat(1, "gpu"), flat(_CPU_PAIRS, "cpu"))
+    if not is_image:
+        return first_of(flat(1, "gpu"), flat(_CPU_PAIRS, "cpu"))
+    # Where arithmetic sets the pace, it pays to spread a work-item's fixed costs over more texels.
+    dear = rounding and out.size >= 1 << 24 and any(step.function in _DEAR for step in steps)
+    return first_of(flat(4, "gpu"), flat(1, "any")) if dear else first_of(flat(1, "any"), flat(4, "gpu"))

@@ -100,7 +100,8 @@ def softmax_in_one(x: Spec, name: str, out: Spec) -> Launch | None:
         near = along if axis == grid_axes(x)[0] else 1
         box = _box(x, [(axis, along), (across, min(cells, along * max(1, width // near))), (down + across, cells)])
         struct, teams = _team(x, axis, box, {**box, axis: length})
-        flags = {"KEPT": kept, "OWN_CELL": int(own_cell), "FEW_CELLS": int(along <= 16), "CHANNELS": int(name == "c")}
+        direct = min(along, 8 if x.precision == "fp16" else 16)
+        flags = {"KEPT": kept, "OWN_CELL": int(own_cell), "DIRECT": direct, "CHANNELS": int(name == "c")}
         launch = _team_launch("softmax", x, out, teams, struct, AXIS=axis, **flags)
         if not own_cell:
             return launch

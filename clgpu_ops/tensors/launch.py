@@ -97,10 +97,15 @@ def per_run(kernel: str, owner: Spec, tensors: Mapping[str, Spec], *scalars: Sca
 def convert(source: Spec, target: Spec) -> Launch:
     """Copy a tensor into another format, storage or precision. Both have the same sizes of n, c, h and w."""
     packed = source if target.format == PLAIN else target
-    launch = per_run("convert", packed, {"x": source, "out": target}, OWNER="x" if packed is source else "out")
+    tensors, owner = {"x": source, "out": target}, "x" if packed is source else "out"
+    singly = per_run("convert", packed, tensors, OWNER=owner)
     # A plain buffer that is touched element by element wants longer rows than an image does.
-    by_element = any(t.format == PLAIN and (t.axes[-1] != "c" or t.extents["c"] % 4) for t in (source, target))
-    return replace(launch, gpu_group=gpu_group(packed, launch.grid, 32)) if by_element else launch
+    if any(t.format == PLAIN and (t.axes[-1] != "c" or t.extents["c"] % 4) for t in (source, target)):
+        return replace(singly, gpu_group=gpu_group(packed, singly.grid, 32))
+    if packed.precision != "fp16":
+        return singly
+    pairs = per_pair("convert", packed, tensors, defines={"OWNER": owner, "PAIR": 1}, suits="gpu", tag="pairs")
+    return first_of(pairs, singly)
 
 
 def reshape(source: Spec, target: Spec) -> Launch:
