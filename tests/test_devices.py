@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from helpers import cli, clops
 
@@ -108,10 +109,24 @@ def test_a_cpu_newer_than_the_embedded_compiler(only_embedded, folder):
     clops(*SMALL_JOB, prefix=zen5, env=env).succeeds()
 
 
+def test_the_embedded_compiler_agrees_with_its_library_on_wide_vectors(only_embedded):
+    """qemu has no AVX-512, so only a real CPU shows this."""
+    Path("wide.cl").write_text("""
+        __kernel void wide(__global const float16* x, __global float16* y) {
+          const float16 v = fma(*x, *x, *x);
+          *y = (float16)(fmax(v.lo, v.hi), fmin(v.lo, v.hi));
+        }""")
+    x = np.arange(16, dtype=np.float32) - 8
+    np.save("x.npy", x)
+    clops("run", "wide.cl", "--in", "x=x.npy", "--out", "y=y.npy", "--global", "1", env=only_embedded).succeeds()
+    halves = (x * x + x).reshape(2, 8)
+    np.testing.assert_array_equal(np.load("y.npy"), np.concatenate([halves.max(0), halves.min(0)]))
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_naming_the_cpu_leaves_other_memory_alone():
-    assert not name_cpu(8)
-    assert not name_cpu(id(sys))
+    assert not name_cpu(8, vector_floats=4)
+    assert not name_cpu(id(sys), vector_floats=4)
 
 
 def test_twice_listed_empty_and_broken_platforms(monkeypatch):

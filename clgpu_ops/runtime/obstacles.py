@@ -36,7 +36,7 @@ def obstacle(device: cl.Device) -> str | None:
     if missing := _missing_link_tool():
         # The driver would abort the process at the first launch.
         return f"PoCL needs {missing} to link kernels. Install gcc and the C library ('apt install gcc libc6-dev')."
-    if device.version.endswith("-generic") and not name_cpu(device.int_ptr):
+    if device.version.endswith("-generic") and not name_cpu(device.int_ptr, device.native_vector_width_float):
         return f"PoCL 3.0 does not know this CPU. Install a newer PoCL ({_SYSTEM_POCL})."
     return None
 

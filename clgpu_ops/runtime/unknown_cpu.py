@@ -4,6 +4,9 @@ LLVM 14 names such a CPU "generic", and clang then refuses that name as a target
 the name is replaced in the driver's own record of the device. A `cl_device_id` points at that record, in which
 the pointer to the CPU name follows the pointer to the target triple.
 
+The driver links the built-in functions made for the CPU's widest vectors. The new name must have the same width,
+or the two pass `float8` and `float16` arguments differently, and LLVM aborts.
+
 Memory goes through /proc/self/mem, where a bad address is an error and not a crash, and nothing is written
 unless both strings are found as expected.
 """
@@ -18,14 +21,19 @@ _TRIPLE = b"x86_64-unknown-linux-gnu\0"
 _UNKNOWN = b"generic\0"
 _RECORD_POINTERS = 256
 _HASWELL_FLAGS = {"avx2", "bmi1", "bmi2", "f16c", "fma", "movbe"}
+_SKYLAKE_SERVER_FLAGS = _HASWELL_FLAGS | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
+# By floats to a register: a name no longer than the one it overwrites, and what its code needs of the CPU.
+_TARGETS = {16: (b"skx\0", _SKYLAKE_SERVER_FLAGS), 8: (b"haswell\0", _HASWELL_FLAGS), 4: (b"x86-64\0", {"sse2"})}
 
 
-def name_cpu(device_address: int) -> bool:
+def name_cpu(device_address: int, vector_floats: int) -> bool:
     """Give the device a CPU name that clang knows. False if that could not be done."""
+    if vector_floats not in _TARGETS:
+        return False
+    name, flags = _TARGETS[vector_floats]
     with suppress(OSError), open("/proc/self/mem", "r+b", buffering=0) as memory:
-        # Neither name is longer than the one it overwrites.
-        has_avx2 = set(Path("/proc/cpuinfo").read_text().split()) >= _HASWELL_FLAGS
-        name = b"haswell\0" if has_avx2 else b"x86-64\0"
+        if not flags.issubset(Path("/proc/cpuinfo").read_text().split()):
+            return False
         record = _read(memory, device_address, 8 * _RECORD_POINTERS)
         pointers = struct.unpack_from(f"{len(record) // 8}Q", record)
         for triple, cpu in pairwise(pointers):
