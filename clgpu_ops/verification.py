@@ -76,6 +76,7 @@ def _check_stage(
 def _drift(actual: NDArray[Any], exact: NDArray[Any]) -> float | str:
     """The norm of the error over that of the values, against a chain that never rounds."""
     finite = np.isfinite(exact)
-    unit = np.abs(exact[finite]).max(initial=0) or 1.0  # So that no square overflows.
-    error, size = np.linalg.norm((actual[finite] - exact[finite]) / unit), np.linalg.norm(exact[finite] / unit)
+    actual, exact = actual[finite], exact[finite]
+    unit = np.abs(exact).max(initial=0) or 1.0  # So that no square overflows.
+    error, size = np.linalg.norm((actual - exact) / unit), np.linalg.norm(exact / unit)
     return json_number(float(error / size if size else error))
