@@ -77,7 +77,7 @@ def movement(bench: Bench) -> None:
                 ratios.append(bench.peer_ms(peer, arrays, result) / ms(result))
             worst, what = min(shares, key=shares.get), f"{title} {precision}"
             everything[precision] += ratios
-            means = geometric_mean(shares.values()), geometric_mean(ratios)
+            means = geometric_mean(shares.values()), bench.goal(f"{what} over eager", geometric_mean(ratios), 1.5)
             row(title, precision, bench.goal(what, shares[worst], 0.6), f"`{worst}`", *means)
     for precision, ratios in everything.items():
         row("both", precision, "", "", "", bench.goal(f"movement {precision} over eager", geometric_mean(ratios), 1.5))

@@ -59,6 +59,7 @@ def force_variant(monkeypatch, index):
         "conv",
         "softmax over channels",
         "softmax over a long row",
+        *["transpose", "matmul"] * FULL,
     ],
 )
 def test_every_variant(runner, monkeypatch, name, index):
@@ -112,6 +113,9 @@ def test_pow_in_fp16_over_its_whole_range(runner):
 def test_any_work_group(runner, name):
     verified(runner, *CASES[name], mem="buffer", local=(3, 2, 2))
     verified(runner, *CASES[name], precision="fp16", max_work_group=5)
+    if FULL:
+        verified(runner, *CASES[name], local=(3, 2, 2))
+        verified(runner, *CASES[name], max_work_group=5)
 
 
 @pytest.mark.parametrize(
