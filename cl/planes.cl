@@ -21,8 +21,10 @@ __kernel void planes(INPUT(x), OUTPUT(out), int pixel_bits, int block_bits, int 
   __local Value4 tile[TILE + 4 * MAX_BLOCKS];  // One row of `pitch` vectors for each channel.
   const Tensor t = INFO(x);
   const int items = group_size(), item = group_rank(), blocks = 1 << block_bits;
-  const int first_block = (blocks_first ? get_group_id(0) : get_group_id(1)) << block_bits;
-  const int first_pixel = (blocks_first ? get_group_id(1) : get_group_id(0)) << pixel_bits;
+  // Read both ids before choosing: PoCL 7.1 cannot link get_group_id with an index that is not constant.
+  const int group_x = get_group_id(0), group_y = get_group_id(1);
+  const int first_block = (blocks_first ? group_x : group_y) << block_bits;
+  const int first_pixel = (blocks_first ? group_y : group_x) << pixel_bits;
   const int n = get_group_id(2);
   const int pixels = min(1 << pixel_bits, plane - first_pixel), channels = min(4 * blocks, t.c - 4 * first_block);
   const uint origin = (n * t.c + 4 * first_block) * plane + first_pixel;
