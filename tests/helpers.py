@@ -15,6 +15,7 @@ from clgpu_ops.cli.main import execute
 from clgpu_ops.cli.session import Session
 
 ROOT = Path(__file__).parent.parent
+DATA = ROOT / "tests/data"
 CLOPS = [sys.executable, "-m", "clgpu_ops"]
 FORMATS = ["nhc4w4", "nhwc4", "nc4hw4", "hc4wn4", "nhw-c4"]
 DTYPES = {"fp32": np.float32, "fp16": np.float16}
@@ -101,6 +102,10 @@ def cli(*args):
 SAMPLER = "__constant sampler_t S = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CLAMP | CLK_FILTER_NEAREST;\n"
 AT = "int2 at = (int2)(get_global_id(0), get_global_id(1));"
 IMAGES = "__read_only image2d_t x, __write_only image2d_t y"
+
+
+def on_buffers(body, real="float"):
+    return f"__kernel void k(__global const {real} *x, __global {real} *y) {{\n int i = get_global_id(0);\n {body} }}"
 
 
 def kernel(source, args, launch=cli, **settings):

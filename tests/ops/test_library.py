@@ -272,7 +272,7 @@ def test_split_names_its_outputs(folder):
 @pytest.mark.skipif(not shutil.which("oclgrind"), reason="needs Oclgrind")
 @pytest.mark.parametrize("mem", ["image", "buffer"])
 def test_every_kernel_is_clean_under_oclgrind(folder, mem):
-    command = ["oclgrind", "--data-races", "--log", "log", sys.executable, ROOT / "tests/under_oclgrind.py", mem]
+    command = ["oclgrind", "--data-races", "--log", "log", sys.executable, ROOT / "tests/ops/under_oclgrind.py", mem]
     done = subprocess.run(
         command, env=environment(CLOPS_DEVICE=None, CLOPS_PLATFORM=None), capture_output=True, text=True
     )
