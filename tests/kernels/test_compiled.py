@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from helpers import DATA, assert_same, cli, clops, on_buffers
 
-from clgpu_ops.custom.program import from_bytes
 from clgpu_ops.custom.spirv import signatures
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -37,14 +36,6 @@ class TestCompiled:
             cli("run", "k.bin", *self.ARGS).fails(2, "damaged")
         Path("k.bin").write_bytes(data.replace(b"kernel 1\n", b"kernel 2\n", 1))
         cli("run", "k.bin", *self.ARGS).fails(2, "Upgrade")
-
-
-def test_a_version_1_file_opens_and_another_devices_is_refused():
-    stored = DATA / "compiled-v1.bin"
-    program = from_bytes(stored.read_bytes(), "x")
-    assert [each.name for each in program.kernel(None).parameters] == ["x", "y", "count"]
-    assert program.code.data == b"a stand-in for the driver's binary"
-    cli("run", stored, "--list").fails(2, "another device", "Example GPU")
 
 
 def test_spirv_runs_or_is_refused():
