@@ -6,110 +6,41 @@ The names in `__all__` are the public API. They load on first use, so that `clop
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from clgpu_ops.errors import ClopsError, DeviceError, InputError
-
 if TYPE_CHECKING:
-    from clgpu_ops.ops.activations import (
-        Abs,
-        Clip,
-        Cos,
-        Exp,
-        Gelu,
-        HardSigmoid,
-        HardSwish,
-        LeakyRelu,
-        Log,
-        Neg,
-        Relu,
-        Relu6,
-        Rsqrt,
-        Scale,
-        Sigmoid,
-        Sin,
-        Sqrt,
-        Square,
-        Swish,
-        Tanh,
-    )
-    from clgpu_ops.ops.arithmetic import Add, Div, Greater, Max, Min, Mul, Pow, PRelu, Sub
-    from clgpu_ops.ops.concat import Concat
-    from clgpu_ops.ops.convolution import Conv2d, ConvTranspose2d
-    from clgpu_ops.ops.cutting import Pad, Slice, Split
-    from clgpu_ops.ops.expand import Expand
-    from clgpu_ops.ops.matmul import MatMul
-    from clgpu_ops.ops.pooling import AvgPool, MaxPool
-    from clgpu_ops.ops.reductions import BatchNorm, GlobalAvgPool, Reduce, Softmax
-    from clgpu_ops.ops.reshaping import DepthToSpace, Reshape
-    from clgpu_ops.ops.resize import Resize
-    from clgpu_ops.ops.transpose import Transpose
-    from clgpu_ops.report import Report
-    from clgpu_ops.runner import DeviceTensor, Result, Runner
+    from clgpu_ops.errors import *
+    from clgpu_ops.ops.activations import *
+    from clgpu_ops.ops.arithmetic import *
+    from clgpu_ops.ops.concat import *
+    from clgpu_ops.ops.convolution import *
+    from clgpu_ops.ops.cutting import *
+    from clgpu_ops.ops.expand import *
+    from clgpu_ops.ops.matmul import *
+    from clgpu_ops.ops.pooling import *
+    from clgpu_ops.ops.reductions import *
+    from clgpu_ops.ops.reshaping import *
+    from clgpu_ops.ops.resize import *
+    from clgpu_ops.ops.transpose import *
+    from clgpu_ops.report import *
+    from clgpu_ops.runner import *
 
 __version__ = "0.1.0"
-__all__ = [
-    "Abs",
-    "Add",
-    "AvgPool",
-    "BatchNorm",
-    "Clip",
-    "ClopsError",
-    "Concat",
-    "Conv2d",
-    "ConvTranspose2d",
-    "Cos",
-    "DepthToSpace",
-    "DeviceError",
-    "DeviceTensor",
-    "Div",
-    "Exp",
-    "Expand",
-    "Gelu",
-    "GlobalAvgPool",
-    "Greater",
-    "HardSigmoid",
-    "HardSwish",
-    "InputError",
-    "LeakyRelu",
-    "Log",
-    "MatMul",
-    "Max",
-    "MaxPool",
-    "Min",
-    "Mul",
-    "Neg",
-    "PRelu",
-    "Pad",
-    "Pow",
-    "Reduce",
-    "Relu",
-    "Relu6",
-    "Report",
-    "Reshape",
-    "Resize",
-    "Result",
-    "Rsqrt",
-    "Runner",
-    "Scale",
-    "Sigmoid",
-    "Sin",
-    "Slice",
-    "Softmax",
-    "Split",
-    "Sqrt",
-    "Square",
-    "Sub",
-    "Swish",
-    "Tanh",
-    "Transpose",
-]
 
-_HOMES = {"DeviceTensor": "runner", "Report": "report", "Result": "runner", "Runner": "runner"}
+# The public names besides the operators, by the module that defines them.
+_PUBLIC = {
+    "errors": ("ClopsError", "DeviceError", "InputError"),
+    "report": ("Report",),
+    "runner": ("DeviceTensor", "Result", "Runner"),
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    if name in __all__:
-        operators = import_module(f"{__name__}.ops").operators()
-        return next(op for op in operators.values() if op.__name__ == name)
+    for module, names in _PUBLIC.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    if name == "__all__" or name[:1].isupper():
+        operators = {kind.__name__: kind for kind in import_module(f"{__name__}.ops").operators().values()}
+        if name == "__all__":
+            return sorted([*operators, *(each for names in _PUBLIC.values() for each in names)])
+        if name in operators:
+            return operators[name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,6 +1,6 @@
 """The built-in operators: shapes in, launches out.
 
-`clops --help` imports every module here, so NumPy is imported only inside the functions that need it.
+`clops --help` imports every module here, so they take NumPy from tensors/arrays.py, which loads it late.
 """
 
 import pkgutil

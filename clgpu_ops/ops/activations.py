@@ -1,48 +1,36 @@
 """The elementwise operators of one input. Each names its function in cl/functions.h."""
 
-from __future__ import annotations
-
 import math
 from abc import abstractmethod
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from dataclasses import astuple
+from typing import Any, Literal
 
 from clgpu_ops.ops.base import option
 from clgpu_ops.ops.elementwise import Elementwise, Step
+from clgpu_ops.tensors.arrays import Array, np
 from clgpu_ops.tensors.layout import Order
-
-if TYPE_CHECKING:
-    from clgpu_ops.ops.base import Floats
 
 Activation = Literal["relu", "relu6"]
 # The range to which each activation clips.
 RANGES = {None: (-math.inf, math.inf), "relu": (0.0, math.inf), "relu6": (0.0, 6.0)}
 
 
-@dataclass(frozen=True, kw_only=True)
 class Formula(Elementwise):
-    """An operator whose kernel function has its name, unless it overrides `_steps`."""
+    """An activation. By default its function in cl/functions.h has its name, and takes its options as constants."""
 
     family = "one input"
 
     def _steps(self, *operands: Any) -> list[Step]:
-        return [Step(self.name.replace("-", "_"), None, self._constants)]
-
-    @property
-    def _constants(self) -> tuple[float, float]:
-        return 0.0, 0.0
+        return [Step(self.name.replace("-", "_"), None, astuple(self))]
 
     @abstractmethod
-    def _numpy(self, np: Any, x: Floats, /) -> Any:
-        """The formula, given the NumPy module."""
+    def formula(self, x: Array, /) -> Any:
+        """The result, computed by NumPy."""
 
-    def _reference(self, order: Order, x: Floats) -> list[Floats]:
-        import numpy as np
-
-        return [self._numpy(np, x)]
+    def _reference(self, order: Order, x: Array) -> list[Array]:
+        return [self.formula(x)]
 
 
-@dataclass(frozen=True, kw_only=True)
 class Scale(Formula):
     """Multiply by a number and add another.
 
@@ -62,7 +50,7 @@ class Scale(Formula):
         affine = Step("affine_bias_first" if self.bias_before_scale else "affine", None, (self.scale, self.bias))
         return [affine, Step("clip", None, RANGES[self.activation])] if self.activation else [affine]
 
-    def _numpy(self, np: Any, x: Floats) -> Any:
+    def formula(self, x: Array) -> Any:
         y = (x + self.bias) * self.scale if self.bias_before_scale else x * self.scale + self.bias
         return np.clip(y, *RANGES[self.activation]) if self.activation else y
 
@@ -75,7 +63,7 @@ class Relu(Formula):
     def _steps(self, *operands: Any) -> list[Step]:
         return [Step("clip", None, RANGES["relu"])]
 
-    def _numpy(self, np: Any, x: Floats) -> Any:
+    def formula(self, x: Array) -> Any:
         return np.maximum(x, 0)
 
 
@@ -87,11 +75,10 @@ class Relu6(Formula):
     def _steps(self, *operands: Any) -> list[Step]:
         return [Step("clip", None, RANGES["relu6"])]
 
-    def _numpy(self, np: Any, x: Floats) -> Any:
+    def formula(self, x: Array) -> Any:
         return np.clip(x, 0, 6)
 
 
-@dataclass(frozen=True, kw_only=True)
 class LeakyRelu(Formula):
     """x, times alpha where it is negative."""
 
@@ -99,15 +86,10 @@ class LeakyRelu(Formula):
 
     alpha: float = option(0.01, "The slope below zero.", "A")
 
-    @property
-    def _constants(self) -> tuple[float, float]:
-        return self.alpha, 0.0
-
-    def _numpy(self, np: Any, x: Floats) -> Any:
+    def formula(self, x: Array) -> Any:
         return np.where(x < 0, x * self.alpha, x)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Clip(Formula):
     """min(max(x, MIN), MAX)."""
 
@@ -116,11 +98,7 @@ class Clip(Formula):
     min: float = option(-math.inf, "The lower bound.", "MIN")
     max: float = option(math.inf, "The upper bound.", "MAX")
 
-    @property
-    def _constants(self) -> tuple[float, float]:
-        return self.min, self.max
-
-    def _numpy(self, np: Any, x: Floats) -> Any:
+    def formula(self, x: Array) -> Any:
         return np.minimum(np.maximum(x, self.min), self.max)
 
 
@@ -130,7 +108,7 @@ class Sigmoid(Formula):
     name = "sigmoid"
     exact = False
 
-    def _numpy(self, np: Any, x: Floats) -> Any:
+    def formula(self, x: Array) -> Any:
         return 1 / (1 + np.exp(-x))
 
 
@@ -140,7 +118,7 @@ class Tanh(Formula):
     name = "tanh"
     exact = False
 
-    def _numpy(self, np: Any, x: Floats) -> Any:
+    def formula(self, x: Array) -> Any:
         return np.tanh(x)
 
 
@@ -150,11 +128,10 @@ class HardSwish(Formula):
     name = "hard-swish"
     exact = False
 
-    def _numpy(self, np: Any, x: Floats) -> Any:
+    def formula(self, x: Array) -> Any:
         return x * np.clip(x / 6 + 0.5, 0, 1)
 
 
-@dataclass(frozen=True, kw_only=True)
 class HardSigmoid(Formula):
     """clip(alpha * x + beta, 0, 1)."""
 
@@ -163,15 +140,10 @@ class HardSigmoid(Formula):
     alpha: float = option(0.2, "The slope.", "A")
     beta: float = option(0.5, "The value at zero.", "B")
 
-    @property
-    def _constants(self) -> tuple[float, float]:
-        return self.alpha, self.beta
-
-    def _numpy(self, np: Any, x: Floats) -> Any:
+    def formula(self, x: Array) -> Any:
         return np.clip(x * self.alpha + self.beta, 0, 1)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Swish(Formula):
     """x * sigmoid(alpha * x)."""
 
@@ -180,15 +152,10 @@ class Swish(Formula):
 
     alpha: float = option(1.0, "The sigmoid's steepness.", "A")
 
-    @property
-    def _constants(self) -> tuple[float, float]:
-        return self.alpha, 0.0
-
-    def _numpy(self, np: Any, x: Floats) -> Any:
+    def formula(self, x: Array) -> Any:
         return x / (1 + np.exp(-self.alpha * x))
 
 
-@dataclass(frozen=True, kw_only=True)
 class Gelu(Formula):
     """x times the normal distribution function at x."""
 
@@ -200,7 +167,7 @@ class Gelu(Formula):
     def _steps(self, *operands: Any) -> list[Step]:
         return [Step("gelu_tanh" if self.approximate == "tanh" else "gelu")]
 
-    def _numpy(self, np: Any, x: Floats) -> Any:
+    def formula(self, x: Array) -> Any:
         if self.approximate == "tanh":
             return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
         erf = np.fromiter(map(math.erf, (x / math.sqrt(2)).flat), float, x.size).reshape(x.shape)
@@ -212,7 +179,7 @@ class Abs(Formula):
 
     name = "abs"
 
-    def _numpy(self, np: Any, x: Floats) -> Any:
+    def formula(self, x: Array) -> Any:
         return np.abs(x)
 
 
@@ -221,7 +188,7 @@ class Neg(Formula):
 
     name = "neg"
 
-    def _numpy(self, np: Any, x: Floats) -> Any:
+    def formula(self, x: Array) -> Any:
         return -x
 
 
@@ -231,7 +198,7 @@ class Exp(Formula):
     name = "exp"
     exact = False
 
-    def _numpy(self, np: Any, x: Floats) -> Any:
+    def formula(self, x: Array) -> Any:
         return np.exp(x)
 
 
@@ -241,7 +208,7 @@ class Log(Formula):
     name = "log"
     exact = False
 
-    def _numpy(self, np: Any, x: Floats) -> Any:
+    def formula(self, x: Array) -> Any:
         return np.log(x)
 
 
@@ -251,7 +218,7 @@ class Sqrt(Formula):
     name = "sqrt"
     exact = False
 
-    def _numpy(self, np: Any, x: Floats) -> Any:
+    def formula(self, x: Array) -> Any:
         return np.sqrt(x)
 
 
@@ -261,7 +228,7 @@ class Rsqrt(Formula):
     name = "rsqrt"
     exact = False
 
-    def _numpy(self, np: Any, x: Floats) -> Any:
+    def formula(self, x: Array) -> Any:
         return 1 / np.sqrt(x)
 
 
@@ -270,7 +237,7 @@ class Square(Formula):
 
     name = "square"
 
-    def _numpy(self, np: Any, x: Floats) -> Any:
+    def formula(self, x: Array) -> Any:
         return x * x
 
 
@@ -280,7 +247,7 @@ class Sin(Formula):
     name = "sin"
     exact = False
 
-    def _numpy(self, np: Any, x: Floats) -> Any:
+    def formula(self, x: Array) -> Any:
         return np.sin(x)
 
 
@@ -290,5 +257,5 @@ class Cos(Formula):
     name = "cos"
     exact = False
 
-    def _numpy(self, np: Any, x: Floats) -> Any:
+    def formula(self, x: Array) -> Any:
         return np.cos(x)

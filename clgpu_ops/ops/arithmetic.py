@@ -1,20 +1,14 @@
 """The elementwise operators of two inputs, which broadcast both as NumPy does."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
-from dataclasses import dataclass
-from functools import partial, reduce
-from typing import TYPE_CHECKING, Any
+from functools import reduce
+from typing import Any
 
 from clgpu_ops.ops.elementwise import Elementwise, Step
+from clgpu_ops.tensors.arrays import Array, np
 from clgpu_ops.tensors.layout import Order, Spec
 
-if TYPE_CHECKING:
-    from clgpu_ops.ops.base import Floats
 
-
-@dataclass(frozen=True, kw_only=True)
 class Binary(Elementwise):
     """An operator whose function in cl/functions.h has its name."""
 
@@ -26,13 +20,11 @@ class Binary(Elementwise):
         return [Step(self.name, operand) for operand in operands]
 
     @abstractmethod
-    def _numpy(self, np: Any, a: Floats, b: Floats, /) -> Any:
-        """The formula, given the NumPy module."""
+    def formula(self, a: Array, b: Array, /) -> Any:
+        """The result, computed by NumPy."""
 
-    def _reference(self, order: Order, *inputs: Floats) -> list[Floats]:
-        import numpy as np
-
-        return [reduce(partial(self._numpy, np), inputs)]
+    def _reference(self, order: Order, *inputs: Array) -> list[Array]:
+        return [reduce(self.formula, inputs)]
 
 
 class Add(Binary):
@@ -40,7 +32,7 @@ class Add(Binary):
 
     name = "add"
 
-    def _numpy(self, np: Any, a: Floats, b: Floats) -> Any:
+    def formula(self, a: Array, b: Array) -> Any:
         return a + b
 
 
@@ -49,7 +41,7 @@ class Sub(Binary):
 
     name = "sub"
 
-    def _numpy(self, np: Any, a: Floats, b: Floats) -> Any:
+    def formula(self, a: Array, b: Array) -> Any:
         return a - b
 
 
@@ -58,7 +50,7 @@ class Mul(Binary):
 
     name = "mul"
 
-    def _numpy(self, np: Any, a: Floats, b: Floats) -> Any:
+    def formula(self, a: Array, b: Array) -> Any:
         return a * b
 
 
@@ -68,7 +60,7 @@ class Div(Binary):
     name = "div"
     exact = False
 
-    def _numpy(self, np: Any, a: Floats, b: Floats) -> Any:
+    def formula(self, a: Array, b: Array) -> Any:
         return a / b
 
 
@@ -78,7 +70,7 @@ class Max(Binary):
     name = "max"
     inputs = ("A", "[B]...")
 
-    def _numpy(self, np: Any, a: Floats, b: Floats) -> Any:
+    def formula(self, a: Array, b: Array) -> Any:
         return np.maximum(a, b)
 
 
@@ -88,7 +80,7 @@ class Min(Binary):
     name = "min"
     inputs = ("A", "[B]...")
 
-    def _numpy(self, np: Any, a: Floats, b: Floats) -> Any:
+    def formula(self, a: Array, b: Array) -> Any:
         return np.minimum(a, b)
 
 
@@ -98,7 +90,7 @@ class Pow(Binary):
     name = "pow"
     exact = False
 
-    def _numpy(self, np: Any, a: Floats, b: Floats) -> Any:
+    def formula(self, a: Array, b: Array) -> Any:
         return a**b
 
 
@@ -107,7 +99,7 @@ class Greater(Binary):
 
     name = "greater"
 
-    def _numpy(self, np: Any, a: Floats, b: Floats) -> Any:
+    def formula(self, a: Array, b: Array) -> Any:
         return np.asarray(a > b, a.dtype)
 
 
@@ -117,5 +109,5 @@ class PRelu(Binary):
     name = "prelu"
     inputs = ("X", "SLOPE")
 
-    def _numpy(self, np: Any, a: Floats, b: Floats) -> Any:
+    def formula(self, a: Array, b: Array) -> Any:
         return np.where(a < 0, a * b, a)

@@ -8,17 +8,23 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar, get_args, get_origin, get_type_hints
+from typing import (
+    Any,
+    ClassVar,
+    Literal,
+    Self,
+    TypeVar,
+    dataclass_transform,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from clgpu_ops.errors import InputError
+from clgpu_ops.tensors.arrays import Array, np
 from clgpu_ops.tensors.launch import Launch
 from clgpu_ops.tensors.layout import Order, Spec
 from clgpu_ops.tensors.shapes import Shape, plural
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    Floats = NDArray[Any]
 
 Family = Literal["one input", "two inputs", "movement", "windows", "reductions", "products"]
 
@@ -96,6 +102,7 @@ def parameters(kind: type[Operator]) -> tuple[Parameter, ...]:
     return tuple(found)
 
 
+@dataclass_transform(frozen_default=True, kw_only_default=True)
 @dataclass(frozen=True, kw_only=True)
 class Operator(ABC):
     """An operator with its options. The docstring of a subclass is its command's help."""
@@ -109,6 +116,11 @@ class Operator(ABC):
     exact: ClassVar[bool] = True
     default_order: ClassVar[Order] = "nchw"
     default_format: ClassVar[str] = "nhc4w4"
+
+    def __init_subclass__(cls) -> None:
+        """Makes a dataclass of each subclass that has fields of its own."""
+        if cls.__annotations__:
+            dataclass(frozen=True, kw_only=True)(cls)
 
     def __post_init__(self) -> None:
         for parameter in parameters(type(self)):
@@ -131,7 +143,7 @@ class Operator(ABC):
         """Given the operands and then the outputs, each placed in an image or a buffer. Some output has elements."""
 
     @abstractmethod
-    def _reference(self, order: Order, /, *inputs: Any, **_: Any) -> list[Floats]:
+    def _reference(self, order: Order, /, *inputs: Any, **_: Any) -> list[Array]:
         """The outputs, computed by NumPy."""
 
     def _output_order(self, x: Spec) -> Order:
@@ -196,8 +208,6 @@ def for_axes(values: Sequence[_T] | None, axes: Sequence[int] | None, count: int
         raise error if axes is not None else InputError(f"{error} Or name fewer axes, as --axes 2,3.") from None
 
 
-def largest(*arrays: Floats) -> float:
+def largest(*arrays: Array) -> float:
     """The largest finite magnitude."""
-    import numpy as np
-
     return max(float(np.abs(array).max(initial=0, where=np.isfinite(array))) for array in arrays)

@@ -1,30 +1,21 @@
 """Concatenation."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from clgpu_ops.errors import InputError
 from clgpu_ops.ops.axes import axis_name, isolating
 from clgpu_ops.ops.base import Operator, normal_axis, option
-from clgpu_ops.tensors.launch import (
-    Launch,
-    per_pair,
-    tensor_struct,
-)
+from clgpu_ops.tensors.arrays import Array, np
+from clgpu_ops.tensors.launch import Launch, per_pair, tensor_struct
 from clgpu_ops.tensors.layout import Order, Spec
 from clgpu_ops.tensors.shapes import show_shape
-
-if TYPE_CHECKING:
-    from clgpu_ops.ops.base import Floats
 
 _INPUTS = 4  # For one launch. A texel can mix no more than that.
 _NEVER = 2**31 - 1
 
 
-@dataclass(frozen=True, kw_only=True)
 class Concat(Operator):
     """Join tensors along an axis."""
 
@@ -75,7 +66,5 @@ class Concat(Operator):
             first = end
         return launches
 
-    def _reference(self, order: Order, *inputs: Floats) -> list[Floats]:
-        import numpy as np
-
+    def _reference(self, order: Order, *inputs: Array) -> list[Array]:
         return [np.concatenate(inputs, self._axis)]

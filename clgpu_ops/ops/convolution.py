@@ -1,29 +1,21 @@
 """Convolution and its transpose."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import prod
-from typing import TYPE_CHECKING
 
 from clgpu_ops.errors import InputError
 from clgpu_ops.ops.activations import RANGES, Activation
 from clgpu_ops.ops.base import largest, of_length, option
 from clgpu_ops.ops.products import product_launch
 from clgpu_ops.ops.sliding import Slide, Sliding, as_image, from_nchw, slide_launch, taps, to_nchw, with_sizes
-from clgpu_ops.tensors.launch import (
-    Launch,
-)
+from clgpu_ops.tensors.arrays import Array, np
+from clgpu_ops.tensors.launch import Launch
 from clgpu_ops.tensors.layout import Order, Spec
 from clgpu_ops.tensors.shapes import Shape, plural, show_shape, with_rank
 
-if TYPE_CHECKING:
-    from clgpu_ops.ops.base import Floats
 
-
-@dataclass(frozen=True, kw_only=True)
 class Convolution(Sliding):
     family = "products"
     inputs = ("X", "W", "[B]")
@@ -77,11 +69,11 @@ class Convolution(Sliding):
     def _named(tensors: Sequence[Spec]) -> dict[str, Spec]:
         return {**dict(zip(("x", "weights", "bias"), tensors[:-1], strict=False)), "out": tensors[-1]}
 
-    def _finish(self, y: Floats, x: Spec, bias: Floats | None) -> list[Floats]:
+    def _finish(self, y: Array, x: Spec, bias: Array | None) -> list[Array]:
         y = y if bias is None else y + bias.reshape(-1, 1, 1)
         return [from_nchw(y.clip(*RANGES[self.activation]), x)]
 
-    def _magnitude(self, x: Floats, w: Floats, *bias: Floats) -> float:
+    def _magnitude(self, x: Array, w: Array, *bias: Array) -> float:
         terms = w.size // self._channels(w.shape)[1]
         return (largest(x) * largest(w) * math.sqrt(terms) + sum(map(largest, bias))) / 10
 
@@ -119,9 +111,7 @@ class Conv2d(Convolution):
     def _flops(self, x: Spec, w: Spec, *rest: Spec) -> int:
         return 0 if self._is_depthwise(w) else 2 * rest[-1].size * prod(w.shape[1:])
 
-    def _reference(self, order: Order, x: Floats, w: Floats, bias: Floats | None = None) -> list[Floats]:
-        import numpy as np
-
+    def _reference(self, order: Order, x: Array, w: Array, bias: Array | None = None) -> list[Array]:
         spec, x = to_nchw(x, order, w.ndim - 2)
         slides, counts = self._geometry(spec, w.shape)
         windows, n, groups = taps(x, slides, counts, 0), len(x), self.group
@@ -134,7 +124,6 @@ class Conv2d(Convolution):
         return self._finish(y.reshape(n, len(w), *counts), spec, bias)
 
 
-@dataclass(frozen=True, kw_only=True)
 class ConvTranspose2d(Convolution):
     """The transpose of a convolution, which enlarges X.
 
@@ -180,9 +169,7 @@ class ConvTranspose2d(Convolution):
     def _flops(self, x: Spec, w: Spec, *rest: Spec) -> int:
         return 2 * x.size * prod(w.shape[1:])
 
-    def _reference(self, order: Order, x: Floats, w: Floats, bias: Floats | None = None) -> list[Floats]:
-        import numpy as np
-
+    def _reference(self, order: Order, x: Array, w: Array, bias: Array | None = None) -> list[Array]:
         spec, x = to_nchw(x, order, w.ndim - 2)
         (down, across), counts = self._geometry(spec, w.shape)
         (n, c, h, width), groups, outs = x.shape, self.group, w.shape[1] * self.group

@@ -1,30 +1,23 @@
 """Operators that pick indexes along each axis: slice, split and pad."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from clgpu_ops.errors import InputError
 from clgpu_ops.ops.base import Operator, for_axes, normal_axes, normal_axis, of_length, option, sample_shape
 from clgpu_ops.ops.gather import gather
-from clgpu_ops.tensors.launch import (
-    Launch,
-)
+from clgpu_ops.tensors.arrays import Array, np
+from clgpu_ops.tensors.launch import Launch
 from clgpu_ops.tensors.layout import Order, Spec
 from clgpu_ops.tensors.shapes import Shape, ceil_div, show_ints
-
-if TYPE_CHECKING:
-    from clgpu_ops.ops.base import Floats
 
 
 def _pick(x: Spec, out: Spec, indexes: Sequence[Any], padding: float = 0.0) -> Launch:
     return gather(x, out, [{axis - len(indexes): each} for axis, each in enumerate(indexes)], padding)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Slice(Operator):
     """Take x[start:end:step] along some axes."""
 
@@ -60,14 +53,13 @@ class Slice(Operator):
     def _launches(self, x: Spec, out: Spec) -> list[Launch]:
         return [_pick(x, out, self._ranges(x.shape))]
 
-    def _reference(self, order: Order, x: Floats) -> list[Floats]:
+    def _reference(self, order: Order, x: Array) -> list[Array]:
         return [x[tuple(self._slices(x.shape))]]
 
     def _sample(self) -> tuple[Self, Shape]:
         return self if self.starts else replace(self, starts=(1,), ends=(4,), axes=(1,)), sample_shape(4)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Split(Operator):
     """Cut a tensor into parts along an axis.
 
@@ -110,9 +102,7 @@ class Split(Operator):
             if out.size
         ]
 
-    def _reference(self, order: Order, x: Floats) -> list[Floats]:
-        import numpy as np
-
+    def _reference(self, order: Order, x: Array) -> list[Array]:
         axis, parts = self._parts(x.shape)
         return np.split(x, [part.start for part in parts[1:]], axis)
 
@@ -120,7 +110,6 @@ class Split(Operator):
         return self if self.split or self.num_outputs else replace(self, num_outputs=2), sample_shape(4)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Pad(Operator):
     """Add elements at the ends of axes. A negative amount removes them first."""
 
@@ -150,19 +139,15 @@ class Pad(Operator):
     def _outputs(self, x: Spec) -> list[Spec]:
         return [replace(x, shape=tuple(kept.stop - kept.start + sum(added) for kept, added in self._amounts(x.shape)))]
 
-    def _padded(self, array: Floats, added: Any, constant: float) -> Floats:
-        import numpy as np
-
+    def _padded(self, array: Array, added: Any, constant: float) -> Array:
         settings: Any = {"constant_values": constant} if self.mode == "constant" else {}
         return np.asarray(np.pad(array, added, self.mode, **settings))
 
     def _launches(self, x: Spec, out: Spec) -> list[Launch]:
-        import numpy as np
-
         indexes = [self._padded(np.arange(kept.start, kept.stop), added, -1) for kept, added in self._amounts(x.shape)]
         return [_pick(x, out, indexes, self.constant_value)]
 
-    def _reference(self, order: Order, x: Floats) -> list[Floats]:
+    def _reference(self, order: Order, x: Array) -> list[Array]:
         if not x.ndim:
             return [x]
         kept, added = zip(*self._amounts(x.shape), strict=True)

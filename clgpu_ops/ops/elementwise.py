@@ -1,10 +1,8 @@
 """What the elementwise operators share: each is a list of steps of cl/elementwise.cl, so that they can be fused."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import prod
 from typing import Any, NamedTuple
 
@@ -26,11 +24,10 @@ class Step(NamedTuple):
 
     function: str
     operand: Spec | None = None
-    constants: tuple[float, float] = (0.0, 0.0)
+    constants: tuple[float, ...] = ()  # Up to two.
     stored: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
 class Elementwise(Operator):
     @abstractmethod
     def _steps(self, *operands: Any, **_: Any) -> list[Step]:
@@ -85,7 +82,7 @@ def _launch(x: Spec, steps: Sequence[Step], out: Spec, label: str, rounding: boo
     steps = [*steps, *[Step("none")] * (_MOST_STEPS - len(steps))]
     operands = {f"y{index}": step.operand for index, step in enumerate(steps) if step.operand}
     tensors = {"x": x, **operands, "out": out}
-    constants: list[Scalar] = [tuple(map(float, step.constants)) for step in steps]
+    constants: list[Scalar] = [(*map(float, step.constants), 0.0, 0.0)[:2] for step in steps]
     defines: dict[str, int | str] = {"ROUND": sum(step.stored << i for i, step in enumerate(steps)) * rounding}
     defines["FP16"] = int(rounding)  # Of the whole job: `out` may be an fp32 tensor between two launches.
     for index, step in enumerate(steps):

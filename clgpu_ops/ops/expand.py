@@ -1,26 +1,21 @@
-from __future__ import annotations
-
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import prod
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
 from clgpu_ops.errors import InputError
 from clgpu_ops.ops.base import Operator, option, sample_shape
 from clgpu_ops.ops.gather import gather
+from clgpu_ops.tensors.arrays import Array, np
 from clgpu_ops.tensors.launch import Launch, first_of, per_pair, per_run, tensor_struct
 from clgpu_ops.tensors.layout import Order, Spec
 from clgpu_ops.tensors.shapes import MAX_RANK, Shape, check_shape, plural, show_ints, show_shape, with_rank
 from clgpu_ops.tensors.worksize import gpu_group
 
-if TYPE_CHECKING:
-    from clgpu_ops.ops.base import Floats
-
 # With more copies than this for each work-item, a small input would leave most of the device idle.
 _MOST_COPIES = 16
 
 
-@dataclass(frozen=True, kw_only=True)
 class Expand(Operator):
     """Tile, repeat or broadcast a tensor.
 
@@ -67,8 +62,6 @@ class Expand(Operator):
         channels = x.extents["c"], out.extents["c"]
         few_channels = not lanes_stay and channels[0] <= 8 and channels[1] <= 32
         if not ((lanes_stay or few_channels) and one_batch_axis and prod(times) <= _MOST_COPIES):
-            import numpy as np
-
             sources = [np.arange(size) for size in with_rank(x.shape, rank)]
             indexes = [
                 (np.repeat if repeat else np.tile)(each, count) for each, count in zip(sources, times, strict=True)
@@ -89,9 +82,7 @@ class Expand(Operator):
         pairs = per_pair("expand", x, tensors, *scalars, defines={"PAIR": 1}, suits="gpu", tag="pairs")
         return [first_of(replace(pairs, gpu_group=gpu_group(x, pairs.grid, 2)) if narrow else pairs, singly)]
 
-    def _reference(self, order: Order, x: Floats) -> list[Floats]:
-        import numpy as np
-
+    def _reference(self, order: Order, x: Array) -> list[Array]:
         if self.times is None:
             return [np.broadcast_to(x, tuple(self.to or ()))]
         if self.mode == "tile":

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any
 
+from clgpu_ops.tensors.arrays import np
 from clgpu_ops.tensors.host_memory import require_host_memory
 from clgpu_ops.tensors.launch import Launch, fill, per_pair
 from clgpu_ops.tensors.layout import Spec, axis_names
@@ -15,8 +16,6 @@ Sources = Mapping[int, Any]
 
 
 def gather(x: Spec, out: Spec, axes: Sequence[Sources], padding: float = 0.0) -> Launch:
-    import numpy as np
-
     if not x.size:
         return fill(out, padding)
     require_host_memory(64 * sum(out.extents.values()), "the table of indexes")
@@ -47,8 +46,6 @@ def gather(x: Spec, out: Spec, axes: Sequence[Sources], padding: float = 0.0) ->
 
 def _channel_table(tables: dict[str, Any]) -> tuple[str, Any]:
     """The quickest way to fetch an output texel's lanes, and its table."""
-    import numpy as np
-
     channels = tables["c"]
     lanes = np.arange(len(channels)) % 4
     firsts = channels[np.arange(len(channels)) - lanes]
@@ -63,7 +60,5 @@ def _channel_table(tables: dict[str, Any]) -> tuple[str, Any]:
 
 def take(x: Any, indexes: Sequence[Any], padding: float = 0.0) -> Any:
     """NumPy's counterpart, for one list of indexes along each axis."""
-    import numpy as np
-
     padded = np.pad(x, (0, 1), constant_values=padding) if x.ndim else x
     return padded[np.ix_(*(np.asarray(each, np.intp) for each in indexes))]

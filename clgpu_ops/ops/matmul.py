@@ -1,11 +1,8 @@
 """The matrix product."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from math import prod
-from typing import TYPE_CHECKING
 
 from clgpu_ops.errors import InputError
 from clgpu_ops.ops.activations import RANGES
@@ -13,15 +10,10 @@ from clgpu_ops.ops.base import Operator, largest
 from clgpu_ops.ops.elementwise import broadcast_shape
 from clgpu_ops.ops.products import product_launch
 from clgpu_ops.ops.sliding import Slide
-from clgpu_ops.tensors.launch import (
-    Launch,
-    fill,
-)
+from clgpu_ops.tensors.arrays import Array, np
+from clgpu_ops.tensors.launch import Launch, fill
 from clgpu_ops.tensors.layout import Order, Spec
 from clgpu_ops.tensors.shapes import show_shape, with_rank
-
-if TYPE_CHECKING:
-    from clgpu_ops.ops.base import Floats
 
 
 class MatMul(Operator):
@@ -56,8 +48,6 @@ class MatMul(Operator):
         return [replace(a, shape=shape, view=(prod(batch), rows, 1, columns))]
 
     def _launches(self, a: Spec, b: Spec, out: Spec) -> list[Launch]:
-        import numpy as np
-
         if not a.size:
             return [fill(out, 0.0)]
         indexes = np.broadcast_arrays(*(np.arange(x.extents["n"]).reshape(x.shape[:-2]) for x in (a, b)))
@@ -68,8 +58,8 @@ class MatMul(Operator):
     def _flops(self, a: Spec, b: Spec, out: Spec) -> int:
         return 2 * out.size * a.shape[-1]
 
-    def _reference(self, order: Order, a: Floats, b: Floats) -> list[Floats]:
+    def _reference(self, order: Order, a: Array, b: Array) -> list[Array]:
         return [a @ b]
 
-    def _magnitude(self, a: Floats, b: Floats) -> float:
+    def _magnitude(self, a: Array, b: Array) -> float:
         return largest(a) * largest(b) * math.sqrt(a.shape[-1]) / 10

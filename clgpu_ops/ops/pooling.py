@@ -1,26 +1,19 @@
 """Max and average pooling."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from dataclasses import replace
+from typing import Self
 
 from clgpu_ops.errors import InputError
 from clgpu_ops.ops.base import largest, option
 from clgpu_ops.ops.sliding import Slide, Sliding, as_image, from_nchw, slide_launch, taps, to_nchw, with_sizes
-from clgpu_ops.tensors.launch import (
-    Launch,
-)
+from clgpu_ops.tensors.arrays import Array, np
+from clgpu_ops.tensors.launch import Launch
 from clgpu_ops.tensors.layout import Order, Spec
 from clgpu_ops.tensors.shapes import Shape, show_shape
 
-if TYPE_CHECKING:
-    from clgpu_ops.ops.base import Floats
 
-
-@dataclass(frozen=True, kw_only=True)
 class Pool(Sliding):
     family = "windows"
     examples = ("x.npy --kernel-shape 3,3 --strides 2,2 --pads 1,1,1,1",)
@@ -61,12 +54,11 @@ class MaxPool(Pool):
     def _launches(self, x: Spec, out: Spec) -> list[Launch]:
         return [slide_launch("MAX", {"x": x, "out": out}, self._geometry(x)[0], 0, 0.0, 0.0, label=self.name)]
 
-    def _reference(self, order: Order, x: Floats) -> list[Floats]:
+    def _reference(self, order: Order, x: Array) -> list[Array]:
         spec, x = to_nchw(x, order, len(self._kernel))
         return [from_nchw(taps(x, *self._geometry(spec), -math.inf).max((4, 5)), spec)]
 
 
-@dataclass(frozen=True, kw_only=True)
 class AvgPool(Pool):
     """The mean of each window."""
 
@@ -79,9 +71,7 @@ class AvgPool(Pool):
         scalars = self.count_include_pad, 0.0, 0.0
         return [slide_launch("AVERAGE", {"x": x, "out": out}, self._geometry(x)[0], *scalars, label=self.name)]
 
-    def _reference(self, order: Order, x: Floats) -> list[Floats]:
-        import numpy as np
-
+    def _reference(self, order: Order, x: Array) -> list[Array]:
         spec, x = to_nchw(x, order, len(self._kernel))
         slides, counts = self._geometry(spec)
         edges = [(0, 0), (0, 0), *((slide.pad, slide.pad_end) for slide in slides)]
@@ -89,5 +79,5 @@ class AvgPool(Pool):
         divisors = taps(counted, [slide._replace(pad=0, pad_end=0) for slide in slides], counts, 0).sum((4, 5))
         return [from_nchw(taps(x, slides, counts, 0).sum((4, 5)) / divisors, spec)]
 
-    def _magnitude(self, x: Floats) -> float:
+    def _magnitude(self, x: Array) -> float:
         return largest(x) / 10

@@ -1,19 +1,11 @@
 """The launches of cl/conv.cl and cl/gemm.cl, for convolutions and matrix products."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from math import prod
 from typing import Any, NamedTuple
 
 from clgpu_ops.ops.sliding import Slide
-from clgpu_ops.tensors.launch import (
-    Launch,
-    Scalar,
-    divisor,
-    first_of,
-    per_texel,
-)
+from clgpu_ops.tensors.launch import Launch, Scalar, divisor, first_of, per_texel
 from clgpu_ops.tensors.layout import Spec
 from clgpu_ops.tensors.shapes import ceil_div, show_shape
 

@@ -1,33 +1,24 @@
 """Reductions, softmax and batch normalization."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import prod
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
 from clgpu_ops.errors import InputError
 from clgpu_ops.ops.axes import axis_name, isolating
 from clgpu_ops.ops.base import Operator, largest, normal_axes, normal_axis, option
 from clgpu_ops.ops.elementwise import Step, apply_steps
 from clgpu_ops.ops.teams import reduction, softmax_in_one
-from clgpu_ops.tensors.launch import (
-    Launch,
-    fill,
-    reshape,
-)
+from clgpu_ops.tensors.arrays import Array, np
+from clgpu_ops.tensors.launch import Launch, fill, reshape
 from clgpu_ops.tensors.layout import Order, Spec, axis_names
 from clgpu_ops.tensors.shapes import Shape, plural, show_shape
-
-if TYPE_CHECKING:
-    from clgpu_ops.ops.base import Floats
 
 _OF_NOTHING = {"sum": 0.0, "mean": math.nan, "max": -math.inf, "min": math.inf}
 
 
-@dataclass(frozen=True, kw_only=True)
 class Reduce(Operator):
     """The sum, mean, maximum or minimum along axes."""
 
@@ -69,13 +60,13 @@ class Reduce(Operator):
             return launches + reduction(x, letters, mode, out, count)
         return [*launches, *reduction(x, letters, mode, result, count), reshape(result, out)]
 
-    def _reference(self, order: Order, x: Floats) -> list[Floats]:
+    def _reference(self, order: Order, x: Array) -> list[Array]:
         axes = normal_axes(self.axes, x.ndim)
         function = {"max": x.max, "min": x.min}.get(self.mode, x.sum)
         y = function(axes, keepdims=self.keepdims, initial=0 if self.mode == "mean" else _OF_NOTHING[self.mode])
         return [y / prod(x.shape[axis] for axis in axes) if self.mode == "mean" else y]
 
-    def _magnitude(self, x: Floats) -> float:
+    def _magnitude(self, x: Array) -> float:
         terms = prod(x.shape[axis] for axis in normal_axes(self.axes, x.ndim))
         return largest(x) / 10 * {"sum": math.sqrt(terms), "mean": 1}.get(self.mode, 0)
 
@@ -99,14 +90,13 @@ class GlobalAvgPool(Operator):
     def _launches(self, x: Spec, out: Spec) -> list[Launch]:
         return self._mean(len(x.shape), x.order)._launches(x, out)
 
-    def _reference(self, order: Order, x: Floats) -> list[Floats]:
+    def _reference(self, order: Order, x: Array) -> list[Array]:
         return self._mean(x.ndim, order)._reference(order, x)
 
-    def _magnitude(self, x: Floats) -> float:
+    def _magnitude(self, x: Array) -> float:
         return largest(x) / 10
 
 
-@dataclass(frozen=True, kw_only=True)
 class Softmax(Operator):
     """exp(x) over its sum along an axis."""
 
@@ -138,17 +128,14 @@ class Softmax(Operator):
             *apply_steps(powers, [Step("div", total)], out, "div"),
         ]
 
-    def _reference(self, order: Order, x: Floats) -> list[Floats]:
-        import numpy as np
-
+    def _reference(self, order: Order, x: Array) -> list[Array]:
         powers = np.exp(x - x.max(self.axis, keepdims=True, initial=-math.inf))
         return [powers / powers.sum(self.axis, keepdims=True)]
 
-    def _magnitude(self, x: Floats) -> float:
+    def _magnitude(self, x: Array) -> float:
         return 1e-7
 
 
-@dataclass(frozen=True, kw_only=True)
 class BatchNorm(Operator):
     """(X - MEAN) / sqrt(VAR + epsilon) * SCALE + B, with one value of each for every channel.
 
@@ -191,9 +178,9 @@ class BatchNorm(Operator):
         steps = [Step("sub", mean), Step("mul", factor), Step("add", bias)]
         return [*apply_steps(variance, to_factor, factor, "factor"), *apply_steps(x, steps, out, self.name)]
 
-    def _reference(self, order: Order, x: Floats, *vectors: Floats) -> list[Floats]:
+    def _reference(self, order: Order, x: Array, *vectors: Array) -> list[Array]:
         scale, bias, mean, variance = (vector.reshape(self._vector_shape(x.shape)) for vector in vectors)
         return [(x - mean) / (variance + self.epsilon) ** 0.5 * scale + bias]
 
-    def _magnitude(self, x: Floats, scale: Floats, bias: Floats, *rest: Floats) -> float:
+    def _magnitude(self, x: Array, scale: Array, bias: Array, *rest: Array) -> float:
         return largest(bias) / 10 + 1e-6

@@ -1,27 +1,19 @@
 """Operators that regroup axes: reshape and depth-to-space."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import prod
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
 from clgpu_ops.errors import InputError
 from clgpu_ops.ops.base import Operator, option, sample_shape
 from clgpu_ops.ops.gather import gather
-from clgpu_ops.tensors.launch import (
-    Launch,
-    reshape,
-)
+from clgpu_ops.tensors.arrays import Array, np
+from clgpu_ops.tensors.launch import Launch, reshape
 from clgpu_ops.tensors.layout import Order, Spec
 from clgpu_ops.tensors.shapes import Shape, check_shape, show_ints, show_shape
 
-if TYPE_CHECKING:
-    from clgpu_ops.ops.base import Floats
 
-
-@dataclass(frozen=True, kw_only=True)
 class Reshape(Operator):
     """Give the elements, in their order, another shape."""
 
@@ -54,7 +46,7 @@ class Reshape(Operator):
     def _launches(self, x: Spec, out: Spec) -> list[Launch]:
         return [reshape(x, out)]
 
-    def _reference(self, order: Order, x: Floats) -> list[Floats]:
+    def _reference(self, order: Order, x: Array) -> list[Array]:
         return [x.reshape(tuple(self.to or ()))]
 
     def _sample(self) -> tuple[Self, Shape]:
@@ -63,7 +55,6 @@ class Reshape(Operator):
         return self, (prod(size if size > 0 else 1 for size in self.to),)
 
 
-@dataclass(frozen=True, kw_only=True)
 class DepthToSpace(Operator):
     """Move channels into blocks of pixels. The input has rank 4."""
 
@@ -84,8 +75,6 @@ class DepthToSpace(Operator):
         return [x.resized(c=sizes["c"] // side**2, h=sizes["h"] * side, w=sizes["w"] * side)]
 
     def _launches(self, x: Spec, out: Spec) -> list[Launch]:
-        import numpy as np
-
         side, depth = self.blocksize, out.extents["c"]
         steps = {"h": side * depth, "w": depth, "c": 1} if self.mode == "DCR" else {"h": side, "w": 1, "c": side**2}
         axis = {name: x.order.index(name) - 4 for name in "nchw"}
@@ -95,7 +84,7 @@ class DepthToSpace(Operator):
             sources[name] = {axis[name]: index[name] // side, axis["c"]: index[name] % side * steps[name]}
         return [gather(x, out, [sources[name] for name in out.order])]
 
-    def _reference(self, order: Order, x: Floats) -> list[Floats]:
+    def _reference(self, order: Order, x: Array) -> list[Array]:
         x = x.transpose([order.index(name) for name in "nchw"])
         (n, c, h, w), side = x.shape, self.blocksize
         if self.mode == "DCR":

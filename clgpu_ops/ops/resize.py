@@ -1,25 +1,16 @@
 """Nearest and linear resizing."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple, Self
 
 from clgpu_ops.errors import InputError
 from clgpu_ops.ops.base import Operator, for_axes, largest, normal_axes, of_length, option, sample_shape
 from clgpu_ops.ops.gather import gather, take
-from clgpu_ops.tensors.launch import (
-    Launch,
-    first_of,
-    per_texel,
-    tensor_struct,
-)
+from clgpu_ops.tensors.arrays import Array, np
+from clgpu_ops.tensors.launch import Launch, first_of, per_texel, tensor_struct
 from clgpu_ops.tensors.layout import Order, Spec, axis_names
 from clgpu_ops.tensors.shapes import Shape, ceil_div
-
-if TYPE_CHECKING:
-    from clgpu_ops.ops.base import Floats
 
 Coordinates = Literal[
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_crop_and_resize"
@@ -33,7 +24,6 @@ class _Axis(NamedTuple):
     roi: tuple[float, float] = (0.0, 1.0)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Resize(Operator):
     """Scale a tensor by nearest or linear interpolation.
 
@@ -62,8 +52,6 @@ class Resize(Operator):
     antialias: bool = option(False, "Not supported.")
 
     def _geometry(self, shape: Shape) -> list[_Axis]:
-        import numpy as np
-
         if self.mode == "cubic" or self.antialias:
             raise InputError("cubic and antialiased resizing are not supported. Use --mode nearest or linear.")
         if (self.scales is None) == (self.sizes is None):
@@ -91,10 +79,8 @@ class Resize(Operator):
             found[axis] = _Axis(lengths[i], sizes[i], scales[i], (roi[i], roi[i + len(axes)]))
         return found
 
-    def _coordinates(self, axis: _Axis) -> tuple[Floats, Any]:
+    def _coordinates(self, axis: _Axis) -> tuple[Array, Any]:
         """Each output index's place in the input, clamped, and whether it lies outside the crop."""
-        import numpy as np
-
         i, mode, last = np.arange(axis.size, dtype=float), self.coordinate_transformation_mode, axis.length - 1
         outside = np.zeros(axis.size, bool)
         if mode == "asymmetric":
@@ -113,10 +99,8 @@ class Resize(Operator):
         at = np.where(np.abs(at - np.rint(2 * at) / 2) < 1e-14 * axis.length, np.rint(2 * at) / 2, at)
         return np.clip(at, 0, last), outside
 
-    def _neighbours(self, axis: _Axis) -> tuple[Any, Any, Floats]:
+    def _neighbours(self, axis: _Axis) -> tuple[Any, Any, Array]:
         """The two indexes to blend, the first -1 outside the crop, and the second's weight."""
-        import numpy as np
-
         at, outside = self._coordinates(axis)
         if self.mode == "nearest":
             rounded = {
@@ -137,8 +121,6 @@ class Resize(Operator):
         return [replace(x, shape=tuple(axis.size for axis in geometry))]
 
     def _launches(self, x: Spec, out: Spec) -> list[Launch]:
-        import numpy as np
-
         geometry, rank = self._geometry(x.shape), len(x.shape)
         if self.mode == "nearest":
             axes = [{i - rank: self._neighbours(axis)[0]} for i, axis in enumerate(geometry)]
@@ -164,9 +146,7 @@ class Resize(Operator):
 
         return [first_of(*map(owning, (8, 4, 2) if out.precision == "fp16" else (4, 2, 8)))]
 
-    def _reference(self, order: Order, x: Floats) -> list[Floats]:
-        import numpy as np
-
+    def _reference(self, order: Order, x: Array) -> list[Array]:
         neighbours = [self._neighbours(axis) for axis in self._geometry(x.shape)]
         for axis, (first, second, weight) in enumerate(neighbours):
             weight, near = weight.reshape(-1, *[1] * (x.ndim - 1 - axis)), x.take(np.maximum(first, 0), axis)
@@ -179,7 +159,7 @@ class Resize(Operator):
             )
         ]
 
-    def _magnitude(self, x: Floats) -> float:
+    def _magnitude(self, x: Array) -> float:
         return largest(x) / 10 * (self.mode == "linear")
 
     def _sample(self) -> tuple[Self, Shape]:

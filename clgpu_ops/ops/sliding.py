@@ -3,25 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
 
 from clgpu_ops.errors import InputError
 from clgpu_ops.ops.base import Operator, of_length, option
-from clgpu_ops.tensors.launch import (
-    Launch,
-    Scalar,
-    divisor,
-    first_of,
-    per_texel,
-    tensor_struct,
-)
+from clgpu_ops.tensors.arrays import Array, np
+from clgpu_ops.tensors.launch import Launch, Scalar, divisor, first_of, per_texel, tensor_struct
 from clgpu_ops.tensors.layout import Order, Spec, axis_names
 from clgpu_ops.tensors.shapes import ceil_div, show_shape, with_rank
 from clgpu_ops.tensors.worksize import gpu_group
-
-if TYPE_CHECKING:
-    from clgpu_ops.ops.base import Floats
 
 AutoPad = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]
 _MOST = 2**28  # Keeps the kernels' index arithmetic within an int.
@@ -58,7 +49,6 @@ class Slide(NamedTuple):
         return self._replace(pad=pad, pad_end=total - pad)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Sliding(Operator):
     strides: Sequence[int] | None = option(None, "Default: 1.", "H,W")
     pads: Sequence[int] | None = option(None, "Top, left, bottom, right. Default: 0.", "T,L,B,R")
@@ -115,21 +105,19 @@ def with_sizes(x: Spec, **sizes: int) -> Spec:
     return replace(x, shape=new[:row] + new[row + 1 :], view=new)
 
 
-def to_nchw(array: Floats, order: Order, window_rank: int) -> tuple[Spec, Floats]:
+def to_nchw(array: Array, order: Order, window_rank: int) -> tuple[Spec, Array]:
     spec = as_image(Spec(array.shape, order), window_rank)
     return spec, array.reshape([spec.extents[a] for a in order]).transpose([order.index(a) for a in "nchw"])
 
 
-def from_nchw(array: Floats, x: Spec) -> Floats:
+def from_nchw(array: Array, x: Spec) -> Array:
     _, c, h, w = array.shape
     sizes = {"h": h, "w": w} | ({"c": c} if c != x.extents["c"] else {})
     return array.transpose(["nchw".index(axis) for axis in x.order]).reshape(with_sizes(x, **sizes).shape)
 
 
-def taps(x: Floats, slides: Sequence[Slide], counts: Sequence[int], padding: float) -> Any:
+def taps(x: Array, slides: Sequence[Slide], counts: Sequence[int], padding: float) -> Any:
     """NumPy's view of the windows of NCHW `x`: (N, C, out rows, out columns, window rows, window columns)."""
-    import numpy as np
-
     down, across = slides
     padded = np.pad(x, [(0, 0), (0, 0), *((s.pad, s.pad_end + s.stride) for s in slides)], constant_values=padding)
     windows = np.lib.stride_tricks.sliding_window_view(padded, (down.reach, across.reach), (2, 3))

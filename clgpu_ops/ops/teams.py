@@ -1,18 +1,11 @@
 """Plans the work-groups of cl/team.h: the passes of a reduction, and softmax."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
 from math import prod
 
-from clgpu_ops.tensors.launch import (
-    Launch,
-    Scalar,
-    divisor,
-    first_of,
-)
+from clgpu_ops.tensors.launch import Launch, Scalar, divisor, first_of
 from clgpu_ops.tensors.layout import Spec
 from clgpu_ops.tensors.shapes import ceil_div
 from clgpu_ops.tensors.worksize import grid_axes, power_of_two

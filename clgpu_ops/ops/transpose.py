@@ -1,27 +1,22 @@
-from __future__ import annotations
-
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import prod
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
 from clgpu_ops.errors import InputError
 from clgpu_ops.ops.base import Operator, normal_axis, option, sample_shape
 from clgpu_ops.ops.gather import gather
+from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.launch import Launch, convert, divisor, first_of
 from clgpu_ops.tensors.layout import PLAIN, Order, Spec, axis_names
 from clgpu_ops.tensors.shapes import Shape, ceil_div, show_ints, show_shape
 from clgpu_ops.tensors.worksize import GPU_GROUP, fill_group, grid_axes, power_of_two
-
-if TYPE_CHECKING:
-    from clgpu_ops.ops.base import Floats
 
 # A tile of cl/planes.cl, in texels, and the most channel blocks that it spans.
 _TILE = 1024
 _MAX_BLOCKS = 64
 
 
-@dataclass(frozen=True, kw_only=True)
 class Transpose(Operator):
     """Permute the axes, by default NHWC to NCHW.
 
@@ -89,7 +84,7 @@ class Transpose(Operator):
             return [convert(x, out)]
         return [gather(x, out, [{axis - rank: range(x.shape[axis])} for axis in self._perm])]
 
-    def _reference(self, order: Order, x: Floats) -> list[Floats]:
+    def _reference(self, order: Order, x: Array) -> list[Array]:
         return [x.transpose(self._perm)]
 
     def _sample(self) -> tuple[Self, Shape]:
