@@ -1,5 +1,8 @@
 """The failures that clops explains. A message gives the cause with its numbers, then the remedy."""
 
+from collections.abc import Callable
+from contextvars import ContextVar
+
 
 class ClopsError(Exception):
     """Base of every failure that clops reports. `exit_code` is the command's exit status."""
@@ -21,3 +24,17 @@ class DeviceError(ClopsError):
     """No usable device, or a job past the limits of the device or the host."""
 
     exit_code = 3
+
+
+def _as_python(name: str, value: object) -> str:
+    return f"`{name}`" if value is None else f"`{name}={value!r}`"
+
+
+# Writes an option, with its value unless that is None. The command line puts its own function here.
+spelling: ContextVar[Callable[[str, object], str]] = ContextVar("spelling", default=_as_python)
+
+
+def keyword(*names: str, **values: object) -> str:
+    """Names options in a message as the user writes them: `max_image=(8, 8)` in Python, --max-image 8,8 in a shell."""
+    spell = spelling.get()
+    return " and ".join(spell(name, None) for name in names) or " ".join(spell(*item) for item in values.items())

@@ -5,7 +5,7 @@ from numbers import Integral, Real
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args
 
-from clgpu_ops.errors import InputError
+from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.ops.base import whole_numbers
 from clgpu_ops.tensors.layout import PLAIN, Order, Precision, format_name
 from clgpu_ops.tensors.shapes import show_ints
@@ -52,22 +52,22 @@ def checked(options: Mapping[str, Any]) -> Options:
         if value is not None:
             result[name] = _checked_value(name, value)
     if result.get("format") == PLAIN and result.get("mem") == "image":
-        raise InputError("--format plain is a buffer layout, so it cannot go with --mem image. Drop one.")
+        raise InputError(f"{keyword(format=PLAIN)} is a buffer layout, so it cannot go with {keyword(mem='image')}.")
     if "tune_budget" in result and not result.get("tune"):
-        raise InputError("--tune-budget limits a search. Add --tune.")
+        raise InputError(f"{keyword('tune_budget')} limits a search. Add {keyword(tune=True)}.")
     if result.get("tune") and "local" in result:
-        raise InputError("--tune searches for the work-group size that --local fixes. Keep one.")
+        raise InputError(f"{keyword('tune')} searches for the work-group size that {keyword('local')} fixes. Keep one.")
     return result  # type: ignore[no-any-return]
 
 
 def require_a_check(options: Options) -> None:
     """A tolerance with nothing to check would pass every run."""
     if options.keys() & {"rtol", "atol", "ulp"} and not options.get("verify") and "expect" not in options:
-        raise InputError("--rtol, --atol and --ulp set a check's tolerance. Add --verify or --expect.")
+        raise InputError(f"a tolerance needs a check. Add {keyword(verify=True)} or {keyword('expect')}.")
 
 
 def _checked_value(name: str, value: Any) -> Any:
-    flag = "--" + name.replace("_", "-")
+    flag = keyword(name)
     if name == "format":
         return format_name(str(value))
     if name in _CHOICES and value not in _CHOICES[name]:
@@ -81,7 +81,7 @@ def _checked_value(name: str, value: Any) -> Any:
     if name == "tune_budget" and not (isinstance(value, Real) and 0 < float(value) < float("inf")):
         raise InputError(f"{flag} takes seconds above 0, not {value!r}.")
     if name in _SIZES:
-        value, (lengths, form) = whole_numbers(value, flag), _SIZES[name]
+        value, (lengths, form) = whole_numbers(value, name), _SIZES[name]
         if len(value) not in lengths or min(value) < 1:
             raise InputError(f"{flag} takes {form}, each 1 or more, not {show_ints(value)!r}.")
     return value

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Iterator
 from itertools import groupby
 
+from clgpu_ops.cli.params import flag
 from clgpu_ops.ops import operators
 from clgpu_ops.ops.base import Operator, parameters
 
@@ -25,7 +26,7 @@ def entry(kind: type[Operator]) -> Iterator[str]:
     for each in parameters(kind):
         value = r"\|".join(each.choices) or each.metavar or ""
         default = "" if each.default is None or each.kind == "flag" else f" Default: {each.default}."
-        rows.append(f"| `{f'{each.flag} {value}'.strip()}` | {each.help}{default} |")
+        rows.append(f"| `{f'{flag(each.name)} {value}'.strip()}` | {each.help}{default} |")
     yield from ["\n".join(rows)] * (len(rows) > 2)
 
 

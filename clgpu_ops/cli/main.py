@@ -15,8 +15,9 @@ import click
 from clgpu_ops import __version__
 from clgpu_ops.cli.help import Command
 from clgpu_ops.cli.operators import QUOTE_HINT, operator_command
+from clgpu_ops.cli.params import flag
 from clgpu_ops.cli.session import Session
-from clgpu_ops.errors import InputError
+from clgpu_ops.errors import InputError, spelling
 from clgpu_ops.ops import find_operator, operators
 from clgpu_ops.tensors.sources import STDIN_WITH_KEYS
 
@@ -93,6 +94,7 @@ def execute(args: Sequence[str], session: Session) -> int:
     session.args = args
     # click would take standard input with keys, as in -:shape=2x3, for an option.
     words = [STDIN_WITH_KEYS + word[1:] if word.startswith("-:") else word for word in args]
+    in_python = spelling.set(flag)
     try:
         return int(root.main(words, "clops", standalone_mode=False, obj=session) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
@@ -107,6 +109,8 @@ def execute(args: Sequence[str], session: Session) -> int:
         raise KeyboardInterrupt from None
     except Exception as error:
         return session.fail(error)
+    finally:
+        spelling.reset(in_python)
 
 
 class _Terminated(BaseException):

@@ -55,7 +55,7 @@ def operator_command(kind: type[Operator]) -> click.Command:
 
 def _option(parameter: Parameter) -> Option:
     if parameter.kind == "flag":
-        return Option([parameter.flag], is_flag=True, help=parameter.help)
+        return Option([params.flag(parameter.name)], is_flag=True, help=parameter.help)
     types = {
         "int": int,
         "float": float,
@@ -65,7 +65,7 @@ def _option(parameter: Parameter) -> Option:
     }
     default = "" if parameter.default is None else f" Default: {parameter.default}."
     return Option(
-        [parameter.flag],
+        [params.flag(parameter.name)],
         type=types[parameter.kind],
         default=parameter.default,
         metavar=parameter.metavar,

@@ -1,5 +1,6 @@
 """The options that commands share."""
 
+import shlex
 from collections.abc import Callable
 
 import click
@@ -7,16 +8,37 @@ import click
 from clgpu_ops.cli.help import Option
 from clgpu_ops.errors import InputError
 from clgpu_ops.tensors.layout import ALIASES, FORMATS
-from clgpu_ops.tensors.shapes import parse_ints
+from clgpu_ops.tensors.shapes import parse_ints, show_ints
 
 # Completes file names, and leaves every check to the code that opens the file.
 PATH = click.Path(readable=False, allow_dash=True)
 
+# The keywords whose flag is not their own name.
+_FLAGS = {
+    "output": "-o",
+    "name": "--kernel",
+    "include": "-I",
+    "defines": "-D",
+    "inputs": "--in",
+    "outputs": "--out",
+    "args": "--arg",
+    "global_size": "--global",
+}
 _ITS_OWN = "the operator's or preset's"
 INPUT_HELP = (
     "INPUT is a .npy or .npz file, - for standard input, or random:2x5x3x7. Add :key=NAME for a member of "
     "an .npz, :dtype=T:shape=S for a raw dump, or :seed=N."
 )
+
+
+def flag(name: str, value: object = None) -> str:
+    """How the command line writes a keyword of the Python API, with its value if one is given."""
+    word = _FLAGS.get(name) or "--" + name.replace("_", "-")
+    if value is None or value is True:
+        return word
+    if isinstance(value, dict):
+        return " ".join(flag(name, key if each is None else f"{key}={each}") for key, each in value.items())
+    return shlex.join([word, show_ints(value) if isinstance(value, list | tuple) else str(value)])
 
 
 def ints(text: str | tuple[int, ...]) -> tuple[int, ...]:

@@ -20,7 +20,7 @@ from typing import (
     get_type_hints,
 )
 
-from clgpu_ops.errors import InputError
+from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.tensors.arrays import Array, np
 from clgpu_ops.tensors.launch import Launch
 from clgpu_ops.tensors.layout import Order, Spec
@@ -49,23 +49,19 @@ class Parameter:
     help: str
     metavar: str | None
 
-    @property
-    def flag(self) -> str:
-        return "--" + self.name.replace("_", "-")
-
     def checked(self, value: Any) -> Any:
         """`value` in its plain Python form."""
         if value is None and self.default is None:
             return None
         if self.kind == "ints":
-            return whole_numbers(value, self.flag)
+            return whole_numbers(value, self.name)
         if self.kind == "floats" and isinstance(value, Iterable):
             return tuple(replace(self, kind="float", default=0).checked(item) for item in value)
         if self.kind == "int" and isinstance(value, Integral):
             return int(value)
         if self.kind == "float" and isinstance(value, Real):
             if _FLOAT32_OVERFLOW <= abs(float(value)) < float("inf"):
-                raise InputError(f"{self.flag} {value} is past float32's largest value, 3.4e38.")
+                raise InputError(f"{keyword(self.name)} {value} is past float32's largest value, 3.4e38.")
             return float(value)
         if self.kind == "flag" and value in (True, False):
             return bool(value)
@@ -78,14 +74,14 @@ class Parameter:
             "flag": "True or False",
             "choice": " or ".join(self.choices),
         }
-        raise InputError(f"{self.flag} takes {wanted[self.kind]}, not {value!r}.")
+        raise InputError(f"{keyword(self.name)} takes {wanted[self.kind]}, not {value!r}.")
 
 
-def whole_numbers(values: Any, flag: str) -> tuple[int, ...]:
+def whole_numbers(values: Any, name: str) -> tuple[int, ...]:
     try:
         return tuple(operator.index(value) for value in values)
     except TypeError:
-        raise InputError(f"{flag} takes a sequence of whole numbers, not {values!r}.") from None
+        raise InputError(f"{keyword(name)} takes a sequence of whole numbers, not {values!r}.") from None
 
 
 @cache
@@ -177,35 +173,35 @@ def sample_shape(rank: int) -> Shape:
     return (2, 3, 2, 5, 3, 7)[-rank:] if rank else ()
 
 
-def normal_axis(axis: int, rank: int, flag: str) -> int:
+def normal_axis(axis: int, rank: int, name: str) -> int:
     if not -rank <= axis < rank:
-        raise InputError(f"{flag} names axis {axis}, and the input has rank {rank}. Axes count from 0.")
+        raise InputError(f"{keyword(name)} names axis {axis}, and the input has rank {rank}. Axes count from 0.")
     return axis % rank
 
 
 def normal_axes(axes: Sequence[int] | None, rank: int) -> tuple[int, ...]:
     """Those of `--axes`, or all."""
-    found = tuple(range(rank) if axes is None else (normal_axis(axis, rank, "--axes") for axis in axes))
+    found = tuple(range(rank) if axes is None else (normal_axis(axis, rank, "axes") for axis in axes))
     if len(set(found)) < len(found):
-        raise InputError("--axes names an axis twice.")
+        raise InputError(f"{keyword('axes')} names an axis twice.")
     return found
 
 
-def of_length(values: Sequence[_T] | None, count: int, flag: str, default: _T | None = None) -> tuple[_T, ...]:
+def of_length(values: Sequence[_T] | None, count: int, name: str, default: _T | None = None) -> tuple[_T, ...]:
     """The values of an option that has one for each of `count` things."""
     if values is None and default is not None:
         return (default,) * count
     if values is None or len(values) != count:
-        raise InputError(f"{flag} takes {plural(count, 'value')} here" + (f", not {len(values)}." if values else "."))
+        raise InputError(f"{keyword(name)} takes {plural(count, 'value')} here, not {len(values or ())}.")
     return tuple(values)
 
 
-def for_axes(values: Sequence[_T] | None, axes: Sequence[int] | None, count: int, flag: str) -> tuple[_T, ...]:
+def for_axes(values: Sequence[_T] | None, axes: Sequence[int] | None, count: int, name: str) -> tuple[_T, ...]:
     """As `of_length`, for an option that covers every axis unless --axes is given."""
     try:
-        return of_length(values, count, flag)
+        return of_length(values, count, name)
     except InputError as error:
-        raise error if axes is not None else InputError(f"{error} Or name fewer axes, as --axes 2,3.") from None
+        raise error if axes is not None else InputError(f"{error} Or name fewer: {keyword(axes=(2, 3))}.") from None
 
 
 def largest(*arrays: Array) -> float:

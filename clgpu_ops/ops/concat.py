@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import Any, Self
 
-from clgpu_ops.errors import InputError
+from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.ops.axes import axis_name, isolating
 from clgpu_ops.ops.base import Operator, normal_axis, option
 from clgpu_ops.tensors.arrays import Array, np
@@ -32,8 +32,8 @@ class Concat(Operator):
 
     def _resolved(self, *inputs: Spec) -> Self:
         if self.axis is None:
-            raise InputError("concat needs --axis, for example --axis 1.")
-        axis = normal_axis(self.axis, len(inputs[0].shape), "--axis")
+            raise InputError(f"concat needs {keyword('axis')}, for example {keyword(axis=1)}.")
+        axis = normal_axis(self.axis, len(inputs[0].shape), "axis")
         if len({(len(x.shape), x.shape[:axis], x.shape[axis + 1 :]) for x in inputs}) > 1:
             shapes = " and ".join(show_shape(x.shape) for x in inputs)
             raise InputError(f"cannot join {shapes} along axis {axis}: the other axes must be equal.")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 
-from clgpu_ops.errors import InputError
+from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.ops.activations import RANGES, Activation
 from clgpu_ops.ops.base import largest, of_length, option
 from clgpu_ops.ops.products import product_launch
@@ -34,7 +34,7 @@ class Convolution(Sliding):
         self._given_slides(kernel)
         x, (ins, outs) = as_image(x, len(kernel)), self._channels(w.shape)
         if self.kernel_shape not in (None, kernel):
-            raise InputError(f"W is {show_shape(w.shape)}, which does not match --kernel-shape.")
+            raise InputError(f"W is {show_shape(w.shape)}, which does not match {keyword('kernel_shape')}.")
         if not w.size or 0 in (x.extents["h"], x.extents["w"]):
             raise InputError(
                 f"X is {show_shape(x.shape)} and W {show_shape(w.shape)}. Both need pixels, and W channels."
@@ -42,8 +42,8 @@ class Convolution(Sliding):
         if self.group < 1 or x.extents["c"] != ins or w.shape[0] % self.group:
             raise InputError(
                 f"X ({show_shape(x.shape)}, {x.order}) has {plural(x.extents['c'], 'channel')}, and W "
-                f"({show_shape(w.shape)}) with --group {self.group} takes {ins}, in equal groups. "
-                "Check --group and --order."
+                f"({show_shape(w.shape)}) with {keyword(group=self.group)} takes {ins}, in equal groups. "
+                f"Check {keyword('group', 'order')}."
             )
         if bias is not None and (bias.size != outs or max(bias.shape, default=1) != outs):
             raise InputError(f"B is {show_shape(bias.shape)}, and there are {outs} output channels.")
@@ -144,8 +144,8 @@ class ConvTranspose2d(Convolution):
 
     def _geometry(self, x: Spec, filter_shape: Shape) -> tuple[list[Slide], list[int]]:
         rank, lengths = len(filter_shape) - 2, (x.extents["h"], x.extents["w"])
-        extra = (0, *of_length(self.output_padding, rank, "--output-padding", 0))[-2:]
-        wanted = self.output_shape and with_rank(of_length(self.output_shape, rank, "--output-shape"), 2)
+        extra = (0, *of_length(self.output_padding, rank, "output_padding", 0))[-2:]
+        wanted = self.output_shape and with_rank(of_length(self.output_shape, rank, "output_shape"), 2)
         slides, counts = [], []
         for axis, (slide, length) in enumerate(zip(self._given_slides(filter_shape[2:]), lengths, strict=True)):
             full = (length - 1) * slide.stride + slide.reach + extra[axis]
@@ -154,7 +154,7 @@ class ConvTranspose2d(Convolution):
                 count = wanted[axis] if wanted else length * slide.stride
                 slide = slide.padded(max(full - count, 0), self.auto_pad)
             if count < 1 or extra[axis] < 0:
-                raise InputError(f"the output would have a size of {count}. Check --pads and --output-padding.")
+                raise InputError(f"the output would have a size of {count}. Check {keyword('pads', 'output_padding')}.")
             slides.append(slide)
             counts.append(count)
         return slides, counts

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import Any, Literal, Self
 
-from clgpu_ops.errors import InputError
+from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.ops.base import Operator, for_axes, normal_axes, normal_axis, of_length, option, sample_shape
 from clgpu_ops.ops.gather import gather
 from clgpu_ops.tensors.arrays import Array, np
@@ -32,12 +32,12 @@ class Slice(Operator):
 
     def _slices(self, shape: Shape) -> list[slice]:
         if self.starts is None:
-            raise InputError("slice needs --starts and --ends, for example --starts 1 --ends 4 --axes 1.")
+            raise InputError(f"slice needs {keyword('starts', 'ends')}, such as {keyword(starts=[1], ends=[4])}.")
         count = len(self.starts)
-        axes = normal_axes(range(count) if self.axes is None else of_length(self.axes, count, "--axes"), len(shape))
-        ends, steps = of_length(self.ends, count, "--ends"), of_length(self.steps, count, "--steps", 1)
+        axes = normal_axes(range(count) if self.axes is None else of_length(self.axes, count, "axes"), len(shape))
+        ends, steps = of_length(self.ends, count, "ends"), of_length(self.steps, count, "steps", 1)
         if 0 in steps:
-            raise InputError("--steps cannot hold 0.")
+            raise InputError(f"{keyword('steps')} cannot hold 0.")
         slices = [slice(None)] * len(shape)
         for axis, start, end, step in zip(axes, self.starts, ends, steps, strict=True):
             # Going backwards from before the first element, ONNX still takes that one.
@@ -78,11 +78,11 @@ class Split(Operator):
     def _output_count(self) -> int:
         count = len(self.split or ()) + (self.num_outputs or 0)
         if (self.split is None) == (self.num_outputs is None) or not 1 <= count <= 4096:
-            raise InputError("split takes one of --split and --num-outputs, for 1 to 4096 parts.")
+            raise InputError(f"split takes one of {keyword('split', 'num_outputs')}, for 1 to 4096 parts.")
         return count
 
     def _parts(self, shape: Shape) -> tuple[int, list[range]]:
-        axis, count = normal_axis(self.axis, len(shape), "--axis"), self._output_count
+        axis, count = normal_axis(self.axis, len(shape), "axis"), self._output_count
         each = ceil_div(shape[axis], count)
         sizes = self.split or [each] * (count - 1) + [shape[axis] - each * (count - 1)]
         if min(sizes) < 0 or sum(sizes) != shape[axis]:
@@ -125,14 +125,14 @@ class Pad(Operator):
     def _amounts(self, shape: Shape) -> list[tuple[slice, tuple[int, int]]]:
         """For each axis, what is kept and what is added."""
         axes = normal_axes(self.axes, len(shape))
-        pads = for_axes(self.pads, self.axes, 2 * len(axes), "--pads")
+        pads = for_axes(self.pads, self.axes, 2 * len(axes), "pads")
         given = {axis: (pads[i], pads[i + len(axes)]) for i, axis in enumerate(axes)}
         amounts = []
         for axis, size in enumerate(shape):
             before, after = given.get(axis, (0, 0))
             kept, added = slice(max(-before, 0), size + min(after, 0)), (max(before, 0), max(after, 0))
             if kept.stop < kept.start or (kept.stop == kept.start and any(added) and self.mode != "constant"):
-                raise InputError(f"--pads {before},{after} leaves nothing of axis {axis}, which has size {size}.")
+                raise InputError(f"{keyword(pads=(before, after))} leaves nothing of axis {axis}, of size {size}.")
             amounts.append((kept, added))
         return amounts
 

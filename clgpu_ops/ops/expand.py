@@ -3,7 +3,7 @@ from dataclasses import replace
 from math import prod
 from typing import Literal, Self
 
-from clgpu_ops.errors import InputError
+from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.ops.base import Operator, option, sample_shape
 from clgpu_ops.ops.gather import gather
 from clgpu_ops.tensors.arrays import Array, np
@@ -38,7 +38,7 @@ class Expand(Operator):
 
     def _outputs(self, x: Spec) -> list[Spec]:
         if (self.times is None) == (self.to is None):
-            raise InputError("expand takes one of --times and --to, for example --times 1,1,2,2.")
+            raise InputError(f"expand takes one of {keyword('times', 'to')}, such as {keyword(times=(1, 1, 2, 2))}.")
         shape = self._tiled_shape(x.shape) if self.to is None else _broadcast_shape(x.shape, tuple(self.to))
         return [replace(x, shape=shape)]
 
@@ -46,11 +46,11 @@ class Expand(Operator):
         times = tuple(self.times or ())
         if len(times) < len(shape):
             raise InputError(
-                f"--times has {plural(len(times), 'count')}, and the input ({show_shape(shape)}) has rank "
+                f"{keyword('times')} has {plural(len(times), 'count')}, and the input ({show_shape(shape)}) has rank "
                 f"{len(shape)}. Give one count per axis, such as {show_ints(with_rank(times, len(shape)))}."
             )
         if len(times) > MAX_RANK or min(times, default=0) < 0:
-            raise InputError(f"--times {show_ints(times)} must have at most {MAX_RANK} counts, none negative.")
+            raise InputError(f"{keyword(times=times)} must have at most {MAX_RANK} counts, none negative.")
         return tuple(size * count for size, count in zip(with_rank(shape, len(times)), times, strict=True))
 
     def _launches(self, x: Spec, out: Spec) -> list[Launch]:
@@ -107,6 +107,6 @@ def _broadcast_shape(shape: Shape, target: Shape) -> Shape:
     if len(shape) > len(target) or any(old not in (1, new) for old, new in zip(padded, target, strict=True)):
         raise InputError(
             f"cannot broadcast {show_shape(shape)} to {show_shape(target)}: counting from the end, each axis "
-            "must keep its size or grow from 1. Use --times to tile."
+            f"must keep its size or grow from 1. Use {keyword('times')} to tile."
         )
     return target

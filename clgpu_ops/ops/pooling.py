@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self
 
-from clgpu_ops.errors import InputError
+from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.ops.base import largest, option
 from clgpu_ops.ops.sliding import Slide, Sliding, as_image, from_nchw, slide_launch, taps, to_nchw, with_sizes
 from clgpu_ops.tensors.arrays import Array, np
@@ -24,7 +24,7 @@ class Pool(Sliding):
     @property
     def _kernel(self) -> Sequence[int]:
         if self.kernel_shape is None:
-            raise InputError(f"{self.name} needs --kernel-shape, for example --kernel-shape 2,2.")
+            raise InputError(f"{self.name} needs a window, such as {keyword(kernel_shape=(2, 2))}.")
         return self.kernel_shape
 
     def _geometry(self, x: Spec) -> tuple[list[Slide], list[int]]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from math import prod
 from typing import Literal, Self
 
-from clgpu_ops.errors import InputError
+from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.ops.axes import axis_name, isolating
 from clgpu_ops.ops.base import Operator, largest, normal_axes, normal_axis, option
 from clgpu_ops.ops.elementwise import Step, apply_steps
@@ -108,7 +108,7 @@ class Softmax(Operator):
     axis: int = option(-1, "The axis.", "A")
 
     def _resolved(self, x: Spec) -> Self:
-        return replace(self, axis=normal_axis(self.axis, len(x.shape), "--axis"))
+        return replace(self, axis=normal_axis(self.axis, len(x.shape), "axis"))
 
     def _operands(self, x: Spec) -> list[Spec]:
         return [isolating(x, self.axis)]
@@ -153,12 +153,12 @@ class BatchNorm(Operator):
 
     def _resolved(self, x: Spec, *vectors: Spec) -> Self:
         default = 1 if x.order == "nchw" and len(x.shape) > 1 else -1
-        axis = normal_axis(default if self.axis is None else self.axis, len(x.shape), "--axis")
+        axis = normal_axis(default if self.axis is None else self.axis, len(x.shape), "axis")
         for name, vector in zip(self.inputs[1:], vectors, strict=True):
             if vector.size != x.shape[axis] or max(vector.shape, default=1) != vector.size:
                 raise InputError(
                     f"{name} is {show_shape(vector.shape)}, and axis {axis} of X ({show_shape(x.shape)}) needs "
-                    f"{plural(x.shape[axis], 'value')}. Check --order or --axis."
+                    f"{plural(x.shape[axis], 'value')}. Check {keyword('order', 'axis')}."
                 )
         return replace(self, axis=axis)
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 from math import prod
 from typing import Literal, Self
 
-from clgpu_ops.errors import InputError
+from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.ops.base import Operator, option, sample_shape
 from clgpu_ops.ops.gather import gather
 from clgpu_ops.tensors.arrays import Array, np
 from clgpu_ops.tensors.launch import Launch, reshape
 from clgpu_ops.tensors.layout import Order, Spec
-from clgpu_ops.tensors.shapes import Shape, check_shape, show_ints, show_shape
+from clgpu_ops.tensors.shapes import Shape, check_shape, show_shape
 
 
 class Reshape(Operator):
@@ -26,17 +26,15 @@ class Reshape(Operator):
 
     def _resolved(self, x: Spec) -> Self:
         if self.to is None:
-            raise InputError("reshape needs --to, for example --to 2,-1.")
+            raise InputError(f"reshape needs a shape, such as {keyword(to=(2, -1))}.")
         if self.to.count(-1) > 1:
-            raise InputError(f"--to {show_ints(self.to)}: only one size can be -1.")
+            raise InputError(f"{keyword(to=self.to)}: only one size can be -1.")
         keeps = not self.allowzero
         shape = [x.shape[i] if not size and keeps and i < len(x.shape) else size for i, size in enumerate(self.to)]
         if shape.count(-1) == 1 and (rest := -prod(shape)):
             shape[shape.index(-1)] = x.size // rest
         if prod(shape) != x.size or min(shape, default=0) < 0:
-            raise InputError(
-                f"{show_shape(x.shape)} has {x.size:,} elements, which do not fit --to {show_ints(self.to)}."
-            )
+            raise InputError(f"{show_shape(x.shape)} has {x.size:,} elements, which do not fit {keyword(to=self.to)}.")
         check_shape(tuple(shape))
         return replace(self, to=shape, allowzero=True)
 
@@ -69,7 +67,7 @@ class DepthToSpace(Operator):
         side, sizes = self.blocksize, x.extents
         if len(x.shape) != 4 or side < 1 or sizes["c"] % side**2:
             raise InputError(
-                f"depth-to-space takes rank 4, with channels a multiple of --blocksize squared; "
+                f"depth-to-space takes rank 4, with channels a multiple of {keyword('blocksize')} squared; "
                 f"this is {show_shape(x.shape)} ({x.order}) and {side}."
             )
         return [x.resized(c=sizes["c"] // side**2, h=sizes["h"] * side, w=sizes["w"] * side)]

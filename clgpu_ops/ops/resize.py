@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple, Self
 
-from clgpu_ops.errors import InputError
+from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.ops.base import Operator, for_axes, largest, normal_axes, of_length, option, sample_shape
 from clgpu_ops.ops.gather import gather, take
 from clgpu_ops.tensors.arrays import Array, np
@@ -53,14 +53,14 @@ class Resize(Operator):
 
     def _geometry(self, shape: Shape) -> list[_Axis]:
         if self.mode == "cubic" or self.antialias:
-            raise InputError("cubic and antialiased resizing are not supported. Use --mode nearest or linear.")
+            raise InputError("cubic and antialiased resizing are not supported. Use nearest or linear.")
         if (self.scales is None) == (self.sizes is None):
-            raise InputError("resize takes one of --scales and --sizes, for example --scales 1,1,2,2.")
+            raise InputError(f"resize takes one of {keyword('scales', 'sizes')}, such as {keyword(scales=(1, 2))}.")
         axes = normal_axes(self.axes, len(shape))
         lengths = [shape[axis] for axis in axes]
-        given = for_axes(self.sizes or self.scales, self.axes, len(axes), "--sizes" if self.sizes else "--scales")
+        given = for_axes(self.sizes or self.scales, self.axes, len(axes), "sizes" if self.sizes else "scales")
         if 0 in lengths or not all(0 < value < 2**62 for value in given):
-            raise InputError("resize takes axes that are not empty, and --scales or --sizes above 0 and below 2^62.")
+            raise InputError("resize takes axes that are not empty, and scales or sizes above 0 and below 2^62.")
         if self.sizes is None:
             # ONNX stores a float32, which is read here as the decimal that it stands for.
             scales = [float(str(np.float32(scale))) for scale in given]
@@ -72,8 +72,8 @@ class Resize(Operator):
                 sizes = [int(scales[0] * length + 0.5) for length in lengths]
         crops = self.coordinate_transformation_mode == "tf_crop_and_resize"
         if self.roi is not None and not crops:
-            raise InputError("--roi needs --coordinate-transformation-mode tf_crop_and_resize.")
-        roi = of_length(self.roi, 2 * len(axes), "--roi") if crops else [0.0] * len(axes) + [1.0] * len(axes)
+            raise InputError(f"{keyword('roi')} needs {keyword(coordinate_transformation_mode='tf_crop_and_resize')}.")
+        roi = of_length(self.roi, 2 * len(axes), "roi") if crops else [0.0] * len(axes) + [1.0] * len(axes)
         found = [_Axis(length, length, 1.0) for length in shape]
         for i, axis in enumerate(axes):
             found[axis] = _Axis(lengths[i], sizes[i], scales[i], (roi[i], roi[i + len(axes)]))
@@ -116,7 +116,8 @@ class Resize(Operator):
         for index, (name, axis) in enumerate(zip(axis_names(len(x.shape), x.order), geometry, strict=True)):
             if self.mode == "linear" and name in "nc" and axis != (axis.length, axis.length, 1.0, (0.0, 1.0)):
                 raise InputError(
-                    f"linear resizing along axis {index}, {name.upper()} of {x.order}, is not supported. Check --order."
+                    f"linear resizing along axis {index}, {name.upper()} of {x.order}, is not supported. "
+                    f"Check {keyword('order')}."
                 )
         return [replace(x, shape=tuple(axis.size for axis in geometry))]
 

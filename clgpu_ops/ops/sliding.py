@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
-from clgpu_ops.errors import InputError
+from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.ops.base import Operator, of_length, option
 from clgpu_ops.tensors.arrays import Array, np
 from clgpu_ops.tensors.launch import Launch, Scalar, divisor, first_of, per_texel, tensor_struct
@@ -40,7 +40,7 @@ class Slide(NamedTuple):
         if count < 1:
             raise InputError(
                 f"a window that reaches over {self.reach} does not fit a size of {length} with padding "
-                f"{self.pad},{self.pad_end}. Add --pads, or check --order."
+                f"{self.pad},{self.pad_end}. Add {keyword('pads')}, or check {keyword('order')}."
             )
         return count
 
@@ -61,17 +61,15 @@ class Sliding(Operator):
         if rank not in (1, 2):
             raise InputError(f"{rank}-D windows are not supported; {self.name} takes 1-D and 2-D ones.")
         if self.pads is not None and self.auto_pad != "NOTSET":
-            raise InputError("--pads and --auto-pad exclude one another. Keep one.")
+            raise InputError(f"{keyword('pads', 'auto_pad')} exclude one another. Keep one.")
         strides, dilations = (
-            of_length(self.strides, rank, "--strides", 1),
-            of_length(self.dilations, rank, "--dilations", 1),
+            of_length(self.strides, rank, "strides", 1),
+            of_length(self.dilations, rank, "dilations", 1),
         )
-        pads = of_length(self.pads, 2 * rank, "--pads", 0)
+        pads = of_length(self.pads, 2 * rank, "pads", 0)
         slides = [Slide(*each) for each in zip(kernel, strides, dilations, pads[:rank], pads[rank:], strict=True)]
         if min(*kernel, *strides, *dilations) < 1 or min(pads) < 0 or any(max(*s, s.reach) > _MOST for s in slides):
-            raise InputError(
-                "window sizes, --strides and --dilations must be 1 or more, --pads 0 or more, all below 2^28."
-            )
+            raise InputError("window sizes, strides and dilations must be 1 or more, pads 0 or more, all below 2^28.")
         return [Slide()] * (2 - rank) + slides
 
     def _slides(self, kernel: Sequence[int], lengths: Sequence[int]) -> list[Slide]:

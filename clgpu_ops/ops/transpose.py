@@ -3,13 +3,13 @@ from dataclasses import replace
 from math import prod
 from typing import Literal, Self
 
-from clgpu_ops.errors import InputError
+from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.ops.base import Operator, normal_axis, option, sample_shape
 from clgpu_ops.ops.gather import gather
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.launch import Launch, convert, divisor, first_of
 from clgpu_ops.tensors.layout import PLAIN, Order, Spec, axis_names
-from clgpu_ops.tensors.shapes import Shape, ceil_div, show_ints, show_shape
+from clgpu_ops.tensors.shapes import Shape, ceil_div, show_shape
 from clgpu_ops.tensors.worksize import GPU_GROUP, fill_group, grid_axes, power_of_two
 
 # A tile of cl/planes.cl, in texels, and the most channel blocks that it spans.
@@ -43,11 +43,11 @@ class Transpose(Operator):
         if self.perm is None:
             return replace(self, perm=(1, 0) if rank == 2 else _reordering(rank, x.order, _other(x.order)))
         if len(self.perm) == rank:
-            perm = tuple(normal_axis(axis, rank, "--perm") for axis in self.perm)
+            perm = tuple(normal_axis(axis, rank, "perm") for axis in self.perm)
             if len(set(perm)) == rank:
                 return replace(self, perm=perm)
         raise InputError(
-            f"--perm {show_ints(self.perm)} does not fit the input ({show_shape(x.shape)}, rank {rank}). "
+            f"{keyword(perm=self.perm)} does not fit the input ({show_shape(x.shape)}, rank {rank}). "
             "Name each axis once."
         )
 
@@ -67,7 +67,7 @@ class Transpose(Operator):
         if self.out_mem == "buffer":
             return [out.as_plain()]
         if x.format == PLAIN:
-            raise InputError("--out-mem image needs an image format, and plain is not one. Change --format.")
+            raise InputError(f"{keyword(out_mem='image')} needs an image format, and plain is not one.")
         return [out]
 
     def _launches(self, x: Spec, out: Spec) -> list[Launch]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-from clgpu_ops.errors import InputError
+from clgpu_ops.errors import InputError, keyword
 
 STANDARD_STREAM = "-"
 
@@ -22,8 +22,8 @@ def is_stdout(path: str) -> bool:
     return False
 
 
-def check_writable(path: str, flag: str = "-o") -> None:
-    """Refuse an output that is sure to fail, before any work is spent on it."""
+def check_writable(path: str, option: str = "output") -> None:
+    """Refuses an output that is sure to fail, before any work is spent on it."""
     if is_stdout(path):
         if sys.stdout is None:
             raise InputError("cannot write standard output: it is closed.")
@@ -42,7 +42,7 @@ def check_writable(path: str, flag: str = "-o") -> None:
         raise InputError(f"cannot write {path}: there is no folder {folder}. Create it first.")
     for place in (folder, target):
         if os.path.exists(place) and not os.access(place, os.W_OK):
-            raise InputError(f"cannot write {path}: {place} is read-only. Choose another path with {flag}.")
+            raise InputError(f"cannot write {path}: {place} is read-only. Choose another path with {keyword(option)}.")
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from clgpu_ops.errors import InputError
+from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.options import Options
 from clgpu_ops.report import SCHEMA, Json, Report, quantile
 
@@ -49,7 +49,7 @@ class Baseline:
     def read(cls, path: str, max_slowdown: float | None) -> "Baseline":
         limit = DEFAULT_SLOWDOWN if max_slowdown is None else max_slowdown
         if not 0 < limit < math.inf:
-            raise InputError(f"--max-slowdown takes a ratio above 0, such as 1.2, not {limit:g}.")
+            raise InputError(f"{keyword('max_slowdown')} takes a ratio above 0, such as 1.2, not {limit:g}.")
         try:
             report: Any = json.loads(Path(path).read_bytes())
             if report["schema"] > SCHEMA:
@@ -65,7 +65,7 @@ class Baseline:
             raise InputError(f"cannot read the baseline {path}: {error.strerror}.") from error
         except (ValueError, LookupError, TypeError, RecursionError) as error:
             raise InputError(
-                f"{path} is not the report of one timed run. Record it with --repeat 30 --json."
+                f"{path} is not the report of one timed run. Record its JSON with {keyword(repeat=30)}."
             ) from error
 
     def require_device(self, summary: Json) -> None:
@@ -88,7 +88,7 @@ class Baseline:
             report.warnings.append(f"the baseline is from driver {self.driver}, and this is {report.device['driver']}.")
         if self.spread is None:
             report.warnings.append(
-                "the baseline is a single launch, whose noise is unknown. Record it with --repeat 30."
+                f"the baseline is a single launch, whose noise is unknown. Record it with {keyword(repeat=30)}."
             )
         ms, quick = report.timings_ms["kernel"], quantile(report.repeat["samples_ms"], 0.25)
         noise = self.ms * (self.spread or 0) + _RESOLUTION_MS if self.limit >= 1 else -math.inf
@@ -104,6 +104,6 @@ def gate_options(path: str | None, max_slowdown: float | None, options: Options)
     """The gate that --baseline asks for, and `options` with the repetitions that it needs."""
     if path is None:
         if max_slowdown is not None:
-            raise InputError("--max-slowdown needs a report to compare with. Add --baseline.")
+            raise InputError(f"{keyword('max_slowdown')} needs a report to compare with. Add {keyword('baseline')}.")
         return None, options
     return Baseline.read(path, max_slowdown), {"repeat": DEFAULT_REPEAT, **options}

@@ -11,7 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from clgpu_ops.errors import InputError
+from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.report import Json
 from clgpu_ops.runtime.cache import cache_folder
 from clgpu_ops.tensors.output import check_writable, open_output
@@ -78,14 +78,14 @@ class Store:
     def notes(self, used: bool) -> list[str]:
         """What to say after a run that looked for tuned launches."""
         if used:
-            return [f"a tuned launch from {self.path} is used; --no-tuned ignores it."]
+            return [f"a tuned launch from {self.path} is used; {keyword(no_tuned=True)} ignores it."]
         unused = f"{self.path} has no entry for this device, kernel, shape and options, so default launches are used."
         return [unused] if self._chosen and self.entries() else []
 
     def holder(self, key: str) -> Candidate | None:
         """The stored winner, which a search must beat. Refuses a file that could not take the search's result."""
         if self._chosen:
-            check_writable(str(self.path), "--tuning-file")
+            check_writable(str(self.path), "tuning_file")
         data = b""
         with suppress(OSError):
             data = self.path.read_bytes()
@@ -114,7 +114,7 @@ class Store:
         except (OSError, InputError, _Newer) as error:
             if self._chosen:
                 raise InputError(f"cannot store the result in {self.path}: {error}") from error
-            self._warn(f"the result is not stored in {self.path} ({error}). Name another with --tuning-file.")
+            self._warn(f"the result is not stored in {self.path} ({error}). Choose a {keyword('tuning_file')}.")
 
     def _entries_to_keep(self) -> dict[str, Json]:
         try:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import ar, assert_same, run
+from helpers import ar, assert_same, cli, run
 
 import clgpu_ops
 from clgpu_ops import DeviceError, Expand, InputError, Scale, Transpose
@@ -122,3 +122,20 @@ def test_2_to_the_31_elements_are_refused_even_where_they_fit():
 def test_bad_arguments(runner, call, words):
     with pytest.raises(InputError, match=words):
         call(runner)
+
+
+@pytest.mark.parametrize(
+    ("call", "in_python", "args", "in_a_shell"),
+    [
+        (lambda r: r.run(Scale(), [1], tune_budget=1), "`tune=True`", "scale --tune-budget 1", "Add --tune."),
+        (lambda r: r.run(Expand(times=(-1,)), [1]), "`times=(-1,)`", "expand --times -1", "--times -1 must"),
+        (lambda r: r.run(Scale(), [1], max_image=[1]), "`max_image`", "scale --max-image 1", "--max-image takes"),
+        (lambda r: r.run(clgpu_ops.Concat(), [1]), "`axis=1`", "concat", "--axis 1."),
+    ],
+)
+def test_errors_name_keywords_in_python_and_flags_in_a_shell(runner, call, in_python, args, in_a_shell):
+    cli(*args.split(), "random:1").fails(2, in_a_shell)
+    with pytest.raises(InputError) as caught:
+        call(runner)
+    assert in_python in str(caught.value)
+    assert "--" not in str(caught.value)
