@@ -13,7 +13,7 @@ from measuring import CLOPS, Bench, call, heading, ms, row, seconds
 import clgpu_ops as clops
 from clgpu_ops.runtime.driver import cl
 from clgpu_ops.runtime.queue import Queue
-from clgpu_ops.tensors.layout import Spec
+from clgpu_ops.tensors.types import TensorType
 
 # The command's options, and the same work on `x` for NumPy and CuPy, and for PyTorch.
 JOBS = {
@@ -31,7 +31,7 @@ ONE_LINERS = {
 def transfers(bench: Bench) -> None:
     heading("1 GiB between host and device, set-up included", "direction", "GB/s", "plain copy", "ratio")
     (x,) = bench.tensors([(1 << 28,)])
-    spec = Spec(x.shape, format="plain", mem="buffer")
+    spec = TensorType(x.shape, format="plain", mem="buffer")
     queues = [Queue(bench.device) for _ in range(6)]  # Each pins its staging memory on first use.
     pairs = [(queue, queue.allocate(spec)) for queue in queues]
     for queue, memory in pairs:

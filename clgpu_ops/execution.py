@@ -15,7 +15,7 @@ from clgpu_ops.runtime.limits import Limits
 from clgpu_ops.runtime.queue import Call, DeviceMemory, Queue
 from clgpu_ops.tensors.dtypes import for_upload
 from clgpu_ops.tensors.launch import Launch
-from clgpu_ops.tensors.layout import Spec
+from clgpu_ops.tensors.types import Tensor
 from clgpu_ops.tensors.worksize import size3
 from clgpu_ops.tuning import builtin
 from clgpu_ops.tuning.search import DEFAULT_BUDGET
@@ -34,7 +34,7 @@ class Execution:
         limits: Limits,
         options: Options,
         report: Report,
-        resident: Mapping[Spec, DeviceMemory],
+        resident: Mapping[Tensor, DeviceMemory],
         on_progress: Callable[[float], None],
     ) -> None:
         self._job, self._queue, self._limits, self._options, self._report = job, queue, limits, options, report
@@ -43,7 +43,7 @@ class Execution:
         self._kernels = [step for step in job.steps if step.phase == "kernel"]
         self._uses_store = self._kernels and not any(options.get(name) for name in ("local", "tune", "no_tuned"))
         self.memory = dict(resident)
-        self.arrays: dict[Spec, NDArray[Any]] = {}  # What was uploaded or downloaded.
+        self.arrays: dict[Tensor, NDArray[Any]] = {}  # What was uploaded or downloaded.
         self.samples = np.zeros(1)  # The operators' device time in each repetition.
         self.stage_ms = [0.0] * len(job.stages)
 
@@ -75,7 +75,7 @@ class Execution:
         for spec in waiting.values():
             self._download(spec, borrow=False)
 
-    def _provide(self, spec: Spec, borrow: bool) -> None:
+    def _provide(self, spec: Tensor, borrow: bool) -> None:
         job, queue, report = self._job, self._queue, self._report
         if spec in self.memory:
             return
@@ -92,12 +92,12 @@ class Execution:
         with timed(report.timings_ms, "upload"):
             self.memory[spec] = queue.upload(spec, array, borrow)
 
-    def _download(self, spec: Spec, borrow: bool) -> None:
+    def _download(self, spec: Tensor, borrow: bool) -> None:
         plain = self._job.downloads[spec]
         with timed(self._report.timings_ms, "download"):
             self.arrays[spec] = self._queue.read(plain, self.memory[self._job.owner(plain)], borrow).reshape(spec.shape)
 
-    def array(self, spec: Spec) -> NDArray[Any]:
+    def array(self, spec: Tensor) -> NDArray[Any]:
         return self.arrays[spec] if spec.size else np.empty(spec.shape, spec.dtype)
 
     def _prepare(self, step: Step) -> Call:
@@ -112,7 +112,7 @@ class Execution:
                 return builtin.prepare(step.launch, stored, queue, self._limits)._replace(tuned=True)
         return queue.prepare(step.launch, self._limits)
 
-    def _tuned(self, step: Step, default: Call, memory: Mapping[Spec, DeviceMemory]) -> Call:
+    def _tuned(self, step: Step, default: Call, memory: Mapping[Tensor, DeviceMemory]) -> Call:
         launch, count, done = step.launch, len(self._kernels), len(self._report.launches)
         budget = (self._options.get("tune_budget") or DEFAULT_BUDGET) / count
         key, about = builtin.identify(launch, self._queue, self._limits)
@@ -132,7 +132,7 @@ class Execution:
             return default
         return builtin.prepare(launch, outcome.winner, self._queue, self._limits)._replace(tuned=True)
 
-    def _launch(self, step: Step, call: Call, memory: Mapping[Spec, DeviceMemory]) -> None:
+    def _launch(self, step: Step, call: Call, memory: Mapping[Tensor, DeviceMemory]) -> None:
         if self._options.get("tune"):
             call = self._tuned(step, call, memory)
         times = self._queue.run(call, memory)

@@ -6,7 +6,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args
 
 from clgpu_ops.errors import InputError, keyword
-from clgpu_ops.ops.base import whole_numbers
+from clgpu_ops.ops.fields import whole_numbers
 from clgpu_ops.tensors.layout import PLAIN, Order, Precision, format_name
 from clgpu_ops.tensors.shapes import show_ints
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, fields
 from math import ceil, floor
 from typing import Any
 
-from clgpu_ops.tensors.layout import Spec
 from clgpu_ops.tensors.shapes import gigabytes_per_second, show_bytes
+from clgpu_ops.tensors.types import TensorType
 
 SCHEMA = 1
 PHASES = ("load", "build", "upload", "pack", "kernel", "unpack", "download", "save")
@@ -89,7 +89,7 @@ def quantile(samples: list[float], share: float) -> float:
     return below + (above - below) * (position % 1)
 
 
-def describe_tensor(spec: Spec) -> Json:
+def describe_tensor(spec: TensorType) -> Json:
     return {
         "shape": list(spec.shape),
         "dtype": spec.dtype,

@@ -23,8 +23,9 @@ from clgpu_ops.runtime.driver import driver_errors
 from clgpu_ops.runtime.limits import Limits
 from clgpu_ops.runtime.queue import DeviceMemory, Queue
 from clgpu_ops.tensors.dtypes import check_dtype
-from clgpu_ops.tensors.layout import Order, Spec
+from clgpu_ops.tensors.layout import Order
 from clgpu_ops.tensors.shapes import Shape, plural
+from clgpu_ops.tensors.types import Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +33,7 @@ class DeviceTensor:
     """A tensor that stays on a runner's device until nothing refers to it."""
 
     _runner: "Runner" = field(repr=False)
-    _spec: Spec
+    _spec: Tensor
     _memory: DeviceMemory | None = field(repr=False)
     _order: Order | None = field(repr=False)
 
@@ -100,7 +101,7 @@ class Runner:
 
     def run(self, op: Operator, /, *inputs: Input, **options: Unpack[Options]) -> Result:
         """Run `op`. A failed check shows in `report.ok`; all else that goes wrong raises a `ClopsError`."""
-        _require_operator(op)._check_count(len(inputs))
+        _require_operator(op).check_input_count(len(inputs))
         return self._run(inputs[0], [(op, inputs[1:], None)], options, Hooks(), is_chain=False)
 
     def chain(
@@ -223,9 +224,7 @@ class Runner:
         if not report.launches:
             return
         nbytes, samples = sum(spec.nbytes for spec in _outside_inputs(job) + job.results), execution.samples.tolist()
-        record_speed(
-            report, nbytes, samples, sum(stage.op._flops(*stage.inputs, *stage.outputs) for stage in job.stages)
-        )
+        record_speed(report, nbytes, samples, sum(stage.op.flops(stage.inputs, stage.outputs) for stage in job.stages))
         if options.get("repeat"):
             record_repeats(report, samples, self._copy_bandwidth, nbytes, self._device.cache_size)
 
@@ -261,7 +260,7 @@ def _as_array(value: Any) -> NDArray[Any]:
     return array
 
 
-def _outside_inputs(job: Job) -> list[Spec]:
+def _outside_inputs(job: Job) -> list[Tensor]:
     return [spec for index, stage in enumerate(job.stages) for spec in stage.inputs[index > 0 :]]
 
 

@@ -12,15 +12,18 @@ from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.job import Job, Stage, Value
 from clgpu_ops.report import Json, Report
 from clgpu_ops.tensors.dtypes import count_beyond_fp16, numeric
-from clgpu_ops.tensors.layout import PLAIN, Spec
+from clgpu_ops.tensors.layout import PLAIN
 from clgpu_ops.tensors.shapes import json_number, plural
+from clgpu_ops.tensors.types import Tensor, TensorType
 
-Fetch = Callable[[Spec], NDArray[Any]]
+Fetch = Callable[[Tensor], NDArray[Any]]
 
 
-def check(name: str, actual: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance | None, spec: Spec) -> Json:
+def check(
+    name: str, actual: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance | None, spec: TensorType
+) -> Json:
     """A tensor that is laid out under another shape has no texel to name."""
-    layout = spec if spec.view is None else replace(spec, view=None, format=PLAIN)
+    layout = spec if spec.view is None else replace(spec.type, view=None, format=PLAIN)
     return {"name": name, **compare(actual, expected, tolerance, layout)}
 
 
@@ -28,7 +31,7 @@ def verify(job: Job, fetch: Fetch, tolerance: Tolerance | None, report: Report) 
     """Each step is held to its reference on the input that it really had, so the first to fail is at fault."""
 
     def array(value: Value) -> NDArray[Any]:
-        return fetch(value) if isinstance(value, Spec) else numeric(value)
+        return fetch(value) if isinstance(value, Tensor) else numeric(value)
 
     unrounded: NDArray[Any] | None = None
     with np.errstate(all="ignore"):
@@ -40,7 +43,7 @@ def verify(job: Job, fetch: Fetch, tolerance: Tolerance | None, report: Report) 
                 report.checks += checks
                 continue
             start = given if unrounded is None else [unrounded, *given[1:]]
-            unrounded = np.asarray(stage.op._reference(stage.order, *(each.astype(float) for each in start))[0])
+            unrounded = np.asarray(stage.op.reference([each.astype(float) for each in start], stage.order)[0])
             report.steps[index] |= {
                 "ok": all(each["ok"] for each in checks),
                 "error": _drift(fetch(stage.outputs[0]), unrounded),
@@ -60,7 +63,7 @@ def _check_stage(
 ) -> list[Json]:
     op, checks = stage.op, []
     wide = [each.astype(np.float32 if op.exact else np.float64, copy=False) for each in stored]
-    for spec, reference in zip(stage.outputs, map(np.asarray, op._reference(stage.order, *wide)), strict=True):
+    for spec, reference in zip(stage.outputs, map(np.asarray, op.reference(wide, stage.order)), strict=True):
         half, own = spec.precision == "fp16", Tolerance()
         if op.exact:
             if half and (count := count_beyond_fp16(reference)):
@@ -68,7 +71,7 @@ def _check_stage(
             expected = reference.astype(spec.dtype, copy=False)
         else:
             expected = reference.astype(np.float32)
-            own = Tolerance(1e-3 if half else 2e-5, 2e-5 * op._magnitude(*wide) + (6e-8 if half else 1e-37))
+            own = Tolerance(1e-3 if half else 2e-5, 2e-5 * op.magnitude(wide) + (6e-8 if half else 1e-37))
         checks.append(check("verify", fetch(spec), expected, tolerance or own, spec))
     return checks
 

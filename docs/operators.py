@@ -6,7 +6,8 @@ from itertools import groupby
 
 from clgpu_ops.cli.params import flag
 from clgpu_ops.ops import operators
-from clgpu_ops.ops.base import Operator, parameters
+from clgpu_ops.ops.base import Operator
+from clgpu_ops.ops.fields import option_fields
 
 INTRODUCTION = """# Operators
 
@@ -23,7 +24,7 @@ def entry(kind: type[Operator]) -> Iterator[str]:
     yield f"`clops {kind.name} {' '.join(kind.inputs)}`, or `{kind.__name__}` in Python.{' Exact.' * kind.exact}"
     yield (inspect.getdoc(kind) or "").replace("*", r"\*")
     rows = ["| option | meaning |", "| --- | --- |"]
-    for each in parameters(kind):
+    for each in option_fields(kind):
         value = r"\|".join(each.choices) or each.metavar or ""
         default = "" if each.default is None or each.kind == "flag" else f" Default: {each.default}."
         rows.append(f"| `{f'{flag(each.name)} {value}'.strip()}` | {each.help}{default} |")

@@ -13,8 +13,9 @@ from clgpu_ops.checks.places import Pattern, Places
 from clgpu_ops.checks.statistics import Statistics
 from clgpu_ops.checks.tolerance import INTEGER, Tolerance, coarser_type, working_pair
 from clgpu_ops.tensors.dtypes import boxes, numeric
-from clgpu_ops.tensors.layout import PLAIN, Spec
+from clgpu_ops.tensors.layout import PLAIN
 from clgpu_ops.tensors.shapes import json_number, plural, show_shape, with_rank
+from clgpu_ops.tensors.types import TensorType
 
 Difference = tuple[tuple[slice, ...], NDArray[Any], NDArray[Any], NDArray[np.bool_] | None]
 
@@ -41,7 +42,9 @@ def differences(actual: NDArray[Any], expected: NDArray[Any], tolerance: Toleran
             yield box, a, e, unequal if kind is INTEGER and tolerance == Tolerance() else tolerance.exceeded(a, e, kind)
 
 
-def compare(actual: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance | None, spec: Spec) -> dict[str, Any]:
+def compare(
+    actual: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance | None, spec: TensorType
+) -> dict[str, Any]:
     """The outcome as JSON values. `spec` describes `actual`, and gives the axes and texels their meaning."""
     tolerance = tolerance or default_tolerance(actual, expected)
     with np.errstate(all="ignore"):
@@ -78,10 +81,10 @@ def _compare_shapes(
 
 
 def _compare_elements(
-    actual: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance, spec: Spec
+    actual: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance, spec: TensorType
 ) -> tuple[dict[str, Any], list[Pattern]]:
     statistics, half = Statistics(coarser_type(actual, expected)), HalfEvidence()
-    places = Places(replace(spec, shape=with_rank(spec.shape, 4)))
+    places = Places(replace(spec.type, shape=with_rank(spec.shape, 4)))
     for box, a, e, wrong in differences(actual, expected, tolerance):
         if wrong is None:
             statistics.add_equal(a.reshape(-1))
@@ -112,7 +115,7 @@ def _compare_elements(
     }, patterns
 
 
-def _element(actual: NDArray[Any], expected: NDArray[Any], flat_index: int, spec: Spec) -> dict[str, Any]:
+def _element(actual: NDArray[Any], expected: NDArray[Any], flat_index: int, spec: TensorType) -> dict[str, Any]:
     index = tuple(map(int, np.unravel_index(flat_index, actual.shape)))
     a, e = (float(numeric(array[(*index, None)])[0]) for array in (actual, expected))
     return {

@@ -10,8 +10,9 @@ from PIL import Image, ImageDraw, ImageFont
 from clgpu_ops.checks.compare import differences
 from clgpu_ops.checks.places import project
 from clgpu_ops.checks.tolerance import Tolerance
-from clgpu_ops.tensors.layout import Spec, axis_names
+from clgpu_ops.tensors.layout import axis_names
 from clgpu_ops.tensors.shapes import ceil_div, round_up, show_shape
+from clgpu_ops.tensors.types import TensorType
 
 # A cell's score is its largest mismatch, or one of these.
 _EQUAL, _TOLERATED, _NOT_FINITE = -2.0, -1.0, math.inf
@@ -27,7 +28,7 @@ _MAX_TILES = 512
 
 
 def draw(
-    actual: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance, spec: Spec, title: str, stream: BinaryIO
+    actual: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance, spec: TensorType, title: str, stream: BinaryIO
 ) -> None:
     """One H x W tile for each channel. A pixel shows the worst of the elements that it covers, in any batch."""
     channels, height, width = (spec.extents[axis] for axis in "chw")
@@ -73,7 +74,7 @@ def _font(size: int) -> ImageFont.ImageFont | ImageFont.FreeTypeFont:
 
 
 def _scores(
-    actual: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance, spec: Spec, steps: tuple[int, int, int]
+    actual: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance, spec: TensorType, steps: tuple[int, int, int]
 ) -> NDArray[np.float64]:
     """(C, H, W) scores, each the worst of a cell `steps` in size."""
     names, kept = axis_names(max(4, len(spec.shape)), spec.axes), spec.axes.replace("n", "")

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from clgpu_ops.tensors.layout import Spec, axis_names
+from clgpu_ops.tensors.layout import axis_names
 from clgpu_ops.tensors.shapes import plural
+from clgpu_ops.tensors.types import TensorType
 
 Pattern = tuple[str, str]
 
@@ -30,7 +31,7 @@ def project(
 class Places:
     """Which batches, channels and pixels hold a mismatch. `spec` has rank 4 or more."""
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: TensorType) -> None:
         self._size, self._names = spec.size, axis_names(len(spec.shape), spec.axes)
         self._maps: dict[str, NDArray[np.bool_]] = {}
         for keep in ("n", "c", "hw"):

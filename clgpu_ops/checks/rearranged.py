@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from clgpu_ops.checks.places import Pattern
 from clgpu_ops.checks.tolerance import INTEGER, Tolerance, coarser_type, working_pair
-from clgpu_ops.tensors.layout import LAYOUTS, Spec
+from clgpu_ops.tensors.layout import LAYOUTS
 from clgpu_ops.tensors.shapes import plural, show_ints
+from clgpu_ops.tensors.types import TensorType
 
 Indexes = NDArray[np.intp]
 
@@ -70,16 +71,16 @@ def _named(perm: tuple[int, ...]) -> str:
     return f" ({_ORDERS[perm]})" if perm in _ORDERS else ""
 
 
-def _coordinates(indexes: Indexes, axes: str, spec: Spec) -> dict[str, Any]:
+def _coordinates(indexes: Indexes, axes: str, spec: TensorType) -> dict[str, Any]:
     return dict(zip(axes, np.unravel_index(indexes, [spec.extents[axis] for axis in axes]), strict=True))
 
 
-def _flat(at: dict[str, Any], axes: str, spec: Spec) -> Indexes:
+def _flat(at: dict[str, Any], axes: str, spec: TensorType) -> Indexes:
     sizes = [spec.extents[axis] for axis in axes]
     return np.asarray(np.ravel_multi_index([at[axis] for axis in axes], sizes, mode="clip"))
 
 
-def wrong_format(evidence: Evidence, spec: Spec) -> Iterator[Pattern]:
+def wrong_format(evidence: Evidence, spec: TensorType) -> Iterator[Pattern]:
     def misread(packed: str, read: str) -> bool:
         def predict(indexes: Indexes) -> tuple[NDArray[Any], NDArray[Any]]:
             at = _coordinates(indexes, spec.axes, spec)
@@ -104,7 +105,7 @@ def wrong_format(evidence: Evidence, spec: Spec) -> Iterator[Pattern]:
         yield "wrong-format", f"the expected data, {'; or '.join(ways)}."
 
 
-def shifted(evidence: Evidence, spec: Spec) -> Iterator[Pattern]:
+def shifted(evidence: Evidence, spec: TensorType) -> Iterator[Pattern]:
     """The edge that a shift uncovers may hold anything: wrapped, clamped or zero."""
     for down, right in sorted(product(range(-2, 3), repeat=2), key=lambda move: abs(move[0]) + abs(move[1]))[1:]:
 

@@ -12,9 +12,10 @@ from clgpu_ops.cli.session import Session
 from clgpu_ops.cli.terminal import Row, columns
 from clgpu_ops.errors import InputError
 from clgpu_ops.options import checked
-from clgpu_ops.tensors.layout import ALL_FORMATS, Order, Spec, format_name
+from clgpu_ops.tensors.layout import ALL_FORMATS, Order, format_name
 from clgpu_ops.tensors.output import open_output
 from clgpu_ops.tensors.shapes import show_shape
+from clgpu_ops.tensors.types import TensorType
 
 
 @click.command(
@@ -53,7 +54,7 @@ def compare(
     if replaces(heatmap, sources):
         raise InputError(f"the heat map {heatmap} would replace an input. Choose another name.")
     a, e = arrays = [session.load(source) for source in sources]
-    spec, tolerance = Spec(a.shape, order, layout), given or engine.default_tolerance(a, e)
+    spec, tolerance = TensorType(a.shape, order, layout), given or engine.default_tolerance(a, e)
     check = {"name": "compare", **engine.compare(a, e, tolerance, spec)}
     if heatmap is not None and (a.shape != e.shape or not a.size):
         session.warnings.append("no heat map is drawn, since that needs elements and equal shapes.")

@@ -95,7 +95,7 @@ class _Run:
 
 
 def _dump_paths(folder: str, number: int, op: Operator) -> list[str]:
-    return list(map(str, numbered(os.path.join(folder, f"{number:02}-{op.name}.npy"), op._output_count)))
+    return list(map(str, numbered(os.path.join(folder, f"{number:02}-{op.name}.npy"), op.output_count)))
 
 
 def _check_dump(session: Session, folder: str, steps: list[FileStep], sources: list[Source]) -> None:
@@ -142,7 +142,7 @@ def run_files(
         return _run_sample(run)
     require_a_check(options)
 
-    count = steps[-1].op._output_count
+    count = steps[-1].op.output_count
     if len(output) not in (0, 1, count) or len({os.path.realpath(path) for path in output}) < len(output):
         raise InputError(
             f"-o is given {len(output)} times for {count} output(s). Give one, or a different one for each."
@@ -166,11 +166,11 @@ def run_files(
 
 
 def _run_sample(run: _Run) -> int:
-    op, shape = run.steps[0].op._sample()
+    op, shape = run.steps[0].op.sample()
     run.session.say(
         "note",
         f"no INPUT, so this runs a built-in {show_shape(shape)} sample and writes nothing. "
         "Pass a .npy file, or - for standard input.",
     )
     sample = replace(run, steps=[FileStep(op, ())], options={**run.options, "verify": True})
-    return sample(Source(None, shape=shape), [None] * op._output_count, "built-in sample")
+    return sample(Source(None, shape=shape), [None] * op.output_count, "built-in sample")

@@ -12,7 +12,8 @@ from clgpu_ops.cli.jobs import FileStep, run_files
 from clgpu_ops.cli.session import Session
 from clgpu_ops.errors import InputError
 from clgpu_ops.ops import operators
-from clgpu_ops.ops.base import Operator, Parameter, parameters
+from clgpu_ops.ops.base import Operator
+from clgpu_ops.ops.fields import OptionField, option_fields
 from clgpu_ops.tensors.layout import Order
 from clgpu_ops.tensors.sources import split_words
 
@@ -20,7 +21,7 @@ QUOTE_HINT = " Quote a step with its inputs and options, as 'scale --scale 2'."
 
 
 def _take_operator(kind: type[Operator], values: dict[str, Any]) -> Operator:
-    return kind(**{each.name: values.pop(each.name) for each in parameters(kind)})
+    return kind(**{each.name: values.pop(each.name) for each in option_fields(kind)})
 
 
 @cache
@@ -31,7 +32,7 @@ def operator_command(kind: type[Operator]) -> click.Command:
     def callback(session: Session, /, inputs: tuple[str, ...], **values: Any) -> int:
         op = _take_operator(kind, values)
         if not single:
-            kind._check_count(len(inputs))
+            kind.check_input_count(len(inputs))
         firsts, more = (inputs, ()) if single else (inputs[:1], inputs[1:])
         return run_files(session, firsts, [FileStep(op, more)], op.name, **values)
 
@@ -45,7 +46,7 @@ def operator_command(kind: type[Operator]) -> click.Command:
             click.Argument(
                 ["inputs"], nargs=-1, type=params.PATH, metavar="[INPUT]..." if single else " ".join(kind.inputs)
             ),
-            *map(_option, parameters(kind)),
+            *map(_option, option_fields(kind)),
             *params.output_options(kind.name, single),
             *params.layout_options(kind.default_format, kind.default_order),
             *params.launch_options(),
@@ -53,7 +54,7 @@ def operator_command(kind: type[Operator]) -> click.Command:
     )
 
 
-def _option(parameter: Parameter) -> Option:
+def _option(parameter: OptionField) -> Option:
     if parameter.kind == "flag":
         return Option([params.flag(parameter.name)], is_flag=True, help=parameter.help)
     types = {
@@ -79,9 +80,9 @@ def _parse_step(number: int, text: str) -> FileStep:
         if name not in operators():
             raise InputError("it does not start with an operator. See 'clops --help'.")
         kind = operators()[name]
-        own = [click.Argument(["inputs"], nargs=-1), *map(_option, parameters(kind)), params.order_option(None)]
+        own = [click.Argument(["inputs"], nargs=-1), *map(_option, option_fields(kind)), params.order_option(None)]
         values = click.Command(name, params=own, add_help_option=False).make_context(name, words).params
-        kind._check_count(1 + len(values["inputs"]))
+        kind.check_input_count(1 + len(values["inputs"]))
         order: Order | None = values["order"]
         return FileStep(_take_operator(kind, values), values["inputs"], order)
     except click.UsageError as error:

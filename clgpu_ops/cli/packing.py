@@ -13,9 +13,10 @@ from clgpu_ops.cli.session import Session
 from clgpu_ops.cli.terminal import Row, Styled
 from clgpu_ops.report import describe_tensor
 from clgpu_ops.tensors.host_memory import require_host_memory
-from clgpu_ops.tensors.layout import IMAGE_FORMATS, Order, Precision, Spec, format_name
+from clgpu_ops.tensors.layout import DTYPES, IMAGE_FORMATS, Order, Precision, format_name
 from clgpu_ops.tensors.shapes import Shape, check_shape, plural, show_shape
 from clgpu_ops.tensors.sources import Source
+from clgpu_ops.tensors.types import TensorType
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -41,7 +42,7 @@ def pack(
 
     layout, (source, path) = format_name(format, IMAGE_FORMATS), _ends(session, "pack", input, output)
     array = session.load(source)
-    spec = Spec(array.shape, order, layout, precision or dtypes.default_precision(array.dtype))
+    spec = TensorType(array.shape, order, layout, DTYPES[precision or dtypes.default_precision(array.dtype)])
     require_host_memory(2 * spec.nbytes, "packing")
     notes: list[str] = []
     stored = dtypes.in_precision(array, spec.precision, source.name, notes, session.warnings)
@@ -76,7 +77,7 @@ def unpack(
     check_shape(shape)
     layout, (source, path) = format_name(format, IMAGE_FORMATS), _ends(session, "unpack", input, output)
     dump = session.load(source)
-    spec = Spec(shape, order, layout, precision or dtypes.default_precision(dump.dtype))
+    spec = TensorType(shape, order, layout, DTYPES[precision or dtypes.default_precision(dump.dtype)])
     texels = dtypes.numeric(packing.as_texels(dump, spec, row_pitch, source.name))
     array = packing.unpack(texels, spec)
     if dirty := packing.count_dirty_lanes(texels, array):
@@ -97,7 +98,13 @@ def _ends(session: Session, op: str, input: str, output: str | None) -> tuple[So
 
 
 def _finish(
-    session: Session, op: str, source: Source, spec: Spec, result: NDArray[Any], path: str | None, notes: list[str]
+    session: Session,
+    op: str,
+    source: Source,
+    spec: TensorType,
+    result: NDArray[Any],
+    path: str | None,
+    notes: list[str],
 ) -> None:
     from clgpu_ops.tensors.npy import save_npy
 

@@ -13,8 +13,9 @@ from clgpu_ops.custom.signature import Parameter, Signature
 from clgpu_ops.custom.tensors import Load, Tensor, TensorText, lay_out, with_values
 from clgpu_ops.errors import InputError
 from clgpu_ops.runtime.messages import Argument, Sampler
-from clgpu_ops.tensors.layout import PLAIN, Spec
+from clgpu_ops.tensors.layout import PLAIN
 from clgpu_ops.tensors.shapes import Shape, round_up, show_ints
+from clgpu_ops.tensors.types import TensorType
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ def suggestion(parameter: Parameter, signature: Signature) -> list[str]:
 
 
 def bind(
-    program: Program, signature: Signature, call: CallText, default: Spec, load: Load, constants: dict[str, int]
+    program: Program, signature: Signature, call: CallText, default: TensorType, load: Load, constants: dict[str, int]
 ) -> Binding:
     """`call` has been through `named`."""
     binding = Binding(program, signature, dict(constants))
@@ -167,7 +168,7 @@ def _doubts(binding: Binding) -> Iterator[str]:
             yield f"{name} lies along W with one channel. For one value a channel, add ':order=nhwc'."
 
 
-def _output(binding: Binding, text: TensorText, default: Spec) -> Tensor:
+def _output(binding: Binding, text: TensorText, default: TensorType) -> Tensor:
     if text.name in binding.inputs:
         if text.keys:
             raise InputError(f"{text.name} is updated in place, so its keys belong on --in.")

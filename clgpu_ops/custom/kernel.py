@@ -19,9 +19,10 @@ from clgpu_ops.errors import InputError
 from clgpu_ops.options import Options
 from clgpu_ops.report import timed
 from clgpu_ops.tensors.dtypes import default_precision
-from clgpu_ops.tensors.layout import ALL_FORMATS, Precision, Spec, format_name
+from clgpu_ops.tensors.layout import ALL_FORMATS, DTYPES, Precision, format_name
 from clgpu_ops.tensors.shapes import show_ints
 from clgpu_ops.tensors.sources import Source
+from clgpu_ops.tensors.types import TensorType
 from clgpu_ops.tuning.search import Candidate
 
 
@@ -52,7 +53,9 @@ class Kernel:
         self.call = binding.named(self.signature, call)
         preset = PRESETS.get(self.program.preset or "", NO_PRESET)
         name = format_name(layout or preset.format, ALL_FORMATS)
-        self._spec = Spec((1, 1, 1, 1), options.get("order") or preset.order, name, self.program.precision)
+        self._spec = TensorType(
+            (1, 1, 1, 1), options.get("order") or preset.order, name, DTYPES[self.program.precision]
+        )
 
     def trial(self, candidate: Candidate, checks: Checks, inputs: list[TensorText] | None = None) -> Trial:
         """A candidate with no `local` takes the call's own."""

@@ -16,9 +16,10 @@ from clgpu_ops.report import Json, describe_tensor
 from clgpu_ops.runtime.messages import Memory
 from clgpu_ops.tensors import dtypes, packing
 from clgpu_ops.tensors.host_memory import require_host_memory
-from clgpu_ops.tensors.layout import ALL_FORMATS, PLAIN, Order, Spec, format_name
+from clgpu_ops.tensors.layout import ALL_FORMATS, PLAIN, Order, format_name
 from clgpu_ops.tensors.shapes import Shape, check_shape, show_shape
 from clgpu_ops.tensors.sources import KEYS, RANDOM, Source, parse_source, split_keys
+from clgpu_ops.tensors.types import TensorType
 
 Load = Callable[[Source], NDArray[Any]]
 
@@ -87,7 +88,7 @@ class Tensor:
     """`dtype` is the type of its values. `stored` differs for a half buffer under emulation."""
 
     parameter: Parameter
-    spec: Spec
+    spec: TensorType
     dtype: str
     stored: str
     values: NDArray[Any] | None = None
@@ -129,7 +130,7 @@ class Tensor:
         return data.reshape(self.spec.shape) if self.spec.format == PLAIN else packing.unpack(data, self.spec)
 
 
-def lay_out(parameter: Parameter, keys: dict[str, str], shape: Shape, default: Spec, emulated: bool) -> Tensor:
+def lay_out(parameter: Parameter, keys: dict[str, str], shape: Shape, default: TensorType, emulated: bool) -> Tensor:
     """How `parameter` holds a tensor of that shape. `default` has the command's format, order and precision."""
     check_shape(shape)
     if 0 in shape:
@@ -148,8 +149,7 @@ def lay_out(parameter: Parameter, keys: dict[str, str], shape: Shape, default: S
     same_bits = declared and (dtype.lstrip("u") == declared.lstrip("u") or (dtype, declared) == ("float16", "uint16"))
     if declared not in (None, "int8", "uint8") and not same_bits:
         raise InputError(f"{parameter.name} is {parameter.declaration}, so it holds {declared}, not {dtype}.")
-    precision = "fp16" if dtype == "float16" else "fp32"
-    spec = Spec(shape, cast(Order, order), layout, cast(Any, precision), "image" if is_image else "buffer")
+    spec = TensorType(shape, cast(Order, order), layout, dtype, "image" if is_image else "buffer")
     tensor = Tensor(parameter, spec, dtype, "float32" if emulated and declared == "float16" else dtype)
     require_host_memory(3 * tensor.nbytes, parameter.name)
     return tensor

@@ -8,8 +8,9 @@ from clgpu_ops.custom.expressions import Number, Scope, evaluate, evaluate_list,
 from clgpu_ops.custom.signature import Parameter
 from clgpu_ops.errors import InputError
 from clgpu_ops.runtime.messages import Argument, Local, Memory, Sampler
-from clgpu_ops.tensors.layout import PLAIN, Spec
+from clgpu_ops.tensors.layout import PLAIN
 from clgpu_ops.tensors.shapes import plural
+from clgpu_ops.tensors.types import TensorType
 
 UNUSED = "unused"
 _ADDRESSING = ("none", "clamp", "clamp_to_edge", "repeat", "mirrored_repeat")
@@ -28,7 +29,7 @@ def argument(parameter: Parameter, text: str, scope: Scope, emulated: bool) -> A
         return _packed(parameter, [0] if text == UNUSED else numbers(text, scope), emulated)
     if text != UNUSED:
         raise InputError("it is a tensor. Bind it with --in or --out, or give it the value 'unused'.")
-    spec = Spec((1, 4, 1, 1)) if parameter.kind == "image" else Spec((1024,), format=PLAIN, mem="buffer")
+    spec = TensorType((1, 4, 1, 1)) if parameter.kind == "image" else TensorType((1024,), format=PLAIN, mem="buffer")
     return Memory(parameter.name, spec, np.zeros(spec.size, np.float32), constant=parameter.constant)
 
 

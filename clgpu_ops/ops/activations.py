@@ -5,8 +5,9 @@ from abc import abstractmethod
 from dataclasses import astuple
 from typing import Any, Literal
 
-from clgpu_ops.ops.base import option
-from clgpu_ops.ops.elementwise import Elementwise, Step
+from clgpu_ops.ops.base import Arrays, Tensors
+from clgpu_ops.ops.elementwise import Elementwise, Function
+from clgpu_ops.ops.fields import option
 from clgpu_ops.tensors.arrays import Array, np
 from clgpu_ops.tensors.layout import Order
 
@@ -20,15 +21,15 @@ class Formula(Elementwise):
 
     family = "one input"
 
-    def _steps(self, *operands: Any) -> list[Step]:
-        return [Step(self.name.replace("-", "_"), None, astuple(self))]
+    def functions(self, others: Tensors) -> list[Function]:
+        return [Function(self.name.replace("-", "_"), None, astuple(self))]
 
     @abstractmethod
     def formula(self, x: Array, /) -> Any:
         """The result, computed by NumPy."""
 
-    def _reference(self, order: Order, x: Array) -> list[Array]:
-        return [self.formula(x)]
+    def reference(self, inputs: Arrays, order: Order) -> list[Array]:
+        return [self.formula(inputs[0])]
 
 
 class Scale(Formula):
@@ -46,9 +47,9 @@ class Scale(Formula):
     bias_before_scale: bool = option(False, "Compute (x + B) * S.")
     activation: Activation | None = option(None, "Apply this to the result.")
 
-    def _steps(self, *operands: Any) -> list[Step]:
-        affine = Step("affine_bias_first" if self.bias_before_scale else "affine", None, (self.scale, self.bias))
-        return [affine, Step("clip", None, RANGES[self.activation])] if self.activation else [affine]
+    def functions(self, others: Tensors) -> list[Function]:
+        affine = Function("affine_bias_first" if self.bias_before_scale else "affine", None, (self.scale, self.bias))
+        return [affine, Function("clip", None, RANGES[self.activation])] if self.activation else [affine]
 
     def formula(self, x: Array) -> Any:
         y = (x + self.bias) * self.scale if self.bias_before_scale else x * self.scale + self.bias
@@ -60,8 +61,8 @@ class Relu(Formula):
 
     name = "relu"
 
-    def _steps(self, *operands: Any) -> list[Step]:
-        return [Step("clip", None, RANGES["relu"])]
+    def functions(self, others: Tensors) -> list[Function]:
+        return [Function("clip", None, RANGES["relu"])]
 
     def formula(self, x: Array) -> Any:
         return np.maximum(x, 0)
@@ -72,8 +73,8 @@ class Relu6(Formula):
 
     name = "relu6"
 
-    def _steps(self, *operands: Any) -> list[Step]:
-        return [Step("clip", None, RANGES["relu6"])]
+    def functions(self, others: Tensors) -> list[Function]:
+        return [Function("clip", None, RANGES["relu6"])]
 
     def formula(self, x: Array) -> Any:
         return np.clip(x, 0, 6)
@@ -164,8 +165,8 @@ class Gelu(Formula):
 
     approximate: Literal["none", "tanh"] = option("none", "Use erf itself, or the tanh formula.")
 
-    def _steps(self, *operands: Any) -> list[Step]:
-        return [Step("gelu_tanh" if self.approximate == "tanh" else "gelu")]
+    def functions(self, others: Tensors) -> list[Function]:
+        return [Function("gelu_tanh" if self.approximate == "tanh" else "gelu")]
 
     def formula(self, x: Array) -> Any:
         if self.approximate == "tanh":

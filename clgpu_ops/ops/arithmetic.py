@@ -4,9 +4,10 @@ from abc import abstractmethod
 from functools import reduce
 from typing import Any
 
-from clgpu_ops.ops.elementwise import Elementwise, Step
+from clgpu_ops.ops.base import Arrays, Tensors
+from clgpu_ops.ops.elementwise import Elementwise, Function
 from clgpu_ops.tensors.arrays import Array, np
-from clgpu_ops.tensors.layout import Order, Spec
+from clgpu_ops.tensors.layout import Order
 
 
 class Binary(Elementwise):
@@ -16,14 +17,14 @@ class Binary(Elementwise):
     inputs = ("A", "B")
     examples = ("a.npy b.npy", "random:2x6x3x3 random:6x1x1 --verify")
 
-    def _steps(self, *operands: Spec) -> list[Step]:
-        return [Step(self.name, operand) for operand in operands]
+    def functions(self, others: Tensors) -> list[Function]:
+        return [Function(self.name, operand) for operand in others]
 
     @abstractmethod
     def formula(self, a: Array, b: Array, /) -> Any:
         """The result, computed by NumPy."""
 
-    def _reference(self, order: Order, *inputs: Array) -> list[Array]:
+    def reference(self, inputs: Arrays, order: Order) -> list[Array]:
         return [reduce(self.formula, inputs)]
 
 

@@ -3,10 +3,11 @@
 from dataclasses import replace
 from math import prod
 
-from clgpu_ops.tensors.layout import Spec, axis_names
+from clgpu_ops.tensors.layout import axis_names
+from clgpu_ops.tensors.types import TensorType
 
 
-def isolating(spec: Spec, axis: int) -> Spec:
+def isolating(spec: TensorType, axis: int) -> TensorType:
     """`spec`, or if `axis` is one of several that are folded into n, a view in which it is h."""
     if len(spec.shape) <= 4 or axis >= len(spec.shape) - 3:
         return spec
@@ -14,6 +15,6 @@ def isolating(spec: Spec, axis: int) -> Spec:
     return replace(spec, order="nhwc", view=view)
 
 
-def axis_name(spec: Spec, axis: int) -> str:
+def axis_name(spec: TensorType, axis: int) -> str:
     """Which of n, c, h and w is `axis`, in a result of `isolating`."""
     return "h" if spec.view else axis_names(len(spec.shape), spec.order)[axis]

@@ -6,11 +6,13 @@ from typing import Any, Self
 
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.ops.axes import axis_name, isolating
-from clgpu_ops.ops.base import Operator, normal_axis, option
+from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types
+from clgpu_ops.ops.fields import normal_axis, option
 from clgpu_ops.tensors.arrays import Array, np
 from clgpu_ops.tensors.launch import Launch, per_pair, tensor_struct
-from clgpu_ops.tensors.layout import Order, Spec
+from clgpu_ops.tensors.layout import Order
 from clgpu_ops.tensors.shapes import show_shape
+from clgpu_ops.tensors.types import TensorType
 
 _INPUTS = 4  # For one launch. A texel can mix no more than that.
 _NEVER = 2**31 - 1
@@ -30,7 +32,7 @@ class Concat(Operator):
     def _axis(self) -> int:
         return self.axis or 0
 
-    def _resolved(self, *inputs: Spec) -> Self:
+    def resolved(self, inputs: Types) -> Self:
         if self.axis is None:
             raise InputError(f"concat needs {keyword('axis')}, for example {keyword(axis=1)}.")
         axis = normal_axis(self.axis, len(inputs[0].shape), "axis")
@@ -39,16 +41,16 @@ class Concat(Operator):
             raise InputError(f"cannot join {shapes} along axis {axis}: the other axes must be equal.")
         return replace(self, axis=axis)
 
-    def _operands(self, *inputs: Spec) -> list[Spec]:
+    def operand_types(self, inputs: Types) -> list[TensorType]:
         return [isolating(x, self._axis) for x in inputs]
 
-    def _outputs(self, *inputs: Spec) -> list[Spec]:
-        shape = list(inputs[0].shape)
-        shape[self._axis] = sum(x.shape[self._axis] for x in inputs)
-        return [isolating(replace(inputs[0], shape=tuple(shape)), self._axis)]
+    def output_types(self, operands: Types) -> list[TensorType]:
+        shape = list(operands[0].shape)
+        shape[self._axis] = sum(x.shape[self._axis] for x in operands)
+        return [isolating(replace(operands[0], shape=tuple(shape)), self._axis)]
 
-    def _launches(self, *tensors: Spec) -> list[Launch]:
-        out, inputs = tensors[-1], [x for x in tensors[:-1] if x.size]
+    def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
+        out, inputs = outputs[0], [x for x in operands if x.size]
         name = axis_name(out, self._axis)
         unit = 4 if name == "c" else 1
         starts = list(accumulate((x.extents[name] for x in inputs), initial=0))
@@ -66,5 +68,5 @@ class Concat(Operator):
             first = end
         return launches
 
-    def _reference(self, order: Order, *inputs: Array) -> list[Array]:
+    def reference(self, inputs: Arrays, order: Order) -> list[Array]:
         return [np.concatenate(inputs, self._axis)]

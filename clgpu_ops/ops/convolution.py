@@ -7,13 +7,15 @@ from math import prod
 
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.ops.activations import RANGES, Activation
-from clgpu_ops.ops.base import largest, of_length, option
+from clgpu_ops.ops.base import Arrays, Tensors, Types, largest
+from clgpu_ops.ops.fields import of_length, option
 from clgpu_ops.ops.products import product_launch
 from clgpu_ops.ops.sliding import Slide, Sliding, as_image, from_nchw, slide_launch, taps, to_nchw, with_sizes
 from clgpu_ops.tensors.arrays import Array, np
 from clgpu_ops.tensors.launch import Launch
-from clgpu_ops.tensors.layout import Order, Spec
+from clgpu_ops.tensors.layout import Order
 from clgpu_ops.tensors.shapes import Shape, plural, show_shape, with_rank
+from clgpu_ops.tensors.types import Tensor, TensorType
 
 
 class Convolution(Sliding):
@@ -29,7 +31,8 @@ class Convolution(Sliding):
         """Input and output channels."""
         return filter_shape[1] * self.group, filter_shape[0]
 
-    def _operands(self, x: Spec, w: Spec, bias: Spec | None = None) -> list[Spec]:
+    def operand_types(self, inputs: Types) -> list[TensorType]:
+        x, w, bias = inputs[0], inputs[1], inputs[2] if len(inputs) > 2 else None
         kernel = w.shape[2:]
         self._given_slides(kernel)
         x, (ins, outs) = as_image(x, len(kernel)), self._channels(w.shape)
@@ -58,26 +61,29 @@ class Convolution(Sliding):
             ),
         ]
 
-    def _is_depthwise(self, w: Spec) -> bool:
+    def _is_depthwise(self, w: TensorType) -> bool:
         return False
 
-    def _filter(self, w: Spec) -> Spec:
+    def _filter(self, w: TensorType) -> TensorType:
         """Laid out with output channels in the lanes."""
         return replace(w, format="mnn-filter")
 
     @staticmethod
-    def _named(tensors: Sequence[Spec]) -> dict[str, Spec]:
-        return {**dict(zip(("x", "weights", "bias"), tensors[:-1], strict=False)), "out": tensors[-1]}
+    def _named(operands: Tensors, outputs: Tensors) -> dict[str, Tensor]:
+        """The tensors under their names in the kernels."""
+        return {**dict(zip(("x", "weights", "bias"), operands, strict=False)), "out": outputs[0]}
 
-    def _finish(self, y: Array, x: Spec, bias: Array | None) -> list[Array]:
-        y = y if bias is None else y + bias.reshape(-1, 1, 1)
+    def _finish(self, y: Array, x: TensorType, bias: Arrays) -> list[Array]:
+        """Adds the bias, if there is one, applies the activation, and gives `y` the axis order of `x`."""
+        y = y + bias[0].reshape(-1, 1, 1) if bias else y
         return [from_nchw(y.clip(*RANGES[self.activation]), x)]
 
-    def _magnitude(self, x: Array, w: Array, *bias: Array) -> float:
+    def magnitude(self, inputs: Arrays) -> float:
+        x, w, *bias = inputs
         terms = w.size // self._channels(w.shape)[1]
         return (largest(x) * largest(w) * math.sqrt(terms) + sum(map(largest, bias))) / 10
 
-    def _output(self, x: Spec, w: Spec, counts: Sequence[int]) -> list[Spec]:
+    def _output(self, x: TensorType, w: TensorType, counts: Sequence[int]) -> list[TensorType]:
         outs = self._channels(w.shape)[1]
         return [with_sizes(x, h=counts[0], w=counts[1], **{"c": outs} if outs != x.extents["c"] else {})]
 
@@ -91,27 +97,29 @@ class Conv2d(Convolution):
     name = "conv2d"
     examples = ("x.npy w.npy b.npy --pads 1,1,1,1 --activation relu", "x.npy w.npy --group 32 --strides 2,2")
 
-    def _geometry(self, x: Spec, filter_shape: Shape) -> tuple[list[Slide], list[int]]:
+    def _geometry(self, x: TensorType, filter_shape: Shape) -> tuple[list[Slide], list[int]]:
         lengths = x.extents["h"], x.extents["w"]
         slides = self._slides(filter_shape[2:], lengths)
         return slides, [slide.count(length) for slide, length in zip(slides, lengths, strict=True)]
 
-    def _outputs(self, x: Spec, w: Spec, *bias: Spec) -> list[Spec]:
+    def output_types(self, operands: Types) -> list[TensorType]:
+        x, w, *_ = operands
         return self._output(x, w, self._geometry(x, w.shape)[1])
 
-    def _is_depthwise(self, w: Spec) -> bool:
+    def _is_depthwise(self, w: TensorType) -> bool:
         return self.group == w.shape[0] > 1 and w.shape[1] == 1
 
-    def _launches(self, *tensors: Spec) -> list[Launch]:
-        slides, clip = self._geometry(tensors[0], tensors[1].shape)[0], RANGES[self.activation]
-        if self._is_depthwise(tensors[1]):
-            return [slide_launch("DEPTHWISE", self._named(tensors), slides, 0, *clip, label="depthwise")]
-        return [product_launch(self._named(tensors), slides, clip, self.name, groups=self.group)]
+    def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
+        slides, clip = self._geometry(operands[0], operands[1].shape)[0], RANGES[self.activation]
+        if self._is_depthwise(operands[1]):
+            return [slide_launch("DEPTHWISE", self._named(operands, outputs), slides, 0, *clip, label="depthwise")]
+        return [product_launch(self._named(operands, outputs), slides, clip, self.name, groups=self.group)]
 
-    def _flops(self, x: Spec, w: Spec, *rest: Spec) -> int:
-        return 0 if self._is_depthwise(w) else 2 * rest[-1].size * prod(w.shape[1:])
+    def flops(self, operands: Types, outputs: Types) -> int:
+        return 0 if self._is_depthwise(operands[1]) else 2 * outputs[0].size * prod(operands[1].shape[1:])
 
-    def _reference(self, order: Order, x: Array, w: Array, bias: Array | None = None) -> list[Array]:
+    def reference(self, inputs: Arrays, order: Order) -> list[Array]:
+        x, w, *bias = inputs
         spec, x = to_nchw(x, order, w.ndim - 2)
         slides, counts = self._geometry(spec, w.shape)
         windows, n, groups = taps(x, slides, counts, 0), len(x), self.group
@@ -139,10 +147,10 @@ class ConvTranspose2d(Convolution):
     def _channels(self, filter_shape: Shape) -> tuple[int, int]:
         return filter_shape[0], filter_shape[1] * self.group
 
-    def _filter(self, w: Spec) -> Spec:
+    def _filter(self, w: TensorType) -> TensorType:
         return replace(w, format="nhc4w4")
 
-    def _geometry(self, x: Spec, filter_shape: Shape) -> tuple[list[Slide], list[int]]:
+    def _geometry(self, x: TensorType, filter_shape: Shape) -> tuple[list[Slide], list[int]]:
         rank, lengths = len(filter_shape) - 2, (x.extents["h"], x.extents["w"])
         extra = (0, *of_length(self.output_padding, rank, "output_padding", 0))[-2:]
         wanted = self.output_shape and with_rank(of_length(self.output_shape, rank, "output_shape"), 2)
@@ -159,17 +167,21 @@ class ConvTranspose2d(Convolution):
             counts.append(count)
         return slides, counts
 
-    def _outputs(self, x: Spec, w: Spec, *bias: Spec) -> list[Spec]:
+    def output_types(self, operands: Types) -> list[TensorType]:
+        x, w, *_ = operands
         return self._output(x, w, self._geometry(x, w.shape)[1])
 
-    def _launches(self, *tensors: Spec) -> list[Launch]:
-        slides, clip = self._geometry(tensors[0], tensors[1].shape)[0], RANGES[self.activation]
-        return [product_launch(self._named(tensors), slides, clip, self.name, groups=self.group, transposed=True)]
+    def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
+        slides, clip = self._geometry(operands[0], operands[1].shape)[0], RANGES[self.activation]
+        return [
+            product_launch(self._named(operands, outputs), slides, clip, self.name, groups=self.group, transposed=True)
+        ]
 
-    def _flops(self, x: Spec, w: Spec, *rest: Spec) -> int:
-        return 2 * x.size * prod(w.shape[1:])
+    def flops(self, operands: Types, outputs: Types) -> int:
+        return 2 * operands[0].size * prod(operands[1].shape[1:])
 
-    def _reference(self, order: Order, x: Array, w: Array, bias: Array | None = None) -> list[Array]:
+    def reference(self, inputs: Arrays, order: Order) -> list[Array]:
+        x, w, *bias = inputs
         spec, x = to_nchw(x, order, w.ndim - 2)
         (down, across), counts = self._geometry(spec, w.shape)
         (n, c, h, width), groups, outs = x.shape, self.group, w.shape[1] * self.group

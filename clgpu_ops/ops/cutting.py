@@ -6,15 +6,17 @@ from itertools import accumulate, pairwise
 from typing import Any, Literal, Self
 
 from clgpu_ops.errors import InputError, keyword
-from clgpu_ops.ops.base import Operator, for_axes, normal_axes, normal_axis, of_length, option, sample_shape
+from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types, sample_shape
+from clgpu_ops.ops.fields import for_axes, normal_axes, normal_axis, of_length, option
 from clgpu_ops.ops.gather import gather
 from clgpu_ops.tensors.arrays import Array, np
 from clgpu_ops.tensors.launch import Launch
-from clgpu_ops.tensors.layout import Order, Spec
+from clgpu_ops.tensors.layout import Order
 from clgpu_ops.tensors.shapes import Shape, ceil_div, show_ints
+from clgpu_ops.tensors.types import Tensor, TensorType
 
 
-def _pick(x: Spec, out: Spec, indexes: Sequence[Any], padding: float = 0.0) -> Launch:
+def _pick(x: Tensor, out: Tensor, indexes: Sequence[Any], padding: float = 0.0) -> Launch:
     return gather(x, out, [{axis - len(indexes): each} for axis, each in enumerate(indexes)], padding)
 
 
@@ -47,16 +49,19 @@ class Slice(Operator):
     def _ranges(self, shape: Shape) -> list[range]:
         return [range(size)[part] for size, part in zip(shape, self._slices(shape), strict=True)]
 
-    def _outputs(self, x: Spec) -> list[Spec]:
+    def output_types(self, operands: Types) -> list[TensorType]:
+        (x,) = operands
         return [replace(x, shape=tuple(map(len, self._ranges(x.shape))))]
 
-    def _launches(self, x: Spec, out: Spec) -> list[Launch]:
+    def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
+        (x,), (out,) = operands, outputs
         return [_pick(x, out, self._ranges(x.shape))]
 
-    def _reference(self, order: Order, x: Array) -> list[Array]:
+    def reference(self, inputs: Arrays, order: Order) -> list[Array]:
+        (x,) = inputs
         return [x[tuple(self._slices(x.shape))]]
 
-    def _sample(self) -> tuple[Self, Shape]:
+    def sample(self) -> tuple[Self, Shape]:
         return self if self.starts else replace(self, starts=(1,), ends=(4,), axes=(1,)), sample_shape(4)
 
 
@@ -75,14 +80,14 @@ class Split(Operator):
     num_outputs: int | None = option(None, "That many equal parts; the last may be smaller.", "N")
 
     @property
-    def _output_count(self) -> int:
+    def output_count(self) -> int:
         count = len(self.split or ()) + (self.num_outputs or 0)
         if (self.split is None) == (self.num_outputs is None) or not 1 <= count <= 4096:
             raise InputError(f"split takes one of {keyword('split', 'num_outputs')}, for 1 to 4096 parts.")
         return count
 
     def _parts(self, shape: Shape) -> tuple[int, list[range]]:
-        axis, count = normal_axis(self.axis, len(shape), "axis"), self._output_count
+        axis, count = normal_axis(self.axis, len(shape), "axis"), self.output_count
         each = ceil_div(shape[axis], count)
         sizes = self.split or [each] * (count - 1) + [shape[axis] - each * (count - 1)]
         if min(sizes) < 0 or sum(sizes) != shape[axis]:
@@ -90,11 +95,13 @@ class Split(Operator):
             raise InputError(f"axis {axis} has size {shape[axis]}, which does not split into {parts}.")
         return axis, [range(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
 
-    def _outputs(self, x: Spec) -> list[Spec]:
+    def output_types(self, operands: Types) -> list[TensorType]:
+        (x,) = operands
         axis, parts = self._parts(x.shape)
         return [replace(x, shape=(*x.shape[:axis], len(part), *x.shape[axis + 1 :])) for part in parts]
 
-    def _launches(self, x: Spec, *outputs: Spec) -> list[Launch]:
+    def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
+        (x,) = operands
         axis, parts = self._parts(x.shape)
         return [
             _pick(x, out, [part if i == axis else range(size) for i, size in enumerate(x.shape)])
@@ -102,11 +109,12 @@ class Split(Operator):
             if out.size
         ]
 
-    def _reference(self, order: Order, x: Array) -> list[Array]:
+    def reference(self, inputs: Arrays, order: Order) -> list[Array]:
+        (x,) = inputs
         axis, parts = self._parts(x.shape)
         return np.split(x, [part.start for part in parts[1:]], axis)
 
-    def _sample(self) -> tuple[Self, Shape]:
+    def sample(self) -> tuple[Self, Shape]:
         return self if self.split or self.num_outputs else replace(self, num_outputs=2), sample_shape(4)
 
 
@@ -136,22 +144,25 @@ class Pad(Operator):
             amounts.append((kept, added))
         return amounts
 
-    def _outputs(self, x: Spec) -> list[Spec]:
+    def output_types(self, operands: Types) -> list[TensorType]:
+        (x,) = operands
         return [replace(x, shape=tuple(kept.stop - kept.start + sum(added) for kept, added in self._amounts(x.shape)))]
 
     def _padded(self, array: Array, added: Any, constant: float) -> Array:
         settings: Any = {"constant_values": constant} if self.mode == "constant" else {}
         return np.asarray(np.pad(array, added, self.mode, **settings))
 
-    def _launches(self, x: Spec, out: Spec) -> list[Launch]:
+    def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
+        (x,), (out,) = operands, outputs
         indexes = [self._padded(np.arange(kept.start, kept.stop), added, -1) for kept, added in self._amounts(x.shape)]
         return [_pick(x, out, indexes, self.constant_value)]
 
-    def _reference(self, order: Order, x: Array) -> list[Array]:
+    def reference(self, inputs: Arrays, order: Order) -> list[Array]:
+        (x,) = inputs
         if not x.ndim:
             return [x]
         kept, added = zip(*self._amounts(x.shape), strict=True)
         return [self._padded(x[kept], added, self.constant_value)]
 
-    def _sample(self) -> tuple[Self, Shape]:
+    def sample(self) -> tuple[Self, Shape]:
         return self if self.pads else replace(self, pads=(0, 0, 1, 1) * 2, axes=None), sample_shape(4)

@@ -7,11 +7,12 @@ from math import prod
 from typing import Any, NamedTuple
 
 from clgpu_ops.errors import InputError
-from clgpu_ops.ops.base import Operator
+from clgpu_ops.ops.base import Operator, Tensors, Types
 from clgpu_ops.ops.gather import gather
 from clgpu_ops.tensors.launch import Launch, Scalar, divisor, first_of, per_pair
-from clgpu_ops.tensors.layout import PLAIN, Spec, strides
+from clgpu_ops.tensors.layout import PLAIN, strides
 from clgpu_ops.tensors.shapes import Shape, ceil_div, show_shape, with_rank
+from clgpu_ops.tensors.types import Tensor, TensorType
 from clgpu_ops.tensors.worksize import GPU_GROUP, fill_group
 
 _MOST_STEPS = 8
@@ -19,26 +20,25 @@ _CPU_PAIRS = 512
 _DEAR = {"tanh", "gelu", "gelu_tanh", "log", "sin", "cos", "pow"}
 
 
-class Step(NamedTuple):
+class Function(NamedTuple):
     """A function of cl/functions.h. `stored` marks a result that an unfused run would write to memory."""
 
     function: str
-    operand: Spec | None = None
+    operand: Tensor | None = None
     constants: tuple[float, ...] = ()  # Up to two.
     stored: bool = False
 
 
 class Elementwise(Operator):
     @abstractmethod
-    def _steps(self, *operands: Any, **_: Any) -> list[Step]:
+    def functions(self, others: Tensors) -> list[Function]:
         """Given the inputs after the first."""
 
-    def _outputs(self, *inputs: Spec) -> list[Spec]:
-        return [replace(inputs[0], shape=broadcast_shape([spec.shape for spec in inputs]))]
+    def output_types(self, operands: Types) -> list[TensorType]:
+        return [replace(operands[0], shape=broadcast_shape([spec.shape for spec in operands]))]
 
-    def _launches(self, *tensors: Spec) -> list[Launch]:
-        x, *operands, out = tensors
-        return apply_steps(x, self._steps(*operands), out, self.name)
+    def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
+        return apply_functions(operands[0], self.functions(operands[1:]), outputs[0], self.name)
 
 
 def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
@@ -52,34 +52,35 @@ def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
     return tuple(max(each, default=1) for each in sizes)
 
 
-def apply_steps(x: Spec, steps: Sequence[Step], out: Spec, label: str) -> list[Launch]:
+def apply_functions(x: Tensor, steps: Sequence[Function], out: Tensor, label: str) -> list[Launch]:
     launches: list[Launch] = []
 
-    def broadcastable(spec: Spec) -> Spec:
+    def broadcastable(spec: Tensor) -> Tensor:
         """The kernel broadcasts along n as a whole, so one that has only some of n's axes is expanded first."""
         if spec.extents["n"] in (1, out.extents["n"]):
             return spec
         shape = with_rank(spec.view or spec.shape, len(out.shape))
-        wide = replace(spec, shape=out.shape[:-3] + shape[-3:], view=None, mem="buffer")
+        wide = replace(spec.type, shape=out.shape[:-3] + shape[-3:], view=None, mem="buffer").new()
         axes = [
             {axis - len(shape): range(size) if shape[axis] > 1 else [0] * size} for axis, size in enumerate(wide.shape)
         ]
-        small = replace(spec, shape=shape, view=None)
-        launches.append(replace(gather(small, wide, axes), tensors={"x": spec, "out": wide}))
+        launches.append(gather(replace(spec.type, shape=shape, view=None).new(spec.id), wide, axes))
         return wide
 
     x = broadcastable(x)
-    steps = [step._replace(operand=step.operand and broadcastable(step.operand)) for step in steps] or [Step("none")]
+    steps = [step._replace(operand=step.operand and broadcastable(step.operand)) for step in steps] or [
+        Function("none")
+    ]
     for start in range(0, len(steps), _MOST_STEPS):
-        target = out if start + _MOST_STEPS >= len(steps) else out.scratch()
+        target = out if start + _MOST_STEPS >= len(steps) else out.scratch().new()
         rounding = out.precision == "fp16"
         launches.append(_launch(x, steps[start : start + _MOST_STEPS], target, label, rounding))
         x = target
     return launches
 
 
-def _launch(x: Spec, steps: Sequence[Step], out: Spec, label: str, rounding: bool) -> Launch:
-    steps = [*steps, *[Step("none")] * (_MOST_STEPS - len(steps))]
+def _launch(x: Tensor, steps: Sequence[Function], out: Tensor, label: str, rounding: bool) -> Launch:
+    steps = [*steps, *[Function("none")] * (_MOST_STEPS - len(steps))]
     operands = {f"y{index}": step.operand for index, step in enumerate(steps) if step.operand}
     tensors = {"x": x, **operands, "out": out}
     constants: list[Scalar] = [(*map(float, step.constants), 0.0, 0.0)[:2] for step in steps]

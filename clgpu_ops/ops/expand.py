@@ -4,12 +4,14 @@ from math import prod
 from typing import Literal, Self
 
 from clgpu_ops.errors import InputError, keyword
-from clgpu_ops.ops.base import Operator, option, sample_shape
+from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types, sample_shape
+from clgpu_ops.ops.fields import option
 from clgpu_ops.ops.gather import gather
 from clgpu_ops.tensors.arrays import Array, np
 from clgpu_ops.tensors.launch import Launch, first_of, per_pair, per_run, tensor_struct
-from clgpu_ops.tensors.layout import Order, Spec
+from clgpu_ops.tensors.layout import Order
 from clgpu_ops.tensors.shapes import MAX_RANK, Shape, check_shape, plural, show_ints, show_shape, with_rank
+from clgpu_ops.tensors.types import TensorType
 from clgpu_ops.tensors.worksize import gpu_group
 
 # With more copies than this for each work-item, a small input would leave most of the device idle.
@@ -36,7 +38,8 @@ class Expand(Operator):
     mode: Literal["tile", "repeat"] = option("tile", "Copy the whole axis, or each element.")
     to: Sequence[int] | None = option(None, "Broadcast to this shape.", "SHAPE")
 
-    def _outputs(self, x: Spec) -> list[Spec]:
+    def output_types(self, operands: Types) -> list[TensorType]:
+        (x,) = operands
         if (self.times is None) == (self.to is None):
             raise InputError(f"expand takes one of {keyword('times', 'to')}, such as {keyword(times=(1, 1, 2, 2))}.")
         shape = self._tiled_shape(x.shape) if self.to is None else _broadcast_shape(x.shape, tuple(self.to))
@@ -53,7 +56,8 @@ class Expand(Operator):
             raise InputError(f"{keyword(times=times)} must have at most {MAX_RANK} counts, none negative.")
         return tuple(size * count for size, count in zip(with_rank(shape, len(times)), times, strict=True))
 
-    def _launches(self, x: Spec, out: Spec) -> list[Launch]:
+    def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
+        (x,), (out,) = operands, outputs
         rank, repeat = len(out.shape), self.mode == "repeat"
         times = [big // small for big, small in zip(out.shape, with_rank(x.shape, rank), strict=True)]
         copies = {axis: out.extents[axis] // x.extents[axis] for axis in "nchw"}
@@ -82,7 +86,8 @@ class Expand(Operator):
         pairs = per_pair("expand", x, tensors, *scalars, defines={"PAIR": 1}, suits="gpu", tag="pairs")
         return [first_of(replace(pairs, gpu_group=gpu_group(x, pairs.grid, 2)) if narrow else pairs, singly)]
 
-    def _reference(self, order: Order, x: Array) -> list[Array]:
+    def reference(self, inputs: Arrays, order: Order) -> list[Array]:
+        (x,) = inputs
         if self.times is None:
             return [np.broadcast_to(x, tuple(self.to or ()))]
         if self.mode == "tile":
@@ -92,7 +97,7 @@ class Expand(Operator):
             x = np.repeat(x, count, axis)
         return [x]
 
-    def _sample(self) -> tuple[Self, Shape]:
+    def sample(self) -> tuple[Self, Shape]:
         if self.to is not None:
             check_shape(tuple(self.to))
             return self, tuple(1 if axis % 2 == 0 else size for axis, size in enumerate(self.to))

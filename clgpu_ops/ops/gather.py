@@ -7,15 +7,16 @@ from typing import Any
 from clgpu_ops.tensors.arrays import np
 from clgpu_ops.tensors.host_memory import require_host_memory
 from clgpu_ops.tensors.launch import Launch, fill, per_pair
-from clgpu_ops.tensors.layout import Spec, axis_names
+from clgpu_ops.tensors.layout import axis_names
 from clgpu_ops.tensors.shapes import MAX_RANK, with_rank
+from clgpu_ops.tensors.types import Tensor
 
 # For one output axis: by input axis, counted from the end, what each output index adds to that input index.
 # -1 stands for the padding value.
 Sources = Mapping[int, Any]
 
 
-def gather(x: Spec, out: Spec, axes: Sequence[Sources], padding: float = 0.0) -> Launch:
+def gather(x: Tensor, out: Tensor, axes: Sequence[Sources], padding: float = 0.0) -> Launch:
     if not x.size:
         return fill(out, padding)
     require_host_memory(64 * sum(out.extents.values()), "the table of indexes")

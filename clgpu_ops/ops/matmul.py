@@ -6,14 +6,15 @@ from math import prod
 
 from clgpu_ops.errors import InputError
 from clgpu_ops.ops.activations import RANGES
-from clgpu_ops.ops.base import Operator, largest
+from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types, largest
 from clgpu_ops.ops.elementwise import broadcast_shape
 from clgpu_ops.ops.products import product_launch
 from clgpu_ops.ops.sliding import Slide
 from clgpu_ops.tensors.arrays import Array, np
 from clgpu_ops.tensors.launch import Launch, fill
-from clgpu_ops.tensors.layout import Order, Spec
+from clgpu_ops.tensors.layout import Order
 from clgpu_ops.tensors.shapes import show_shape, with_rank
+from clgpu_ops.tensors.types import TensorType
 
 
 class MatMul(Operator):
@@ -28,7 +29,8 @@ class MatMul(Operator):
     exact = False
     examples = ("a.npy b.npy", "random:8x64x32 random:32x16 --verify")
 
-    def _operands(self, a: Spec, b: Spec) -> list[Spec]:
+    def operand_types(self, inputs: Types) -> list[TensorType]:
+        a, b = inputs
         left, right = with_rank(a.shape, 2), (*b.shape, 1) if len(b.shape) == 1 else b.shape
         if not a.shape or not b.shape:
             raise InputError("matmul takes no tensor of rank 0. Use mul.")
@@ -42,12 +44,14 @@ class MatMul(Operator):
             for spec, shape in ((a, left), (b, right))
         ]
 
-    def _outputs(self, a: Spec, b: Spec) -> list[Spec]:
+    def output_types(self, operands: Types) -> list[TensorType]:
+        a, b = operands
         batch, rows, columns = broadcast_shape([a.shape[:-2], b.shape[:-2]]), a.extents["h"], b.extents["c"]
         shape = batch + (rows,) * (len(a.shape) > 1) + (columns,) * (len(b.shape) > 1)
         return [replace(a, shape=shape, view=(prod(batch), rows, 1, columns))]
 
-    def _launches(self, a: Spec, b: Spec, out: Spec) -> list[Launch]:
+    def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
+        a, b, out = *operands, *outputs
         if not a.size:
             return [fill(out, 0.0)]
         indexes = np.broadcast_arrays(*(np.arange(x.extents["n"]).reshape(x.shape[:-2]) for x in (a, b)))
@@ -55,11 +59,13 @@ class MatMul(Operator):
         tensors = {"x": a, "weights": b, "out": out}
         return [product_launch(tensors, [Slide(), Slide()], RANGES[None], self.name, batches=batches)]
 
-    def _flops(self, a: Spec, b: Spec, out: Spec) -> int:
-        return 2 * out.size * a.shape[-1]
+    def flops(self, operands: Types, outputs: Types) -> int:
+        return 2 * outputs[0].size * operands[0].shape[-1]
 
-    def _reference(self, order: Order, a: Array, b: Array) -> list[Array]:
+    def reference(self, inputs: Arrays, order: Order) -> list[Array]:
+        a, b = inputs
         return [a @ b]
 
-    def _magnitude(self, a: Array, b: Array) -> float:
+    def magnitude(self, inputs: Arrays) -> float:
+        a, b = inputs
         return largest(a) * largest(b) * math.sqrt(a.shape[-1]) / 10

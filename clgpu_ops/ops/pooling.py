@@ -6,12 +6,14 @@ from dataclasses import replace
 from typing import Self
 
 from clgpu_ops.errors import InputError, keyword
-from clgpu_ops.ops.base import largest, option
+from clgpu_ops.ops.base import Arrays, Tensors, Types, largest
+from clgpu_ops.ops.fields import option
 from clgpu_ops.ops.sliding import Slide, Sliding, as_image, from_nchw, slide_launch, taps, to_nchw, with_sizes
 from clgpu_ops.tensors.arrays import Array, np
 from clgpu_ops.tensors.launch import Launch
-from clgpu_ops.tensors.layout import Order, Spec
+from clgpu_ops.tensors.layout import Order
 from clgpu_ops.tensors.shapes import Shape, show_shape
+from clgpu_ops.tensors.types import TensorType
 
 
 class Pool(Sliding):
@@ -27,21 +29,22 @@ class Pool(Sliding):
             raise InputError(f"{self.name} needs a window, such as {keyword(kernel_shape=(2, 2))}.")
         return self.kernel_shape
 
-    def _geometry(self, x: Spec) -> tuple[list[Slide], list[int]]:
+    def _geometry(self, x: TensorType) -> tuple[list[Slide], list[int]]:
         lengths = x.extents["h"], x.extents["w"]
         slides, ceil_mode = self._slides(self._kernel, lengths), self.ceil_mode and self.auto_pad == "NOTSET"
         if 0 in lengths:
             raise InputError(f"{self.name} has no pixel to pool in {show_shape(x.shape)}.")
         return slides, [slide.count(length, ceil_mode) for slide, length in zip(slides, lengths, strict=True)]
 
-    def _operands(self, x: Spec) -> list[Spec]:
-        return [as_image(x, len(self._kernel))]
+    def operand_types(self, inputs: Types) -> list[TensorType]:
+        return [as_image(inputs[0], len(self._kernel))]
 
-    def _outputs(self, x: Spec) -> list[Spec]:
+    def output_types(self, operands: Types) -> list[TensorType]:
+        (x,) = operands
         _, (h, w) = self._geometry(x)
         return [with_sizes(x, h=h, w=w)]
 
-    def _sample(self) -> tuple[Self, Shape]:
+    def sample(self) -> tuple[Self, Shape]:
         op = self if self.kernel_shape else replace(self, kernel_shape=(2, 2))
         return op, (2, 9, 11, 13)[-2 - len(op._kernel) :]
 
@@ -51,10 +54,12 @@ class MaxPool(Pool):
 
     name = "max-pool"
 
-    def _launches(self, x: Spec, out: Spec) -> list[Launch]:
+    def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
+        (x,), (out,) = operands, outputs
         return [slide_launch("MAX", {"x": x, "out": out}, self._geometry(x)[0], 0, 0.0, 0.0, label=self.name)]
 
-    def _reference(self, order: Order, x: Array) -> list[Array]:
+    def reference(self, inputs: Arrays, order: Order) -> list[Array]:
+        (x,) = inputs
         spec, x = to_nchw(x, order, len(self._kernel))
         return [from_nchw(taps(x, *self._geometry(spec), -math.inf).max((4, 5)), spec)]
 
@@ -67,11 +72,13 @@ class AvgPool(Pool):
 
     count_include_pad: bool = option(False, "Count padding in the divisor.")
 
-    def _launches(self, x: Spec, out: Spec) -> list[Launch]:
+    def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
+        (x,), (out,) = operands, outputs
         scalars = self.count_include_pad, 0.0, 0.0
         return [slide_launch("AVERAGE", {"x": x, "out": out}, self._geometry(x)[0], *scalars, label=self.name)]
 
-    def _reference(self, order: Order, x: Array) -> list[Array]:
+    def reference(self, inputs: Arrays, order: Order) -> list[Array]:
+        (x,) = inputs
         spec, x = to_nchw(x, order, len(self._kernel))
         slides, counts = self._geometry(spec)
         edges = [(0, 0), (0, 0), *((slide.pad, slide.pad_end) for slide in slides)]
@@ -79,5 +86,5 @@ class AvgPool(Pool):
         divisors = taps(counted, [slide._replace(pad=0, pad_end=0) for slide in slides], counts, 0).sum((4, 5))
         return [from_nchw(taps(x, slides, counts, 0).sum((4, 5)) / divisors, spec)]
 
-    def _magnitude(self, x: Array) -> float:
-        return largest(x) / 10
+    def magnitude(self, inputs: Arrays) -> float:
+        return largest(inputs[0]) / 10

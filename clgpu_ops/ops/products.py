@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from clgpu_ops.ops.sliding import Slide
 from clgpu_ops.tensors.launch import Launch, Scalar, divisor, first_of, per_texel
-from clgpu_ops.tensors.layout import Spec
 from clgpu_ops.tensors.shapes import ceil_div, show_shape
+from clgpu_ops.tensors.types import Tensor
 
 # Beyond this many terms, the blocked kernel's plain running sum would lose accuracy.
 _MOST_TERMS = 16384
@@ -45,7 +45,7 @@ _TILES = (
 
 
 def product_launch(
-    tensors: dict[str, Spec],
+    tensors: dict[str, Tensor],
     slides: Sequence[Slide],
     clip: tuple[float, float],
     label: str,

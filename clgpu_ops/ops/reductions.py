@@ -8,13 +8,15 @@ from typing import Literal, Self
 
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.ops.axes import axis_name, isolating
-from clgpu_ops.ops.base import Operator, largest, normal_axes, normal_axis, option
-from clgpu_ops.ops.elementwise import Step, apply_steps
+from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types, largest
+from clgpu_ops.ops.elementwise import Function, apply_functions
+from clgpu_ops.ops.fields import normal_axes, normal_axis, option
 from clgpu_ops.ops.teams import reduction, softmax_in_one
 from clgpu_ops.tensors.arrays import Array, np
 from clgpu_ops.tensors.launch import Launch, fill, reshape
-from clgpu_ops.tensors.layout import Order, Spec, axis_names
+from clgpu_ops.tensors.layout import Order, axis_names
 from clgpu_ops.tensors.shapes import Shape, plural, show_shape
+from clgpu_ops.tensors.types import TensorType
 
 _OF_NOTHING = {"sum": 0.0, "mean": math.nan, "max": -math.inf, "min": math.inf}
 
@@ -31,12 +33,14 @@ class Reduce(Operator):
     axes: Sequence[int] | None = option(None, "Default: all.", "A,...")
     keepdims: bool = option(False, "Keep the reduced axes, with size 1.")
 
-    def _outputs(self, x: Spec) -> list[Spec]:
+    def output_types(self, operands: Types) -> list[TensorType]:
+        (x,) = operands
         axes = normal_axes(self.axes, len(x.shape))
         sizes = [1 if axis in axes else size for axis, size in enumerate(x.shape) if self.keepdims or axis not in axes]
         return [replace(x, shape=tuple(sizes))]
 
-    def _launches(self, x: Spec, out: Spec) -> list[Launch]:
+    def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
+        (x,), (out,) = operands, outputs
         if not x.size:
             return [fill(out, _OF_NOTHING[self.mode])]
         axes = [axis for axis in normal_axes(self.axes, len(x.shape)) if x.shape[axis] > 1]
@@ -47,26 +51,28 @@ class Reduce(Operator):
         leading = [axis for axis in axes if names[axis] == "n"]
         if prod(shape[axis] for axis in leading) not in (1, x.extents["n"]):
             for axis in leading:
-                viewed = isolating(replace(x, shape=tuple(shape), view=None, precision="fp32", mem="buffer"), axis)
-                shape[axis], partial = 1, viewed.scratch(h=1)
+                viewed = isolating(replace(x.scratch(), shape=tuple(shape)), axis).new()
+                shape[axis], partial = 1, viewed.scratch(h=1).new()
                 launches += [reshape(x, viewed), *reduction(viewed, "h", mode, partial)]
                 x, axes = partial, [each for each in axes if each != axis]
-            whole = replace(x, shape=tuple(shape), order=out.order)
+            whole = replace(x.type, shape=tuple(shape), order=out.order).new()
             launches.append(reshape(x, whole))
             x = whole
         letters = "".join({names[axis]: None for axis in axes})
-        result = x.scratch(**dict.fromkeys(letters, 1))
+        result = x.scratch(**dict.fromkeys(letters, 1)).new()
         if result.same_elements(out):
             return launches + reduction(x, letters, mode, out, count)
         return [*launches, *reduction(x, letters, mode, result, count), reshape(result, out)]
 
-    def _reference(self, order: Order, x: Array) -> list[Array]:
+    def reference(self, inputs: Arrays, order: Order) -> list[Array]:
+        (x,) = inputs
         axes = normal_axes(self.axes, x.ndim)
         function = {"max": x.max, "min": x.min}.get(self.mode, x.sum)
         y = function(axes, keepdims=self.keepdims, initial=0 if self.mode == "mean" else _OF_NOTHING[self.mode])
         return [y / prod(x.shape[axis] for axis in axes) if self.mode == "mean" else y]
 
-    def _magnitude(self, x: Array) -> float:
+    def magnitude(self, inputs: Arrays) -> float:
+        (x,) = inputs
         terms = prod(x.shape[axis] for axis in normal_axes(self.axes, x.ndim))
         return largest(x) / 10 * {"sum": math.sqrt(terms), "mean": 1}.get(self.mode, 0)
 
@@ -84,17 +90,18 @@ class GlobalAvgPool(Operator):
             raise InputError(f"global-avg-pool takes a batch, channels and pixels, and the input has rank {rank}.")
         return Reduce(mode="mean", axes=range(2, rank) if order == "nchw" else range(1, rank - 1), keepdims=True)
 
-    def _outputs(self, x: Spec) -> list[Spec]:
-        return self._mean(len(x.shape), x.order)._outputs(x)
+    def output_types(self, operands: Types) -> list[TensorType]:
+        (x,) = operands
+        return self._mean(len(x.shape), x.order).output_types(operands)
 
-    def _launches(self, x: Spec, out: Spec) -> list[Launch]:
-        return self._mean(len(x.shape), x.order)._launches(x, out)
+    def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
+        return self._mean(len(operands[0].shape), operands[0].order).launches(operands, outputs)
 
-    def _reference(self, order: Order, x: Array) -> list[Array]:
-        return self._mean(x.ndim, order)._reference(order, x)
+    def reference(self, inputs: Arrays, order: Order) -> list[Array]:
+        return self._mean(inputs[0].ndim, order).reference(inputs, order)
 
-    def _magnitude(self, x: Array) -> float:
-        return largest(x) / 10
+    def magnitude(self, inputs: Arrays) -> float:
+        return largest(inputs[0]) / 10
 
 
 class Softmax(Operator):
@@ -107,32 +114,34 @@ class Softmax(Operator):
 
     axis: int = option(-1, "The axis.", "A")
 
-    def _resolved(self, x: Spec) -> Self:
-        return replace(self, axis=normal_axis(self.axis, len(x.shape), "axis"))
+    def resolved(self, inputs: Types) -> Self:
+        return replace(self, axis=normal_axis(self.axis, len(inputs[0].shape), "axis"))
 
-    def _operands(self, x: Spec) -> list[Spec]:
-        return [isolating(x, self.axis)]
+    def operand_types(self, inputs: Types) -> list[TensorType]:
+        return [isolating(inputs[0], self.axis)]
 
-    def _outputs(self, x: Spec) -> list[Spec]:
-        return [replace(x)]
+    def output_types(self, operands: Types) -> list[TensorType]:
+        return [operands[0]]
 
-    def _launches(self, x: Spec, out: Spec) -> list[Launch]:
+    def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
+        (x,), (out,) = operands, outputs
         name = axis_name(x, self.axis)
         if launch := softmax_in_one(x, name, out):
             return [launch]
-        peak, powers, total = x.scratch(**{name: 1}), x.scratch(), x.scratch(**{name: 1})
+        peak, powers, total = x.scratch(**{name: 1}).new(), x.scratch().new(), x.scratch(**{name: 1}).new()
         return [
             *reduction(x, name, "MAX", peak),
-            *apply_steps(x, [Step("sub", peak), Step("exp")], powers, "exp"),
+            *apply_functions(x, [Function("sub", peak), Function("exp")], powers, "exp"),
             *reduction(powers, name, "SUM", total),
-            *apply_steps(powers, [Step("div", total)], out, "div"),
+            *apply_functions(powers, [Function("div", total)], out, "div"),
         ]
 
-    def _reference(self, order: Order, x: Array) -> list[Array]:
+    def reference(self, inputs: Arrays, order: Order) -> list[Array]:
+        (x,) = inputs
         powers = np.exp(x - x.max(self.axis, keepdims=True, initial=-math.inf))
         return [powers / powers.sum(self.axis, keepdims=True)]
 
-    def _magnitude(self, x: Array) -> float:
+    def magnitude(self, inputs: Arrays) -> float:
         return 1e-7
 
 
@@ -151,7 +160,8 @@ class BatchNorm(Operator):
     epsilon: float = option(1e-5, "Added to the variance.", "E")
     axis: int | None = option(None, "The channels' axis. Default: 1, or the last under --order nhwc.", "A")
 
-    def _resolved(self, x: Spec, *vectors: Spec) -> Self:
+    def resolved(self, inputs: Types) -> Self:
+        x, *vectors = inputs
         default = 1 if x.order == "nchw" and len(x.shape) > 1 else -1
         axis = normal_axis(default if self.axis is None else self.axis, len(x.shape), "axis")
         for name, vector in zip(self.inputs[1:], vectors, strict=True):
@@ -165,22 +175,25 @@ class BatchNorm(Operator):
     def _vector_shape(self, shape: Shape) -> Shape:
         return tuple(size if axis == self.axis else 1 for axis, size in enumerate(shape))
 
-    def _operands(self, x: Spec, *vectors: Spec) -> list[Spec]:
+    def operand_types(self, inputs: Types) -> list[TensorType]:
+        x, *vectors = inputs
         # All work-items read the same few values, which a buffer serves faster.
         return [x, *(replace(vector, view=self._vector_shape(x.shape), mem="buffer") for vector in vectors)]
 
-    def _outputs(self, x: Spec, *vectors: Spec) -> list[Spec]:
-        return [replace(x)]
+    def output_types(self, operands: Types) -> list[TensorType]:
+        return [operands[0]]
 
-    def _launches(self, x: Spec, scale: Spec, bias: Spec, mean: Spec, variance: Spec, out: Spec) -> list[Launch]:
-        factor = replace(scale, precision="fp32")
-        to_factor = [Step("affine", None, (1.0, self.epsilon)), Step("rsqrt"), Step("mul", scale)]
-        steps = [Step("sub", mean), Step("mul", factor), Step("add", bias)]
-        return [*apply_steps(variance, to_factor, factor, "factor"), *apply_steps(x, steps, out, self.name)]
+    def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
+        x, scale, bias, mean, variance, out = *operands, *outputs
+        factor = replace(scale.type, dtype="float32").new()
+        to_factor = [Function("affine", None, (1.0, self.epsilon)), Function("rsqrt"), Function("mul", scale)]
+        steps = [Function("sub", mean), Function("mul", factor), Function("add", bias)]
+        return [*apply_functions(variance, to_factor, factor, "factor"), *apply_functions(x, steps, out, self.name)]
 
-    def _reference(self, order: Order, x: Array, *vectors: Array) -> list[Array]:
+    def reference(self, inputs: Arrays, order: Order) -> list[Array]:
+        x, *vectors = inputs
         scale, bias, mean, variance = (vector.reshape(self._vector_shape(x.shape)) for vector in vectors)
         return [(x - mean) / (variance + self.epsilon) ** 0.5 * scale + bias]
 
-    def _magnitude(self, x: Array, scale: Array, bias: Array, *rest: Array) -> float:
-        return largest(bias) / 10 + 1e-6
+    def magnitude(self, inputs: Arrays) -> float:
+        return largest(inputs[2]) / 10 + 1e-6

@@ -6,12 +6,14 @@ from math import prod
 from typing import Literal, Self
 
 from clgpu_ops.errors import InputError, keyword
-from clgpu_ops.ops.base import Operator, option, sample_shape
+from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types, sample_shape
+from clgpu_ops.ops.fields import option
 from clgpu_ops.ops.gather import gather
 from clgpu_ops.tensors.arrays import Array, np
 from clgpu_ops.tensors.launch import Launch, reshape
-from clgpu_ops.tensors.layout import Order, Spec
+from clgpu_ops.tensors.layout import Order
 from clgpu_ops.tensors.shapes import Shape, check_shape, show_shape
+from clgpu_ops.tensors.types import TensorType
 
 
 class Reshape(Operator):
@@ -24,7 +26,8 @@ class Reshape(Operator):
     to: Sequence[int] | None = option(None, "The shape. One -1 is worked out, and 0 keeps the input's size.", "SHAPE")
     allowzero: bool = option(False, "Take 0 as a size of zero.")
 
-    def _resolved(self, x: Spec) -> Self:
+    def resolved(self, inputs: Types) -> Self:
+        (x,) = inputs
         if self.to is None:
             raise InputError(f"reshape needs a shape, such as {keyword(to=(2, -1))}.")
         if self.to.count(-1) > 1:
@@ -38,16 +41,17 @@ class Reshape(Operator):
         check_shape(tuple(shape))
         return replace(self, to=shape, allowzero=True)
 
-    def _outputs(self, x: Spec) -> list[Spec]:
-        return [replace(x, shape=tuple(self.to or ()))]
+    def output_types(self, operands: Types) -> list[TensorType]:
+        return [replace(operands[0], shape=tuple(self.to or ()))]
 
-    def _launches(self, x: Spec, out: Spec) -> list[Launch]:
+    def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
+        (x,), (out,) = operands, outputs
         return [reshape(x, out)]
 
-    def _reference(self, order: Order, x: Array) -> list[Array]:
-        return [x.reshape(tuple(self.to or ()))]
+    def reference(self, inputs: Arrays, order: Order) -> list[Array]:
+        return [inputs[0].reshape(tuple(self.to or ()))]
 
-    def _sample(self) -> tuple[Self, Shape]:
+    def sample(self) -> tuple[Self, Shape]:
         if self.to is None:
             return replace(self, to=(3, -1, 5)), sample_shape(4)
         return self, (prod(size if size > 0 else 1 for size in self.to),)
@@ -63,7 +67,8 @@ class DepthToSpace(Operator):
     blocksize: int = option(2, "The side of a block.", "N")
     mode: Literal["DCR", "CRD"] = option("DCR", "Channels hold (row, column, depth), or (depth, row, column).")
 
-    def _outputs(self, x: Spec) -> list[Spec]:
+    def output_types(self, operands: Types) -> list[TensorType]:
+        (x,) = operands
         side, sizes = self.blocksize, x.extents
         if len(x.shape) != 4 or side < 1 or sizes["c"] % side**2:
             raise InputError(
@@ -72,7 +77,8 @@ class DepthToSpace(Operator):
             )
         return [x.resized(c=sizes["c"] // side**2, h=sizes["h"] * side, w=sizes["w"] * side)]
 
-    def _launches(self, x: Spec, out: Spec) -> list[Launch]:
+    def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
+        (x,), (out,) = operands, outputs
         side, depth = self.blocksize, out.extents["c"]
         steps = {"h": side * depth, "w": depth, "c": 1} if self.mode == "DCR" else {"h": side, "w": 1, "c": side**2}
         axis = {name: x.order.index(name) - 4 for name in "nchw"}
@@ -82,7 +88,8 @@ class DepthToSpace(Operator):
             sources[name] = {axis[name]: index[name] // side, axis["c"]: index[name] % side * steps[name]}
         return [gather(x, out, [sources[name] for name in out.order])]
 
-    def _reference(self, order: Order, x: Array) -> list[Array]:
+    def reference(self, inputs: Arrays, order: Order) -> list[Array]:
+        (x,) = inputs
         x = x.transpose([order.index(name) for name in "nchw"])
         (n, c, h, w), side = x.shape, self.blocksize
         if self.mode == "DCR":
@@ -91,5 +98,5 @@ class DepthToSpace(Operator):
             y = x.reshape(n, c // side**2, side, side, h, w).transpose(0, 1, 4, 2, 5, 3)
         return [y.reshape(n, c // side**2, h * side, w * side).transpose(["nchw".index(name) for name in order])]
 
-    def _sample(self) -> tuple[Self, Shape]:
+    def sample(self) -> tuple[Self, Shape]:
         return self, (2, 3 * self.blocksize**2, 3, 3 * self.blocksize**2)

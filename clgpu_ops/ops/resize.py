@@ -5,12 +5,14 @@ from dataclasses import replace
 from typing import Any, Literal, NamedTuple, Self
 
 from clgpu_ops.errors import InputError, keyword
-from clgpu_ops.ops.base import Operator, for_axes, largest, normal_axes, of_length, option, sample_shape
+from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types, largest, sample_shape
+from clgpu_ops.ops.fields import for_axes, normal_axes, of_length, option
 from clgpu_ops.ops.gather import gather, take
 from clgpu_ops.tensors.arrays import Array, np
 from clgpu_ops.tensors.launch import Launch, first_of, per_texel, tensor_struct
-from clgpu_ops.tensors.layout import Order, Spec, axis_names
+from clgpu_ops.tensors.layout import Order, axis_names
 from clgpu_ops.tensors.shapes import Shape, ceil_div
+from clgpu_ops.tensors.types import TensorType
 
 Coordinates = Literal[
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_crop_and_resize"
@@ -111,7 +113,8 @@ class Resize(Operator):
             at = rounded.get(self.nearest_mode, np.floor(at))
         return np.where(outside, -1, np.floor(at)).astype(int), np.ceil(at).astype(int), at % 1
 
-    def _outputs(self, x: Spec) -> list[Spec]:
+    def output_types(self, operands: Types) -> list[TensorType]:
+        (x,) = operands
         geometry = self._geometry(x.shape)
         for index, (name, axis) in enumerate(zip(axis_names(len(x.shape), x.order), geometry, strict=True)):
             if self.mode == "linear" and name in "nc" and axis != (axis.length, axis.length, 1.0, (0.0, 1.0)):
@@ -121,7 +124,8 @@ class Resize(Operator):
                 )
         return [replace(x, shape=tuple(axis.size for axis in geometry))]
 
-    def _launches(self, x: Spec, out: Spec) -> list[Launch]:
+    def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
+        (x,), (out,) = operands, outputs
         geometry, rank = self._geometry(x.shape), len(x.shape)
         if self.mode == "nearest":
             axes = [{i - rank: self._neighbours(axis)[0]} for i, axis in enumerate(geometry)]
@@ -147,7 +151,8 @@ class Resize(Operator):
 
         return [first_of(*map(owning, (8, 4, 2) if out.precision == "fp16" else (4, 2, 8)))]
 
-    def _reference(self, order: Order, x: Array) -> list[Array]:
+    def reference(self, inputs: Arrays, order: Order) -> list[Array]:
+        (x,) = inputs
         neighbours = [self._neighbours(axis) for axis in self._geometry(x.shape)]
         for axis, (first, second, weight) in enumerate(neighbours):
             weight, near = weight.reshape(-1, *[1] * (x.ndim - 1 - axis)), x.take(np.maximum(first, 0), axis)
@@ -160,10 +165,10 @@ class Resize(Operator):
             )
         ]
 
-    def _magnitude(self, x: Array) -> float:
-        return largest(x) / 10 * (self.mode == "linear")
+    def magnitude(self, inputs: Arrays) -> float:
+        return largest(inputs[0]) / 10 * (self.mode == "linear")
 
-    def _sample(self) -> tuple[Self, Shape]:
+    def sample(self) -> tuple[Self, Shape]:
         if self.scales or self.sizes:
             return self, sample_shape(4 if self.axes else len(self.scales or self.sizes or ()))
         return replace(self, scales=(2, 2), axes=(2, 3)), sample_shape(4)

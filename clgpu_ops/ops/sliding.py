@@ -7,11 +7,13 @@ from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from clgpu_ops.errors import InputError, keyword
-from clgpu_ops.ops.base import Operator, of_length, option
+from clgpu_ops.ops.base import Operator
+from clgpu_ops.ops.fields import of_length, option
 from clgpu_ops.tensors.arrays import Array, np
 from clgpu_ops.tensors.launch import Launch, Scalar, divisor, first_of, per_texel, tensor_struct
-from clgpu_ops.tensors.layout import Order, Spec, axis_names
+from clgpu_ops.tensors.layout import Order, axis_names
 from clgpu_ops.tensors.shapes import ceil_div, show_shape, with_rank
+from clgpu_ops.tensors.types import Tensor, TensorType
 from clgpu_ops.tensors.worksize import gpu_group
 
 AutoPad = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]
@@ -80,7 +82,7 @@ class Sliding(Operator):
         return [slide.padded(max(total, 0), self.auto_pad) for slide, total in zip(slides, totals, strict=True)]
 
 
-def as_image(spec: Spec, window_rank: int) -> Spec:
+def as_image(spec: TensorType, window_rank: int) -> TensorType:
     """`spec`, viewed with one row if it is the (N, C, L) or (N, L, C) input of a 1-D window."""
     if window_rank != 1:
         return spec
@@ -92,7 +94,7 @@ def as_image(spec: Spec, window_rank: int) -> Spec:
     return replace(spec, view=(*spec.shape[:row], 1, *spec.shape[row:]))
 
 
-def with_sizes(x: Spec, **sizes: int) -> Spec:
+def with_sizes(x: TensorType, **sizes: int) -> TensorType:
     """A result of `as_image` with other sizes for some of c, h and w, and of the same rank."""
     rank = max(len(x.shape), 3 if x.order == "nchw" and "c" in sizes else 0, 2 + (x.order == "nhwc"))
     shape = with_rank(x.view or x.shape, rank)
@@ -103,12 +105,12 @@ def with_sizes(x: Spec, **sizes: int) -> Spec:
     return replace(x, shape=new[:row] + new[row + 1 :], view=new)
 
 
-def to_nchw(array: Array, order: Order, window_rank: int) -> tuple[Spec, Array]:
-    spec = as_image(Spec(array.shape, order), window_rank)
+def to_nchw(array: Array, order: Order, window_rank: int) -> tuple[TensorType, Array]:
+    spec = as_image(TensorType(array.shape, order), window_rank)
     return spec, array.reshape([spec.extents[a] for a in order]).transpose([order.index(a) for a in "nchw"])
 
 
-def from_nchw(array: Array, x: Spec) -> Array:
+def from_nchw(array: Array, x: TensorType) -> Array:
     _, c, h, w = array.shape
     sizes = {"h": h, "w": w} | ({"c": c} if c != x.extents["c"] else {})
     return array.transpose(["nchw".index(axis) for axis in x.order]).reshape(with_sizes(x, **sizes).shape)
@@ -124,7 +126,9 @@ def taps(x: Array, slides: Sequence[Slide], counts: Sequence[int], padding: floa
     ]
 
 
-def slide_launch(mode: str, tensors: dict[str, Spec], slides: Sequence[Slide], *scalars: Scalar, label: str) -> Launch:
+def slide_launch(
+    mode: str, tensors: dict[str, Tensor], slides: Sequence[Slide], *scalars: Scalar, label: str
+) -> Launch:
     """A launch of cl/pool.cl or cl/pool_tile.cl."""
     out, (down, across) = tensors["out"], slides
     flags: dict[str, int | str] = {"MODE": mode, "BIAS": int("bias" in tensors)}

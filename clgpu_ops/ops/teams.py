@@ -6,8 +6,8 @@ from itertools import accumulate
 from math import prod
 
 from clgpu_ops.tensors.launch import Launch, Scalar, divisor, first_of
-from clgpu_ops.tensors.layout import Spec
 from clgpu_ops.tensors.shapes import ceil_div
+from clgpu_ops.tensors.types import Tensor, TensorType
 from clgpu_ops.tensors.worksize import grid_axes, power_of_two
 
 ITEMS = 256
@@ -15,7 +15,7 @@ _MOST_SERIAL = 128  # Texels that one cell sums in a row. More would cost accura
 _ENOUGH_TEAMS = 1024
 
 
-def _box(x: Spec, wishes: Sequence[tuple[str, int]]) -> dict[str, int]:
+def _box(x: TensorType, wishes: Sequence[tuple[str, int]]) -> dict[str, int]:
     """Cells along each axis. A wish gives some axes, and the size to which the box may grow along them."""
     box = dict.fromkeys("nshw", 1)
     for axes, limit in wishes:
@@ -24,14 +24,16 @@ def _box(x: Spec, wishes: Sequence[tuple[str, int]]) -> dict[str, int]:
     return box
 
 
-def _memory_order(x: Spec) -> tuple[str, str, int]:
+def _memory_order(x: TensorType) -> tuple[str, str, int]:
     """Axes across and down, fastest first, and how many neighbours across make a full memory access."""
     if x.mem == "buffer":
         return grid_axes(x), "", 32
     return x.layout.across[::-1], x.layout.down[::-1], 8
 
 
-def _team(x: Spec, reduced: str, box: dict[str, int], span: dict[str, int]) -> tuple[tuple[int, ...], dict[str, int]]:
+def _team(
+    x: TensorType, reduced: str, box: dict[str, int], span: dict[str, int]
+) -> tuple[tuple[int, ...], dict[str, int]]:
     """The `Team` struct, and the number of teams along each axis."""
     axes = grid_axes(x)
     shift = dict(zip(axes, accumulate((box[axis].bit_length() - 1 for axis in axes), initial=0), strict=False))
@@ -42,7 +44,7 @@ def _team(x: Spec, reduced: str, box: dict[str, int], span: dict[str, int]) -> t
 
 
 def _team_launch(
-    kernel: str, x: Spec, out: Spec, teams: dict[str, int], *scalars: Scalar, **defines: int | str
+    kernel: str, x: Tensor, out: Tensor, teams: dict[str, int], *scalars: Scalar, **defines: int | str
 ) -> Launch:
     grid = prod(teams.values()), 1, 1
     return Launch(
@@ -50,7 +52,7 @@ def _team_launch(
     )
 
 
-def reduction(x: Spec, names: str, mode: str, out: Spec, divide_by: float = 1.0) -> list[Launch]:
+def reduction(x: Tensor, names: str, mode: str, out: Tensor, divide_by: float = 1.0) -> list[Launch]:
     """Reduces `x` along those of n, c, h and w that are in `names`. `out` has size 1 along them."""
     reduced = names.replace("c", "s")
     across, down, width = _memory_order(x)
@@ -71,14 +73,14 @@ def reduction(x: Spec, names: str, mode: str, out: Spec, divide_by: float = 1.0)
 
     last = all(teams[axis] == 1 for axis in reduced)
     partial = {name: 4 * teams["s"] if name == "c" else teams[name] for name in names}
-    target = out if last else replace(x.scratch(**partial), format="nhc4w4")
+    target = out if last else replace(x.scratch(**partial), format="nhc4w4").new()
     scalars = struct, tuple(axis in reduced for axis in "nshw"), last and "c" in names, divide_by if last else 1.0
     order = dict(zip(("INNER", "OUTER2", "OUTER1", "OUTER0"), walk, strict=True))
     launch = _team_launch("reduce", x, target, teams, *scalars, MODE=mode, **order)
     return [launch] if last else [launch, *reduction(target, names, mode, out, divide_by)]
 
 
-def softmax_in_one(x: Spec, name: str, out: Spec) -> Launch | None:
+def softmax_in_one(x: Tensor, name: str, out: Tensor) -> Launch | None:
     """None if the axis is too long for one team."""
     axis = name.replace("c", "s")
     across, down, width = _memory_order(x)

@@ -4,12 +4,14 @@ from math import prod
 from typing import Literal, Self
 
 from clgpu_ops.errors import InputError, keyword
-from clgpu_ops.ops.base import Operator, normal_axis, option, sample_shape
+from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types, sample_shape
+from clgpu_ops.ops.fields import normal_axis, option
 from clgpu_ops.ops.gather import gather
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.launch import Launch, convert, divisor, first_of
-from clgpu_ops.tensors.layout import PLAIN, Order, Spec, axis_names
+from clgpu_ops.tensors.layout import PLAIN, Order, axis_names
 from clgpu_ops.tensors.shapes import Shape, ceil_div, show_shape
+from clgpu_ops.tensors.types import Tensor, TensorType
 from clgpu_ops.tensors.worksize import GPU_GROUP, fill_group, grid_axes, power_of_two
 
 # A tile of cl/planes.cl, in texels, and the most channel blocks that it spans.
@@ -38,7 +40,8 @@ class Transpose(Operator):
     perm: Sequence[int] | None = option(None, "The input's axis for each output axis.", "P,...")
     out_mem: Literal["buffer", "image"] = option("buffer", "Write a plain buffer, or an image in --format.")
 
-    def _resolved(self, x: Spec) -> Self:
+    def resolved(self, inputs: Types) -> Self:
+        (x,) = inputs
         rank = len(x.shape)
         if self.perm is None:
             return replace(self, perm=(1, 0) if rank == 2 else _reordering(rank, x.order, _other(x.order)))
@@ -55,22 +58,24 @@ class Transpose(Operator):
     def _perm(self) -> tuple[int, ...]:
         return tuple(self.perm or ())
 
-    def _output_order(self, x: Spec) -> Order:
+    def output_order(self, x: TensorType) -> Order:
         """Channels that land where the other order keeps them are still the channels."""
         rank = len(x.shape)
         moved = "".join(axis_names(rank, x.order)[axis] for axis in self._perm)
         flips = rank >= 3 and moved.index("c") == axis_names(rank, _other(x.order)).index("c")
         return _other(x.order) if flips else x.order
 
-    def _outputs(self, x: Spec) -> list[Spec]:
-        out = replace(x, shape=tuple(x.shape[axis] for axis in self._perm), order=self._output_order(x), mem="image")
+    def output_types(self, operands: Types) -> list[TensorType]:
+        (x,) = operands
+        out = replace(x, shape=tuple(x.shape[axis] for axis in self._perm), order=self.output_order(x), mem="image")
         if self.out_mem == "buffer":
             return [out.as_plain()]
         if x.format == PLAIN:
             raise InputError(f"{keyword(out_mem='image')} needs an image format, and plain is not one.")
         return [out]
 
-    def _launches(self, x: Spec, out: Spec) -> list[Launch]:
+    def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
+        (x,), (out,) = operands, outputs
         rank = len(x.shape)
         # The axes n, c, h and w in the output's order, if those that make up n stay together.
         names = axis_names(rank, x.order)
@@ -84,10 +89,10 @@ class Transpose(Operator):
             return [convert(x, out)]
         return [gather(x, out, [{axis - rank: range(x.shape[axis])} for axis in self._perm])]
 
-    def _reference(self, order: Order, x: Array) -> list[Array]:
-        return [x.transpose(self._perm)]
+    def reference(self, inputs: Arrays, order: Order) -> list[Array]:
+        return [inputs[0].transpose(self._perm)]
 
-    def _sample(self) -> tuple[Self, Shape]:
+    def sample(self) -> tuple[Self, Shape]:
         return self, sample_shape(4 if self.perm is None else len(self.perm))
 
 
@@ -101,7 +106,7 @@ def _reordering(rank: int, source: Order, target: Order) -> tuple[int, ...]:
     return tuple(sorted(range(rank), key=lambda axis: target.index(names[axis])))
 
 
-def _planes(x: Spec, out: Spec, axes: str) -> Launch:
+def _planes(x: Tensor, out: Tensor, axes: str) -> Launch:
     """For an output with `axes` in that order."""
     blocks_first = grid_axes(x)[0] == "s"
     choices = (8, 4, 16) if blocks_first else (1, 2)
@@ -125,7 +130,7 @@ def _planes(x: Spec, out: Spec, axes: str) -> Launch:
     return first_of(on_cpu, *gpu_choices)
 
 
-def _planes_with(x: Spec, out: Spec, axes: str, most_blocks: int) -> Launch:
+def _planes_with(x: Tensor, out: Tensor, axes: str, most_blocks: int) -> Launch:
     extents, (slowest, middle, fastest) = x.extents, list(axes.replace("c", ""))
     batches, plane = (prod(extents[axis] for axis in part) for part in axes.split("c"))
     # Where a pixel's blocks are neighbours in memory, a tile takes several. A small plane leaves room for more.

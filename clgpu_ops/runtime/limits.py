@@ -7,8 +7,8 @@ from clgpu_ops.errors import DeviceError
 from clgpu_ops.runtime.devices import Device
 from clgpu_ops.tensors.host_memory import require_host_memory
 from clgpu_ops.tensors.launch import Launch
-from clgpu_ops.tensors.layout import Spec
 from clgpu_ops.tensors.shapes import show_bytes, show_ints, show_shape
+from clgpu_ops.tensors.types import TensorType
 from clgpu_ops.tensors.worksize import Size3, fit_group
 
 # Kernels index with 32-bit ints.
@@ -23,7 +23,7 @@ class Limits:
     max_image: tuple[int, ...] | None = None
     max_work_group: int | None = None
 
-    def place(self, spec: Spec, role: str, *, insist: bool, warnings: list[str]) -> Spec:
+    def place(self, spec: TensorType, role: str, *, insist: bool, warnings: list[str]) -> TensorType:
         """`spec`, moved to a buffer if its image does not fit. With `insist`, that is an error instead."""
         problem = self.image_problem(spec, role) if spec.mem == "image" and spec.size else None
         if problem is None:
@@ -33,7 +33,7 @@ class Limits:
         warnings.append(f"{problem}; a buffer is used instead.")
         return replace(spec, mem="buffer")
 
-    def image_problem(self, spec: Spec, role: str) -> str | None:
+    def image_problem(self, spec: TensorType, role: str) -> str | None:
         if self.device.max_image is None:
             return f"the {role} needs an image, and {self.device.name} supports none"
         limit = [min(pair) for pair in zip(self.device.max_image, self.max_image or (2**31, 2**31), strict=True)]
@@ -41,7 +41,7 @@ class Limits:
             return None
         return f"the {role}'s {spec.format} image is {show_shape(spec.image)}, past the limit of {show_shape(limit)}"
 
-    def check_object(self, spec: Spec, role: str) -> None:
+    def check_object(self, spec: TensorType, role: str) -> None:
         if spec.nbytes > self.device.max_allocation:
             raise DeviceError(
                 f"the {role} ({show_shape(spec.shape)}) needs {show_bytes(spec.nbytes)}, and {self.device.name} "

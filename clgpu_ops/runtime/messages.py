@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from numpy.typing import NDArray
 
-from clgpu_ops.tensors.layout import Spec
+from clgpu_ops.tensors.types import TensorType
 
 
 class DeviceFacts(NamedTuple):
@@ -43,7 +43,7 @@ class Memory:
     """An image or a buffer, with its content as it lies on the device."""
 
     name: str
-    spec: Spec
+    spec: TensorType
     data: NDArray[Any]
     read_back: bool = False
     constant: bool = False

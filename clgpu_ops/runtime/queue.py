@@ -16,7 +16,7 @@ from clgpu_ops.runtime.limits import Limits
 from clgpu_ops.runtime.programs import Programs
 from clgpu_ops.runtime.transfers import WORTH_STAGING, Staging
 from clgpu_ops.tensors.launch import Launch, first_of, scalar_bytes, tensor_struct
-from clgpu_ops.tensors.layout import Spec
+from clgpu_ops.tensors.types import Tensor
 from clgpu_ops.tensors.worksize import Size3
 
 DeviceMemory = cl.Buffer | cl.Image
@@ -60,17 +60,17 @@ class Queue:
         group = limits.work_group(launch, most, local)
         return Call(launch, kernel, launch.global_size(group), group)
 
-    def _shares(self, spec: Spec) -> bool:
+    def _shares(self, spec: Tensor) -> bool:
         return self.device.type == "cpu" and spec.nbytes >= _WORTH_SHARING
 
-    def _stages(self, spec: Spec) -> bool:
+    def _stages(self, spec: Tensor) -> bool:
         return spec.mem == "buffer" and not self.device.shares_host_memory and spec.nbytes >= WORTH_STAGING
 
     @cached_property
     def _staging(self) -> Staging:
         return Staging(self.context)
 
-    def allocate(self, spec: Spec) -> DeviceMemory:
+    def allocate(self, spec: Tensor) -> DeviceMemory:
         flags: Any = cl.mem_flags.READ_WRITE
         host = None
         if self._shares(spec):
@@ -83,7 +83,7 @@ class Queue:
         texels = cl.ImageFormat(cl.channel_order.RGBA, channels)
         return cl.create_image(self.context, flags, texels, shape=spec.image, hostbuf=host)
 
-    def upload(self, spec: Spec, array: NDArray[Any], borrow: bool = False) -> DeviceMemory:
+    def upload(self, spec: Tensor, array: NDArray[Any], borrow: bool = False) -> DeviceMemory:
         """A buffer with the bytes of `array`. With `borrow`, a CPU may read the array itself."""
         if borrow and self._shares(spec) and array.ctypes.data % 16 == 0:
             return cl.Buffer(self.context, cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR, hostbuf=array)
@@ -91,21 +91,21 @@ class Queue:
         self.write(spec, memory, array)
         return memory
 
-    def fill(self, spec: Spec, memory: DeviceMemory, value: float) -> None:
+    def fill(self, spec: Tensor, memory: DeviceMemory, value: float) -> None:
         if isinstance(memory, cl.Image):
             color = np.full(4, value, np.float32)
             wait(cl.enqueue_fill_image(self.commands, memory, color, (0, 0), spec.image))
         else:
             wait(cl.enqueue_fill_buffer(self.commands, memory, np.full(1, value, spec.dtype), 0, spec.nbytes))
 
-    def write(self, spec: Spec, memory: DeviceMemory, array: NDArray[Any]) -> None:
+    def write(self, spec: Tensor, memory: DeviceMemory, array: NDArray[Any]) -> None:
         """Send the bytes of `array`, which is contiguous and already laid out as `spec`."""
         if self._stages(spec) and isinstance(memory, cl.Buffer):
             self._staging.copy(memory, array, upload=True)
         else:
             self._transfer(spec, memory, array.reshape(-1))
 
-    def read(self, spec: Spec, memory: DeviceMemory, borrow: bool = False) -> NDArray[Any]:
+    def read(self, spec: Tensor, memory: DeviceMemory, borrow: bool = False) -> NDArray[Any]:
         """The stored values as a flat array, unused lanes included. With `borrow`, it may be `memory` itself."""
         if borrow and self._shares(spec) and isinstance(memory, cl.Buffer):
             # Mapping is what makes the host's copy current.
@@ -121,7 +121,7 @@ class Queue:
             self._transfer(spec, array, memory)
         return array
 
-    def _transfer(self, spec: Spec, target: Any, source: Any) -> None:
+    def _transfer(self, spec: Tensor, target: Any, source: Any) -> None:
         region: dict[str, Any] = {"origin": (0, 0), "region": spec.image} if spec.mem == "image" else {}
         cl.enqueue_copy(self.commands, target, source, **region)
 
@@ -131,7 +131,7 @@ class Queue:
         assert isinstance(source, cl.Buffer)
         return self._times([cl.enqueue_copy(self.commands, target, source)])[0]
 
-    def run(self, call: Call, memory: Mapping[Spec, DeviceMemory], count: int = 1) -> list[float]:
+    def run(self, call: Call, memory: Mapping[Tensor, DeviceMemory], count: int = 1) -> list[float]:
         """Launch `count` times; returns each launch's device time in milliseconds."""
         arguments: list[DeviceMemory | bytes] = []
         for spec in call.launch.tensors.values():

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from clgpu_ops.tensors.layout import PLAIN, Spec, strides
+from clgpu_ops.tensors.layout import PLAIN, strides
 from clgpu_ops.tensors.shapes import ceil_div, round_up
+from clgpu_ops.tensors.types import Tensor, TensorType
 from clgpu_ops.tensors.worksize import Size3, cpu_group, gpu_group, grid_axes, size3, texel_grid
 
 # An int, a float, or a struct or vector of them.
@@ -20,7 +21,7 @@ class Launch:
     """A call of `kernel`, from the file of that name in cl/. Its arguments are `tensors`, `tables`, `scalars`."""
 
     kernel: str
-    tensors: Mapping[str, Spec]
+    tensors: Mapping[str, Tensor]
     grid: Size3
     gpu_group: Size3
     scalars: tuple[Scalar, ...] = ()
@@ -71,20 +72,22 @@ def first_of(*launches: Launch) -> Launch:
     return replace(first, others=tuple(replace(other, others=()) for other in others))
 
 
-def per_texel(kernel: str, owner: Spec, tensors: Mapping[str, Spec], *scalars: Scalar, **more: Any) -> Launch:
+def per_texel(kernel: str, owner: TensorType, tensors: Mapping[str, Tensor], *scalars: Scalar, **more: Any) -> Launch:
     """A launch with one work-item for each texel of `owner`, for `owns`."""
     grid = texel_grid(owner)
     return Launch(kernel, tensors, grid, gpu_group(owner, grid), scalars, **more)
 
 
-def per_pair(kernel: str, owner: Spec, tensors: Mapping[str, Spec], *scalars: Scalar, **more: Any) -> Launch:
+def per_pair(kernel: str, owner: TensorType, tensors: Mapping[str, Tensor], *scalars: Scalar, **more: Any) -> Launch:
     """A launch with one work-item for every two texels of `owner`, for `owns_pair`."""
     x, y, z = texel_grid(owner)
     grid = x, y, ceil_div(z, 2)
     return Launch(kernel, tensors, grid, gpu_group(owner, grid), scalars, **more)
 
 
-def per_run(kernel: str, owner: Spec, tensors: Mapping[str, Spec], *scalars: Scalar, **defines: int | str) -> Launch:
+def per_run(
+    kernel: str, owner: TensorType, tensors: Mapping[str, Tensor], *scalars: Scalar, **defines: int | str
+) -> Launch:
     """A launch for `FOR_OWNED`."""
     single = per_texel(kernel, owner, tensors, *scalars, defines={**defines, "RUN": 1}, suits="gpu")
     grid = ceil_div(single.grid[0], _CPU_RUN), *single.grid[1:]
@@ -94,7 +97,7 @@ def per_run(kernel: str, owner: Spec, tensors: Mapping[str, Spec], *scalars: Sca
     return first_of(single, runs)
 
 
-def convert(source: Spec, target: Spec) -> Launch:
+def convert(source: Tensor, target: Tensor) -> Launch:
     """Copy a tensor into another format, storage or precision. Both have the same sizes of n, c, h and w."""
     packed = source if target.format == PLAIN else target
     tensors, owner = {"x": source, "out": target}, "x" if packed is source else "out"
@@ -108,7 +111,7 @@ def convert(source: Spec, target: Spec) -> Launch:
     return first_of(pairs, singly)
 
 
-def reshape(source: Spec, target: Spec) -> Launch:
+def reshape(source: Tensor, target: Tensor) -> Launch:
     """Copy the elements, in their file's order, into any tensor of the same size."""
     if source.same_elements(target):
         return convert(source, target)
@@ -122,7 +125,7 @@ def reshape(source: Spec, target: Spec) -> Launch:
     return per_pair("reshape", target, {"x": source, "out": target}, *scalars, defines={**order, "WHOLE": int(whole)})
 
 
-def fill(out: Spec, value: float) -> Launch:
+def fill(out: Tensor, value: float) -> Launch:
     return per_texel("fill", out, {"out": out}, value)
 
 
@@ -132,7 +135,7 @@ def divisor(value: int) -> tuple[int, int, int]:
     return value, ((1 << 32) * ((1 << shift) - value)) // value + 1, shift
 
 
-def tensor_struct(spec: Spec) -> tuple[int, ...]:
+def tensor_struct(spec: TensorType) -> tuple[int, ...]:
     """The `Tensor` that tells a kernel the shape and layout of `spec`."""
     extents, layout, axes = spec.extents, spec.layout, grid_axes(spec)
     down: dict[str, int] = {}

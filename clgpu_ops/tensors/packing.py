@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clgpu_ops.errors import InputError
-from clgpu_ops.tensors.layout import IMAGE_FORMATS, LAYOUTS, Spec
+from clgpu_ops.tensors.layout import IMAGE_FORMATS, LAYOUTS
 from clgpu_ops.tensors.shapes import show_shape
+from clgpu_ops.tensors.types import TensorType
 
 
-def pack(array: NDArray[Any], spec: Spec, padding: float = 0) -> NDArray[Any]:
+def pack(array: NDArray[Any], spec: TensorType, padding: float = 0) -> NDArray[Any]:
     """The (height, width, 4) texels of `array`, with `padding` in the unused lanes."""
     texels = np.full((*spec.image[::-1], 4), padding, array.dtype)
     for channels, lane in _lanes(array, texels, spec):
@@ -20,7 +21,7 @@ def pack(array: NDArray[Any], spec: Spec, padding: float = 0) -> NDArray[Any]:
     return texels
 
 
-def unpack(texels: NDArray[Any], spec: Spec) -> NDArray[Any]:
+def unpack(texels: NDArray[Any], spec: TensorType) -> NDArray[Any]:
     array = np.empty(spec.shape, texels.dtype)
     for channels, lane in _lanes(array, texels, spec):
         channels[...] = lane
@@ -32,7 +33,7 @@ def count_dirty_lanes(texels: NDArray[Any], array: NDArray[Any]) -> int:
     return int(np.count_nonzero(texels != 0) - np.count_nonzero(array != 0))
 
 
-def _lanes(array: NDArray[Any], texels: NDArray[Any], spec: Spec) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+def _lanes(array: NDArray[Any], texels: NDArray[Any], spec: TensorType) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
     """For each lane, its elements as an (N, S, H, W) view of `array`, and of `texels`."""
     sizes, (down, across) = spec.extents, spec.layout
     nchw = array.reshape([sizes[axis] for axis in spec.axes]).transpose([spec.axes.index(axis) for axis in "nchw"])
@@ -44,7 +45,7 @@ def _lanes(array: NDArray[Any], texels: NDArray[Any], spec: Spec) -> Iterator[tu
         yield channels, nshw[:, : channels.shape[1], ..., lane]
 
 
-def as_texels(dump: NDArray[Any], spec: Spec, row_pitch: int | None, name: str) -> NDArray[Any]:
+def as_texels(dump: NDArray[Any], spec: TensorType, row_pitch: int | None, name: str) -> NDArray[Any]:
     """The (height, width, 4) texels in `dump`, whose rows start `row_pitch` bytes apart."""
     width, height = spec.image
     wanted = f"{show_shape(spec.shape)} in {spec.format} is a {width}x{height} image"
@@ -52,7 +53,7 @@ def as_texels(dump: NDArray[Any], spec: Spec, row_pitch: int | None, name: str) 
         if dump.ndim == 3 and dump.shape[2] == 4 and dump.shape != (height, width, 4):
             size = dump.shape[1::-1]
             names = IMAGE_FORMATS if len(spec.shape) == 4 else LAYOUTS
-            fitting = [other for other in names if Spec(spec.shape, spec.order, other).image == size]
+            fitting = [other for other in names if TensorType(spec.shape, spec.order, other).image == size]
             advice = f"That size fits {', '.join(fitting)}." if fitting else "Check --shape, --order and --format."
             raise InputError(f"{name} is a {show_shape(size)} image, and {wanted}. {advice}")
         if dump.size != 4 * width * height:

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clgpu_ops.tensors.dtypes import chunks, count_beyond_fp16, dtype_name
-from clgpu_ops.tensors.layout import LAYOUTS, Order, Spec
+from clgpu_ops.tensors.layout import LAYOUTS, Order
+from clgpu_ops.tensors.types import TensorType
 
 
 def summarize(array: NDArray[Any], order: Order, max_image: Sequence[int] | None) -> dict[str, Any]:
@@ -38,11 +39,11 @@ def summarize(array: NDArray[Any], order: Order, max_image: Sequence[int] | None
         "fits_fp16": not overflowing,
         "fp16_overflows": overflowing,
         "fp16_underflows": vanishing,
-        "formats": [_format(Spec(array.shape, order, name), max_image) for name in LAYOUTS],
+        "formats": [_format(TensorType(array.shape, order, name), max_image) for name in LAYOUTS],
     }
 
 
-def _format(spec: Spec, max_image: Sequence[int] | None) -> dict[str, Any]:
+def _format(spec: TensorType, max_image: Sequence[int] | None) -> dict[str, Any]:
     return {
         "format": spec.format,
         "image": list(spec.image),

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from math import prod
 
-from clgpu_ops.tensors.layout import Spec
 from clgpu_ops.tensors.shapes import ceil_div
+from clgpu_ops.tensors.types import TensorType
 
 Size3 = tuple[int, int, int]
 
@@ -22,12 +22,12 @@ def power_of_two(size: int) -> int:
     return 1 << (size - 1).bit_length()
 
 
-def grid_axes(spec: Spec) -> str:
+def grid_axes(spec: TensorType) -> str:
     """The axes n, s, h, w from fastest in memory to slowest: grid x, grid y, and two that share grid z."""
     return (spec.layout.down + spec.layout.across)[::-1]
 
 
-def texel_grid(spec: Spec) -> Size3:
+def texel_grid(spec: TensorType) -> Size3:
     """The global size with one work-item per texel."""
     x, y, inner, outer = (spec.extents[axis] for axis in grid_axes(spec))
     return x, y, inner * outer
@@ -45,7 +45,7 @@ def fill_group(grid: Size3, items: int, wanted: Size3 = (1, 1, 1)) -> Size3:
     return size3(group)
 
 
-def gpu_group(spec: Spec, grid: Size3, width: int | None = None) -> Size3:
+def gpu_group(spec: TensorType, grid: Size3, width: int | None = None) -> Size3:
     """A GPU work-group for a grid whose axes are those of `texel_grid(spec)`.
 
     GPUs store images in tiles, so a group covers a patch that is tall, and 64 bytes or `width` items

@@ -1,7 +1,6 @@
 """Tunes a built-in launch, on the tensors that it is about to read."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
 import numpy as np
 
@@ -13,7 +12,8 @@ from clgpu_ops.runtime.queue import Call, DeviceMemory, Queue
 from clgpu_ops.runtime.sources import kernel_source
 from clgpu_ops.tensors.dtypes import chunks
 from clgpu_ops.tensors.launch import Launch, per_texel, tensor_struct
-from clgpu_ops.tensors.layout import PLAIN, Spec
+from clgpu_ops.tensors.layout import PLAIN
+from clgpu_ops.tensors.types import Tensor, TensorType
 from clgpu_ops.tensors.worksize import size3
 from clgpu_ops.tuning.search import Candidate, Outcome, Rejected, group_sizes, search
 from clgpu_ops.tuning.store import key_of
@@ -46,11 +46,11 @@ class _Subject:
     """Candidates write to a tensor of their own, which is compared with the default's on the device."""
 
     def __init__(
-        self, launch: Launch, default: Call, queue: Queue, limits: Limits, memory: Mapping[Spec, DeviceMemory]
+        self, launch: Launch, default: Call, queue: Queue, limits: Limits, memory: Mapping[Tensor, DeviceMemory]
     ) -> None:
         self._launch, self._queue, self._limits = launch, queue, limits
         self._out = out = launch.tensors["out"]
-        self._expected, self._flag = replace(out), Spec((1,), format=PLAIN, mem="buffer")
+        self._expected, self._flag = out.new(), TensorType((1,), format=PLAIN, mem="buffer").new()
         self._memory = {**memory, **{spec: queue.allocate(spec) for spec in (out, self._expected, self._flag)}}
         queue.fill(out, self._memory[self._expected], np.nan)
         queue.run(default, {**self._memory, out: self._memory[self._expected]})
@@ -85,7 +85,7 @@ def tune(
     default: Call,
     queue: Queue,
     limits: Limits,
-    memory: Mapping[Spec, DeviceMemory],
+    memory: Mapping[Tensor, DeviceMemory],
     budget: float,
     on_progress: Callable[[float], None],
     holder: Candidate | None,

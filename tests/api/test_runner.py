@@ -12,8 +12,8 @@ from clgpu_ops.runtime.devices import select
 from clgpu_ops.runtime.limits import Limits
 from clgpu_ops.runtime.queue import Queue
 from clgpu_ops.tensors.launch import convert
-from clgpu_ops.tensors.layout import Spec
 from clgpu_ops.tensors.shapes import gigabytes_per_second
+from clgpu_ops.tensors.types import TensorType
 
 
 def test_every_public_name_loads():
@@ -60,16 +60,16 @@ def test_threads_share_a_runner(runner):
 def test_each_program_is_built_once():
     queue = Queue(select())
     calls = [
-        queue.prepare(convert(spec.as_plain(), spec), Limits(queue.device))
-        for spec in (Spec((2, 5, 3, 7)), Spec((9,), format="nc4hw4"), Spec((9,), precision="fp16"))
+        queue.prepare(convert(spec.as_plain().new(), spec.new()), Limits(queue.device))
+        for spec in (TensorType((2, 5, 3, 7)), TensorType((9,), format="nc4hw4"), TensorType((9,), dtype="float16"))
     ]
     assert calls[0].kernel is calls[1].kernel is not calls[2].kernel
 
 
 def test_verify_sees_elements_that_were_never_written(runner):
     class HalfDone(Expand):
-        def _launches(self, x, out):
-            (launch,) = super()._launches(x, out)
+        def launches(self, operands, outputs):
+            (launch,) = super().launches(operands, outputs)
             return [replace(launch, grid=(1, 1, 1), suits="any")]
 
     runner.run(Scale(), ar(1, 4, 1, 8))
@@ -93,15 +93,15 @@ def test_only_the_tensor_that_does_not_fit_becomes_a_buffer(runner):
 
 def test_a_device_without_images_uses_buffers():
     limits, warnings = Limits(replace(select(), max_image=None)), []
-    assert limits.place(Spec((3,)), "input", insist=False, warnings=warnings).mem == "buffer"
+    assert limits.place(TensorType((3,)), "input", insist=False, warnings=warnings).mem == "buffer"
     assert "supports none" in warnings[0]
 
 
 def test_2_to_the_31_elements_are_refused_even_where_they_fit():
     limits = Limits(replace(select(), max_allocation=2**40))
-    limits.check_object(Spec((2**31 - 1,)), "input")
+    limits.check_object(TensorType((2**31 - 1,)), "input")
     with pytest.raises(DeviceError, match="2,147,483,647 elements"):
-        limits.check_object(Spec((2, 2**30)), "input")
+        limits.check_object(TensorType((2, 2**30)), "input")
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from PIL import Image
 from clgpu_ops import Scale
 from clgpu_ops.checks.compare import compare
 from clgpu_ops.checks.tolerance import Tolerance
-from clgpu_ops.tensors.layout import Spec
 from clgpu_ops.tensors.packing import pack, unpack
+from clgpu_ops.tensors.types import TensorType
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -21,7 +21,7 @@ SHAPES = [(2, 5, 3, 7), (3, 6, 4, 4), (2, 7, 9, 5), (4, 13, 6, 3), (2, 35, 17, 1
 
 def outcome(actual, expected, order="nchw", **tolerance):
     actual, expected = np.asarray(actual), np.asarray(expected)
-    return compare(actual, expected, Tolerance.given(tolerance), Spec(actual.shape, order))
+    return compare(actual, expected, Tolerance.given(tolerance), TensorType(actual.shape, order))
 
 
 def patterns(actual, expected, order="nchw", **tolerance):
@@ -88,8 +88,8 @@ class TestPlanted:
 
     def test_wrong_format(self, e, found):
         for packed, read in permutations(FORMATS, 2) if e.size < 9999 else [("nhwc4", "nhc4w4")]:
-            spec = Spec(e.shape, format=read)
-            a = unpack(pack(e, Spec(e.shape, format=packed)).reshape(*spec.image[::-1], 4), spec)
+            spec = TensorType(e.shape, format=read)
+            a = unpack(pack(e, TensorType(e.shape, format=packed)).reshape(*spec.image[::-1], 4), spec)
             if {packed, read} != {"nhwc4", "nhw-c4"}:  # Those two have the same bytes.
                 message = found(a)["wrong-format"]
                 assert message.index(packed) < message.rindex(read)
@@ -201,7 +201,8 @@ def test_the_command_gives_the_texel_of_the_worst_element(name):
     (worst,) = result.json["worst"]
     assert (result.status, worst["index"]) == (1, [2, 1, 5, 1, 4])
     assert (
-        pack(a, Spec(a.shape, format=name))[worst["texel"]["y"], worst["texel"]["x"], worst["texel"]["lane"]] == np.inf
+        pack(a, TensorType(a.shape, format=name))[worst["texel"]["y"], worst["texel"]["x"], worst["texel"]["lane"]]
+        == np.inf
     )
     assert "1 of 756 elements wrong" in result.err
 

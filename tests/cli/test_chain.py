@@ -9,7 +9,7 @@ from helpers import assert_same, cli, normal
 import clgpu_ops as c
 from clgpu_ops.runtime.queue import Queue
 from clgpu_ops.runtime.transfers import Staging
-from clgpu_ops.tensors.layout import Spec
+from clgpu_ops.tensors.types import TensorType
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -46,8 +46,8 @@ def test_fusing_changes_no_bit(runner, precision):
 
 def test_verify_names_the_first_step_to_depart(runner):
     class Faulty(c.Relu6):
-        def _steps(self):
-            return c.Relu()._steps()
+        def functions(self, others):
+            return c.Relu().functions(others)
 
     report = runner.chain(X * 9, c.Sigmoid(), c.Scale(scale=9), Faulty(), Faulty(), c.Sigmoid(), verify=True).report
     assert [step["ok"] for step in report.steps] == [True, True, False, False, True]
@@ -152,7 +152,11 @@ def test_tensors_that_stay_on_the_device(runner, layout):
 
 def test_staged_transfers(runner):
     queue, x = runner._queue, normal(100_003)
-    spec, staging, back = Spec(x.shape, format="plain", mem="buffer"), Staging(queue.context, 4096), np.zeros_like(x)
+    spec, staging, back = (
+        TensorType(x.shape, format="plain", mem="buffer"),
+        Staging(queue.context, 4096),
+        np.zeros_like(x),
+    )
     memory = queue.allocate(spec)
     staging.copy(memory, x, upload=True)
     assert_same(queue.read(spec, memory), x)

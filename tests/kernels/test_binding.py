@@ -10,8 +10,8 @@ from helpers import AT, IMAGES, SAMPLER, ar, assert_same, cli, kernel, normal
 
 from clgpu_ops import InputError
 from clgpu_ops.custom.expressions import evaluate
-from clgpu_ops.tensors.layout import Spec
 from clgpu_ops.tensors.packing import pack
+from clgpu_ops.tensors.types import TensorType
 
 X = ar(2, 5, 3, 7)
 TIMES = SAMPLER + f"__kernel void times({IMAGES}, float k) {{ {AT} write_imagef(y, at, read_imagef(x, S, at) * k); }}"
@@ -80,7 +80,7 @@ def test_formats_mix_and_outputs_are_many():
       texels[at.y * get_global_size(0) + at.x] = v; write_imagei(y, at, convert_int4(v)); }}"""
     )
     w = ar(6, 5, 3, 2)
-    np.save("w.npy", w), np.save("texels.npy", pack(w, Spec(w.shape, format="paddle-nblock")))
+    np.save("w.npy", w), np.save("texels.npy", pack(w, TensorType(w.shape, format="paddle-nblock")))
     kernel(
         source,
         "--in w=w.npy:format=paddle-nblock --out y=y.npy:format=paddle-nblock:dtype=int16 "

@@ -8,7 +8,7 @@ from cases import CASES
 import clgpu_ops
 from clgpu_ops.runtime.limits import Limits
 from clgpu_ops.tensors.launch import per_texel
-from clgpu_ops.tensors.layout import Spec
+from clgpu_ops.tensors.types import TensorType
 
 runner, mem, counts = clgpu_ops.Runner(), sys.argv[1], []
 for name, precision in [*((name, "fp32" if mem == "image" else "fp16") for name in CASES), ("depthwise", "fp16")]:
@@ -26,7 +26,11 @@ for name, precision in [*((name, "fp32" if mem == "image" else "fp16") for name 
         assert report.ok, (name, index, report.checks)
         index += 1
 
-queue, x, flag = runner._queue, Spec((1, 5, 2, 3), mem=mem), Spec((1,), format="plain", mem="buffer")
+queue, x, flag = (
+    runner._queue,
+    TensorType((1, 5, 2, 3), mem=mem).new(),
+    TensorType((1,), format="plain", mem="buffer").new(),
+)
 memory = {spec: queue.allocate(spec) for spec in (x, flag)}
 for launch in (
     per_texel("peak", x, {"out": x}, 2, 0.5),

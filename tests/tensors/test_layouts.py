@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import FORMATS, ar, normal
+from helpers import DTYPES, FORMATS, ar, normal
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -13,8 +13,9 @@ from clgpu_ops.runtime.devices import select
 from clgpu_ops.runtime.limits import Limits
 from clgpu_ops.runtime.queue import Queue
 from clgpu_ops.tensors.launch import convert, divisor
-from clgpu_ops.tensors.layout import Spec, format_name
+from clgpu_ops.tensors.layout import format_name
 from clgpu_ops.tensors.packing import pack
+from clgpu_ops.tensors.types import TensorType
 
 # Element (n, c, h, w) of a 2x5x2x2 tensor holds 1 + 20n + 4c + 2h + w. Rows end in ";" and texels in ",".
 TABLES = {
@@ -54,8 +55,8 @@ def texels_after(queue, launch, data):
 @pytest.mark.parametrize("name", FORMATS)
 def test_host_packing_gives_the_table(name):
     x = ar(2, 5, 2, 2) + 1
-    np.testing.assert_array_equal(pack(x, Spec(x.shape, format=name)), table(name))
-    np.testing.assert_array_equal(pack(x.transpose(0, 2, 3, 1), Spec((2, 2, 2, 5), "nhwc", name)), table(name))
+    np.testing.assert_array_equal(pack(x, TensorType(x.shape, format=name)), table(name))
+    np.testing.assert_array_equal(pack(x.transpose(0, 2, 3, 1), TensorType((2, 2, 2, 5), "nhwc", name)), table(name))
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
@@ -63,32 +64,32 @@ def test_host_packing_gives_the_table(name):
 @pytest.mark.parametrize("name", FORMATS)
 class TestOnTheDevice:
     def test_packing_gives_the_table(self, queue, name, mem, precision):
-        spec = Spec((2, 5, 2, 2), "nchw", name, precision, mem)
-        texels = texels_after(queue, convert(spec.as_plain(), spec), ar(2, 5, 2, 2) + 1)
+        spec = TensorType((2, 5, 2, 2), "nchw", name, DTYPES[precision].__name__, mem).new()
+        texels = texels_after(queue, convert(spec.as_plain().new(), spec), ar(2, 5, 2, 2) + 1)
         np.testing.assert_array_equal(texels, table(name))
 
     def test_operators_leave_unused_lanes_zero(self, queue, name, mem, precision):
         x = normal(3, 6, 5, 7).astype(np.float16).astype(np.float32)
-        spec = Spec(x.shape, "nchw", name, precision, mem)
+        spec = TensorType(x.shape, "nchw", name, DTYPES[precision].__name__, mem).new()
         for op, expected in [
             (Scale(scale=0, bias=3), np.full_like(x, 3)),
             (Expand(times=(1, 1, 2, 1)), np.tile(x, (1, 1, 2, 1))),
             (Expand(times=(1, 3, 1, 1)), np.tile(x, (1, 3, 1, 1))),
             (Transpose(perm=(1, 0, 2, 3), out_mem="image"), x.transpose(1, 0, 2, 3)),
         ]:
-            out = replace(spec, shape=expected.shape)
-            (launch,) = op._launches(spec, out)
+            out = replace(spec.type, shape=expected.shape).new()
+            (launch,) = op.launches([spec], [out])
             np.testing.assert_array_equal(texels_after(queue, launch, pack(x, spec)), pack(expected, out))
 
 
 def test_image_and_work_sizes():
-    sizes = {name: Spec((2, 5, 3, 7), format=name).image for name in FORMATS}
+    sizes = {name: TensorType((2, 5, 3, 7), format=name).image for name in FORMATS}
     assert sizes == {"nhc4w4": (14, 6), "nhwc4": (14, 6), "nc4hw4": (7, 12), "hc4wn4": (14, 6), "nhw-c4": (2, 42)}
-    assert Spec((2, 5, 3, 7)).default_work_size == (2, 7, 6)
-    assert Spec((5, 3, 7)).image == (14, 3)
-    assert Spec((4, 3, 2, 5, 3, 7)).image == (14, 72)
-    assert Spec((3, 7), "nhwc").image == (6, 1)
-    assert Spec(()).image == (1, 1)
+    assert TensorType((2, 5, 3, 7)).default_work_size == (2, 7, 6)
+    assert TensorType((5, 3, 7)).image == (14, 3)
+    assert TensorType((4, 3, 2, 5, 3, 7)).image == (14, 72)
+    assert TensorType((3, 7), "nhwc").image == (6, 1)
+    assert TensorType(()).image == (1, 1)
 
 
 def test_format_names():

@@ -120,8 +120,8 @@ def test_a_winner_is_stored_and_used_for_its_own_shape_only():
 
 def test_a_wrong_variant_is_recorded(runner):
     class Planted(c.Expand):
-        def _launches(self, x, out):
-            (launch,) = super()._launches(x, out)
+        def launches(self, operands, outputs):
+            (launch,) = super().launches(operands, outputs)
             return [first_of(launch, replace(launch, others=(), grid=(1, 1, 1), gpu_group=(1, 1, 1), tag="lazy"))]
 
     x = normal(1, 4, 9, 9)
