@@ -11,7 +11,7 @@ import numpy as np
 from measuring import CLOPS, Bench, call, heading, ms, row, seconds
 
 import clgpu_ops as clops
-from clgpu_ops.runtime.driver import cl
+from clgpu_ops.device.driver import cl
 from clgpu_ops.runtime.queue import Queue
 from clgpu_ops.tensors.types import TensorType
 

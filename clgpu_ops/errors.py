@@ -14,6 +14,10 @@ class KernelFault(ClopsError):
     """The user's kernel crashed or ran past its time limit."""
 
 
+class KernelTimeout(KernelFault):
+    """The user's kernel ran past its time limit."""
+
+
 class InputError(ClopsError):
     """Bad usage or input, or an output that cannot be written."""
 
@@ -24,6 +28,10 @@ class DeviceError(ClopsError):
     """No usable device, or a job past the limits of the device or the host."""
 
     exit_code = 3
+
+
+class BuildError(DeviceError):
+    """A program did not compile. The message is the compiler's log."""
 
 
 def _as_python(name: str, value: object) -> str:

@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from clgpu_ops import verification
 from clgpu_ops.checks.tolerance import Tolerance
+from clgpu_ops.device.discovery import select
+from clgpu_ops.device.driver import driver_errors
 from clgpu_ops.errors import InputError
 from clgpu_ops.execution import Execution
 from clgpu_ops.job import Job, Link, Planner, Stage, Value
@@ -18,8 +20,6 @@ from clgpu_ops.ops.base import Operator
 from clgpu_ops.options import Options, checked, require_a_check
 from clgpu_ops.report import Json, Report, describe_tensor, record_repeats, record_speed, timed
 from clgpu_ops.runtime.bandwidth import arithmetic_peak, copy_bandwidth
-from clgpu_ops.runtime.devices import select
-from clgpu_ops.runtime.driver import driver_errors
 from clgpu_ops.runtime.limits import Limits
 from clgpu_ops.runtime.queue import DeviceMemory, Queue
 from clgpu_ops.tensors.dtypes import check_dtype
@@ -95,7 +95,7 @@ class Runner:
 
     def __init__(self, *, platform: str | int | None = None, device: str | int | None = None) -> None:
         self._device = select(platform, device)
-        with driver_errors(self._device.name):
+        with driver_errors():
             self._queue = Queue(self._device)
         self._lock = threading.RLock()
 
@@ -192,7 +192,7 @@ class Runner:
     ) -> Execution:
         memory = {tensor._spec: tensor._memory for tensor in resident if tensor._memory is not None}
         execution = Execution(job, self._queue, self._limits(options), options, report, memory, hooks.on_progress)
-        with self._lock, driver_errors(self._device.name), timed(report.timings_ms, "total"):
+        with self._lock, driver_errors(), timed(report.timings_ms, "total"):
             execution.run(bool(options.get("keep")))
         return execution
 
@@ -230,12 +230,12 @@ class Runner:
 
     @cached_property
     def _copy_bandwidth(self) -> float | None:
-        with self._lock, driver_errors(self._device.name):
+        with self._lock, driver_errors():
             return copy_bandwidth(self._queue)
 
     @cached_property
     def _arithmetic_peak(self) -> float | None:
-        with self._lock, driver_errors(self._device.name):
+        with self._lock, driver_errors():
             return arithmetic_peak(self._queue)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import fields
 from typing import TYPE_CHECKING
 
 import click
@@ -17,7 +16,7 @@ from clgpu_ops.report import Json
 from clgpu_ops.tensors.shapes import plural, show_bytes, show_ints, show_shape
 
 if TYPE_CHECKING:
-    from clgpu_ops.runtime.devices import Device
+    from clgpu_ops.device.base import DeviceInfo
 
 
 @click.command(cls=Command, params=report_options(), examples=("devices", "devices --check --json"))
@@ -28,7 +27,7 @@ def devices(session: Session, check: bool) -> int:
 
     The numbers are those that --platform and --device take.
     """
-    from clgpu_ops.runtime.devices import platforms, select
+    from clgpu_ops.device.discovery import platforms, select
 
     default, warnings = None, []
     try:
@@ -48,11 +47,12 @@ def devices(session: Session, check: bool) -> int:
     return int(check and not all(working))
 
 
-def _describe(device: Device, default: bool, check: bool) -> Json:
-    from clgpu_ops.runtime.health import try_device
+def _describe(device: DeviceInfo, default: bool, check: bool) -> Json:
+    from clgpu_ops.device.health import try_device
 
-    hidden = ("handle", "platform", "platform_index", "shares_host_memory", "cache_size")
-    facts = {each.name: getattr(device, each.name) for each in fields(device) if each.name not in hidden}
+    names = ("index", "name", "type", "driver", "version", "compute_units")
+    limits = ("global_memory", "max_allocation", "max_image", "max_work_group", "max_work_items", "fp16")
+    facts = {key: getattr(device, key) for key in names + limits}
     problem = try_device(device) if check else device.problem
     passed = problem is None if check else None
     return {**facts, "images": device.max_image is not None, "default": default, "problem": problem, "check": passed}

@@ -139,5 +139,5 @@ def main() -> NoReturn:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         status = 130 if isinstance(stop, KeyboardInterrupt) else 128 + signal.SIGTERM
         session.error("interrupted", status)
-        import_module("clgpu_ops.runtime.cache").remove_scratch()
+        import_module("clgpu_ops.device.cache").remove_scratch()
         os._exit(status)  # An orderly exit would wait for the kernels still running.

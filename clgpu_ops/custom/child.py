@@ -43,10 +43,10 @@ def main() -> None:
         while True:
             choice, method, arguments = pickle.load(sys.stdin.buffer)
             try:
-                from clgpu_ops.runtime.driver import driver_errors
+                from clgpu_ops.device.driver import driver_errors
                 from clgpu_ops.runtime.user_kernel import Host
 
-                with driver_errors("the device"):
+                with driver_errors():
                     host = host or Host(choice[0], choice[1], lambda running: send("clock", running))
                     send("result", getattr(host, method)(*arguments))
             except (ClopsError, MemoryError) as error:

@@ -15,10 +15,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
+from clgpu_ops.device.cache import scratch_folder
+from clgpu_ops.device.processes import describe_exit, python_command
 from clgpu_ops.errors import DeviceError, KernelFault
-from clgpu_ops.runtime.cache import scratch_folder
 from clgpu_ops.runtime.messages import Built, Code, DeviceFacts, Request, Response
-from clgpu_ops.runtime.processes import describe_exit, python_command
 
 _MOST_OUTPUT = 1 << 16
 

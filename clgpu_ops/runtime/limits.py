@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from math import prod
 
+from clgpu_ops.device.base import DeviceInfo
 from clgpu_ops.errors import DeviceError
-from clgpu_ops.runtime.devices import Device
 from clgpu_ops.tensors.host_memory import require_host_memory
 from clgpu_ops.tensors.launch import Launch
 from clgpu_ops.tensors.shapes import show_bytes, show_ints, show_shape
@@ -19,7 +19,7 @@ MAX_ELEMENTS = 2**31 - 1
 class Limits:
     """The limits of `device`, lowered to those of a smaller one where the user gave any."""
 
-    device: Device
+    device: DeviceInfo
     max_image: tuple[int, ...] | None = None
     max_work_group: int | None = None
 

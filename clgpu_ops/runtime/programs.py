@@ -3,15 +3,16 @@
 import warnings
 from contextlib import suppress
 
+from clgpu_ops.device import cache as binaries
+from clgpu_ops.device.base import DeviceInfo
+from clgpu_ops.device.discovery import driver_device
+from clgpu_ops.device.driver import cl
 from clgpu_ops.errors import DeviceError
-from clgpu_ops.runtime import cache as binaries
-from clgpu_ops.runtime.devices import Device
-from clgpu_ops.runtime.driver import cl
 from clgpu_ops.runtime.sources import kernel_source
 
 
 class Programs:
-    def __init__(self, context: cl.Context, device: Device) -> None:
+    def __init__(self, context: cl.Context, device: DeviceInfo) -> None:
         self._context = context
         self._device = device
         self._kernels: dict[tuple[str, tuple[str, ...]], cl.Kernel] = {}
@@ -27,10 +28,10 @@ class Programs:
 
     def _program(self, file: str, options: tuple[str, ...]) -> cl.Program:
         device, source = self._device, kernel_source(file)
-        key = repr((device.identity, options, source))
+        key = repr((device.identity, options, source)).encode()
         if binary := binaries.load(key):
             with suppress(cl.Error):
-                program = cl.Program(self._context, [device.handle], [binary])
+                program = cl.Program(self._context, [driver_device(device)], [binary])
                 program.build(options)
                 return program
         program = cl.Program(self._context, source)

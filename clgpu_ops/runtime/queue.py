@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from clgpu_ops.device.base import DeviceInfo
+from clgpu_ops.device.discovery import driver_device
+from clgpu_ops.device.driver import cl
+from clgpu_ops.device.transfers import WORTH_STAGING, Staging
 from clgpu_ops.errors import DeviceError
-from clgpu_ops.runtime.devices import Device
-from clgpu_ops.runtime.driver import cl
 from clgpu_ops.runtime.limits import Limits
 from clgpu_ops.runtime.programs import Programs
-from clgpu_ops.runtime.transfers import WORTH_STAGING, Staging
 from clgpu_ops.tensors.launch import Launch, first_of, scalar_bytes, tensor_struct
 from clgpu_ops.tensors.types import Tensor
 from clgpu_ops.tensors.worksize import Size3
@@ -36,9 +37,9 @@ class Call(NamedTuple):
 
 
 class Queue:
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: DeviceInfo) -> None:
         self.device = device
-        self.context = cl.Context([device.handle])
+        self.context = cl.Context([driver_device(device)])
         self.commands = cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
         self._programs = Programs(self.context, device)
 
@@ -56,7 +57,7 @@ class Queue:
 
     def prepare_variant(self, launch: Launch, limits: Limits, local: Size3 | None = None) -> Call:
         kernel = self._programs.kernel(launch.kernel, launch.build_options)
-        most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device.handle)
+        most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, driver_device(self.device))
         group = limits.work_group(launch, most, local)
         return Call(launch, kernel, launch.global_size(group), group)
 

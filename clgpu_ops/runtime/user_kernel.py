@@ -6,10 +6,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from clgpu_ops.device.discovery import driver_device, select
+from clgpu_ops.device.driver import cl
 from clgpu_ops.errors import DeviceError, InputError, KernelFault
 from clgpu_ops.runtime.bandwidth import copy_bandwidth
-from clgpu_ops.runtime.devices import select
-from clgpu_ops.runtime.driver import cl
 from clgpu_ops.runtime.limits import Limits
 from clgpu_ops.runtime.messages import ArgumentInfo, Built, Code, DeviceFacts, Local, Memory, Request, Response, Sampler
 from clgpu_ops.runtime.queue import Queue
@@ -33,7 +33,7 @@ class Host:
     def facts(self) -> DeviceFacts:
         device, spirv = self._device, False
         with suppress(cl.Error):
-            spirv = "SPIR-V" in str(device.handle.il_version)
+            spirv = "SPIR-V" in str(driver_device(device).il_version)
         return DeviceFacts(
             device.summary, device.identity, device.fp16, spirv, device.cache_size, device.max_work_group
         )
@@ -58,7 +58,7 @@ class Host:
         if code not in self._programs:
             context = self._queue.context
             if code.kind == "binary":
-                program = cl.Program(context, [self._device.handle], [code.data])
+                program = cl.Program(context, [driver_device(self._device)], [code.data])
             else:
                 program = cl.Program(context, code.data if code.kind == "spirv" else code.data.decode())
             with warnings.catch_warnings():
@@ -97,7 +97,7 @@ class Host:
         return response
 
     def _local_size(self, kernel: cl.Kernel, request: Request, limits: Limits) -> tuple[int, ...] | None:
-        info, handle, rank = cl.kernel_work_group_info, self._device.handle, len(request.global_size)
+        info, handle, rank = cl.kernel_work_group_info, driver_device(self._device), len(request.global_size)
         most = kernel.get_work_group_info(info.WORK_GROUP_SIZE, handle)
         required = tuple(kernel.get_work_group_info(info.COMPILE_WORK_GROUP_SIZE, handle))
         local = request.local_size
@@ -117,7 +117,7 @@ class Host:
         return local
 
     def _check_memory(self, memories: list[Memory], request: Request, limits: Limits) -> None:
-        handle = self._device.handle
+        handle = driver_device(self._device)
         for each in memories:
             if each.spec.mem == "image" and (problem := limits.image_problem(each.spec, f"argument {each.name}")):
                 raise DeviceError(f"{problem}. Use a smaller tensor or another format.")

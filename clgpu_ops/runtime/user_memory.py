@@ -1,11 +1,11 @@
-"""Device memory for a user's kernel: images of any channel type, and buffers between guard regions."""
+"""DeviceInfo memory for a user's kernel: images of any channel type, and buffers between guard regions."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from clgpu_ops.runtime.driver import cl
+from clgpu_ops.device.driver import cl
 from clgpu_ops.runtime.messages import Memory, Overrun
 from clgpu_ops.runtime.queue import Queue
 from clgpu_ops.tensors.shapes import round_up

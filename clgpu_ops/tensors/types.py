@@ -140,7 +140,7 @@ _ids = count(1)
 class Tensor(TensorType):
     """A tensor in a plan, made by `TensorType.new`. Tensors with the same `id` are equal: views of one memory object."""
 
-    id: int = field(init=False)  # Only `new` sets it, so that no copy of a tensor shares its memory by accident.
+    id: int = field(init=False)  # Only `new` sets it: no copy shares memory by accident.
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Tensor) and self.id == other.id

@@ -69,7 +69,7 @@ def cpu_group(grid: Size3, items: int = CPU_GROUP) -> Size3:
     return size3(group)
 
 
-def fit_group(group: Size3, max_items: int, max_sizes: Size3) -> Size3:
+def fit_group(group: Size3, max_items: int, max_sizes: Sequence[int]) -> Size3:
     """`group`, shrunk until the device takes it."""
     sizes = [min(pair) for pair in zip(group, max_sizes, strict=True)]
     while prod(sizes) > max_items:
@@ -78,7 +78,7 @@ def fit_group(group: Size3, max_items: int, max_sizes: Size3) -> Size3:
     return size3(sizes)
 
 
-def dividing_group(grid: Sequence[int], max_items: int, max_sizes: Size3) -> tuple[int, ...]:
+def dividing_group(grid: Sequence[int], max_items: int, max_sizes: Sequence[int]) -> tuple[int, ...]:
     """A work-group that divides `grid`, for a kernel that may have no bounds guard."""
     group: list[int] = []
     for size, most in zip(grid, max_sizes, strict=False):

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from clgpu_ops.device.driver import cl
 from clgpu_ops.errors import DeviceError
 from clgpu_ops.report import Json
-from clgpu_ops.runtime.driver import cl
 from clgpu_ops.runtime.limits import Limits
 from clgpu_ops.runtime.queue import Call, DeviceMemory, Queue
 from clgpu_ops.runtime.sources import kernel_source

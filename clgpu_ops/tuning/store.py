@@ -11,9 +11,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from clgpu_ops.device.cache import cache_folder
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.report import Json
-from clgpu_ops.runtime.cache import cache_folder
 from clgpu_ops.tensors.output import check_writable, open_output
 from clgpu_ops.tuning.search import Candidate
 

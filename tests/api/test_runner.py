@@ -8,7 +8,7 @@ from helpers import ar, assert_same, cli, run
 
 import clgpu_ops
 from clgpu_ops import DeviceError, Expand, InputError, Scale, Transpose
-from clgpu_ops.runtime.devices import select
+from clgpu_ops.device.discovery import select
 from clgpu_ops.runtime.limits import Limits
 from clgpu_ops.runtime.queue import Queue
 from clgpu_ops.tensors.launch import convert

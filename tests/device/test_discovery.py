@@ -12,9 +12,9 @@ import pytest
 from helpers import cli, clops
 
 from clgpu_ops import DeviceError, Scale
-from clgpu_ops.runtime import devices
-from clgpu_ops.runtime.driver import cl
-from clgpu_ops.runtime.unknown_cpu import name_cpu
+from clgpu_ops.device import discovery
+from clgpu_ops.device.driver import cl
+from clgpu_ops.device.unknown_cpu import name_cpu
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -136,24 +136,24 @@ def test_twice_listed_empty_and_broken_platforms(monkeypatch):
     def broken():
         raise cl.LogicError("clGetDeviceIDs failed")
 
-    real = devices.select().handle.platform
+    real = discovery.driver_device(discovery.select()).platform
     listed = [Fake(name="Broken", version="", get_devices=broken), Fake(name="Empty", version="", get_devices=list)]
     monkeypatch.setattr(cl, "get_platforms", lambda: [*listed, real, cl.Platform.from_int_ptr(real.int_ptr)])
-    found = devices.platforms.__wrapped__()
+    found = discovery.platforms.__wrapped__()
     assert [(bool(each.devices), bool(each.problem)) for each in found] == [(False, True), (False, True), (True, False)]
 
 
 def test_the_default_is_a_gpu_then_a_working_cpu(monkeypatch):
-    real = devices.select()
+    real = discovery.select()
     broken = replace(real, name="Old CPU", type="cpu", index=0, problem="no linker.")
     cpu = replace(real, name="New CPU", type="cpu", index=1)
     gpu = replace(real, name="RTX 4090", type="gpu", index=2)
     monkeypatch.delenv("CLOPS_DEVICE", raising=False)
     monkeypatch.delenv("CLOPS_PLATFORM", raising=False)
-    monkeypatch.setattr(devices, "platforms", lambda: [devices.Platform(0, "P", "", (broken, cpu, gpu))])
-    assert [devices.select(device=name) for name in (None, "CPU", "4090", 1, "new")] == [gpu, cpu, gpu, cpu, cpu]
+    monkeypatch.setattr(discovery, "platforms", lambda: [discovery.Platform(0, "P", "", (broken, cpu, gpu))])
+    assert [discovery.select(device=name) for name in (None, "CPU", "4090", 1, "new")] == [gpu, cpu, gpu, cpu, cpu]
     with pytest.raises(DeviceError, match="no linker"):
-        devices.select(device=0)
+        discovery.select(device=0)
 
 
 def test_too_little_address_space_is_no_hang():

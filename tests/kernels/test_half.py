@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers import AT, IMAGES, SAMPLER, ar, assert_same, kernel, normal
 
-from clgpu_ops.runtime.devices import select
+from clgpu_ops.device.discovery import select
 
 pytestmark = pytest.mark.usefixtures("folder")
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clgpu_ops import Expand, InputError, Scale, Transpose
-from clgpu_ops.runtime.devices import select
+from clgpu_ops.device.discovery import select
 from clgpu_ops.runtime.limits import Limits
 from clgpu_ops.runtime.queue import Queue
 from clgpu_ops.tensors.launch import convert, divisor

@@ -2,48 +2,19 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from typing import TypeVar
 
+from clgpu_ops.device.base import DeviceInfo
+from clgpu_ops.device.driver import cl, starting_drivers
+from clgpu_ops.device.obstacles import no_device_advice, obstacle
 from clgpu_ops.errors import DeviceError
-from clgpu_ops.runtime.driver import cl, starting_drivers
-from clgpu_ops.runtime.obstacles import no_device_advice, obstacle
-from clgpu_ops.tensors.worksize import Size3, size3
+from clgpu_ops.tensors.worksize import size3
 
 _TYPES = {"gpu": cl.device_type.GPU, "cpu": cl.device_type.CPU, "accelerator": cl.device_type.ACCELERATOR}
-
-
-@dataclass(frozen=True)
-class Device:
-    handle: cl.Device = field(repr=False)
-    platform_index: int
-    index: int
-    name: str
-    platform: str
-    type: str
-    driver: str
-    version: str
-    compute_units: int
-    global_memory: int
-    max_allocation: int
-    shares_host_memory: bool
-    cache_size: int
-    max_image: tuple[int, int] | None
-    max_work_group: int
-    max_work_items: Size3
-    fp16: bool
-    problem: str | None
-
-    @property
-    def summary(self) -> dict[str, str]:
-        """The device as a report names it."""
-        return {"name": self.name, "platform": self.platform, "type": self.type, "driver": self.driver}
-
-    @property
-    def identity(self) -> dict[str, str]:
-        """What must be the same for a binary to be safe to load."""
-        return {**self.summary, "version": self.version, "platform_version": self.handle.platform.version}
+_driver_devices: dict[tuple[int, int], cl.Device] = {}
 
 
 @dataclass(frozen=True)
@@ -51,7 +22,7 @@ class Platform:
     index: int
     name: str
     version: str
-    devices: tuple[Device, ...]
+    devices: tuple[DeviceInfo, ...]
     problem: str | None = None
 
 
@@ -77,19 +48,24 @@ def _platform(index: int, handle: cl.Platform) -> Platform:
     return Platform(index, name, version, devices, None if devices else "it has no devices.")
 
 
-def _device(platform_index: int, index: int, handle: cl.Device) -> Device:
+def _device(platform_index: int, index: int, handle: cl.Device) -> DeviceInfo:
     kind = next((name for name, bit in _TYPES.items() if handle.type & bit), "other")
-    return Device(
-        handle=handle,
+    _driver_devices[platform_index, index], languages = handle, ""
+    with suppress(cl.Error):  # Older drivers do not know the question.
+        languages = str(handle.il_version)
+    return DeviceInfo(
         platform_index=platform_index,
         index=index,
         name=handle.name.strip(),
         platform=handle.platform.name.strip(),
+        platform_version=handle.platform.version,
         type=kind,
         driver=handle.driver_version.strip(),
         version=handle.version.strip(),
         compute_units=handle.max_compute_units,
         global_memory=handle.global_mem_size,
+        local_memory=handle.local_mem_size,
+        constant_memory=handle.max_constant_buffer_size,
         max_allocation=handle.max_mem_alloc_size,
         shares_host_memory=kind == "cpu" or bool(handle.host_unified_memory),
         # NVIDIA reports its first-level cache. The second has about this much for each compute unit.
@@ -98,11 +74,16 @@ def _device(platform_index: int, index: int, handle: cl.Device) -> Device:
         max_work_group=handle.max_work_group_size,
         max_work_items=size3(handle.max_work_item_sizes),
         fp16="cl_khr_fp16" in handle.extensions.split(),
+        spirv="SPIR-V" in languages,
         problem=obstacle(handle),
     )
 
 
-_Named = TypeVar("_Named", Platform, Device)
+def driver_device(info: DeviceInfo) -> cl.Device:
+    return _driver_devices[info.platform_index, info.index]
+
+
+_Named = TypeVar("_Named", Platform, DeviceInfo)
 
 
 def _matching(items: Sequence[_Named], wanted: str | int | None, noun: str) -> list[_Named]:
@@ -111,7 +92,7 @@ def _matching(items: Sequence[_Named], wanted: str | int | None, noun: str) -> l
     if text.isdecimal() and len(text) <= 2:  # "4090" is part of a name.
         found = [item for item in items if item.index == int(text)]
     elif text in _TYPES and noun == "device":
-        found = [item for item in items if isinstance(item, Device) and item.type == text]
+        found = [item for item in items if isinstance(item, DeviceInfo) and item.type == text]
     else:
         found = [item for item in items if text in _search_text(item)]
     if not found:
@@ -120,12 +101,12 @@ def _matching(items: Sequence[_Named], wanted: str | int | None, noun: str) -> l
     return found
 
 
-def _search_text(item: Platform | Device) -> str:
+def _search_text(item: Platform | DeviceInfo) -> str:
     # PoCL's short name stands only in its version.
     return (f"{item.name} {item.version}" if isinstance(item, Platform) else item.name).lower()
 
 
-def select(platform: str | int | None = None, device: str | int | None = None) -> Device:
+def select(platform: str | int | None = None, device: str | int | None = None) -> DeviceInfo:
     """The best working device among those that match: a GPU, else a CPU, else any."""
     platform = os.environ.get("CLOPS_PLATFORM") if platform is None else platform
     device = os.environ.get("CLOPS_DEVICE") if device is None else device

@@ -45,15 +45,15 @@ def remove_scratch() -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _path(key: str) -> Path:
-    return cache_folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:40]}.bin"
+def _path(key: bytes) -> Path:
+    return cache_folder() / f"{hashlib.sha256(key).hexdigest()[:40]}.bin"
 
 
-def _header(key: str, binary: bytes) -> bytes:
-    return _MAGIC + hashlib.sha256(key.encode() + binary).digest()
+def _header(key: bytes, binary: bytes) -> bytes:
+    return _MAGIC + hashlib.sha256(key + binary).digest()
 
 
-def load(key: str) -> bytes | None:
+def load(key: bytes) -> bytes | None:
     """The binary stored under `key`, if it is whole: drivers crash on one that is not."""
     try:
         stored = _path(key).read_bytes()
@@ -63,7 +63,7 @@ def load(key: str) -> bytes | None:
     return binary if stored.startswith(_header(key, binary)) else None
 
 
-def store(key: str, binary: bytes) -> None:
+def store(key: bytes, binary: bytes) -> None:
     with suppress(OSError, InputError):
         cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         with open_output(str(_path(key))) as file:

@@ -9,8 +9,9 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from clgpu_ops.device.cache import scratch_folder
+from clgpu_ops.device.processes import AFTER_FORK
 from clgpu_ops.errors import DeviceError
-from clgpu_ops.runtime.cache import scratch_folder
 from clgpu_ops.tensors.host_memory import address_space_left
 from clgpu_ops.tensors.shapes import show_bytes
 
@@ -55,14 +56,14 @@ def starting_drivers() -> Iterator[None]:
 
 
 @contextmanager
-def driver_errors(device: str) -> Iterator[None]:
+def driver_errors() -> Iterator[None]:
     """Turns a driver's failure into a `DeviceError`."""
     if _started_in and _started_in[0] != os.getpid():
-        raise DeviceError("OpenCL does not survive a fork. Start worker processes with multiprocessing's 'spawn'.")
+        raise DeviceError(AFTER_FORK)
     try:
         yield
     except cl.Error as error:
         cause = str(error).splitlines()[0]
         full = isinstance(error, cl.MemoryError) or "OUT_OF_" in cause
         remedy = "Free device memory or use a smaller tensor." if full else "Run 'clops devices --check'."
-        raise DeviceError(f"{device} failed: {cause}. {remedy}") from error
+        raise DeviceError(f"the OpenCL driver failed: {cause}. {remedy}") from error

@@ -5,9 +5,9 @@ import shutil
 import sys
 from glob import glob
 
-from clgpu_ops.runtime.cache import scratch_folder
-from clgpu_ops.runtime.driver import cl
-from clgpu_ops.runtime.unknown_cpu import name_cpu
+from clgpu_ops.device.cache import scratch_folder
+from clgpu_ops.device.driver import cl
+from clgpu_ops.device.unknown_cpu import name_cpu
 
 _SYSTEM_POCL = "'apt install pocl-opencl-icd', or conda-forge's pocl"
 

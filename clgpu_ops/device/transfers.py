@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from clgpu_ops.runtime.driver import cl
+from clgpu_ops.device.driver import cl
 
 WORTH_STAGING = 64 << 20
 _PIECE = 2 << 20

@@ -5,6 +5,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+AFTER_FORK = "OpenCL does not survive a fork. Start worker processes with multiprocessing's 'spawn'."
+
 
 def python_command(module: str) -> list[str]:
     """Runs `module` of this very copy of the package, whatever the current folder holds."""

@@ -6,15 +6,15 @@ import subprocess
 import tempfile
 from contextlib import suppress
 
-from clgpu_ops.runtime.cache import scratch_folder
-from clgpu_ops.runtime.devices import Device
-from clgpu_ops.runtime.processes import describe_exit, python_command
+from clgpu_ops.device.base import DeviceInfo
+from clgpu_ops.device.cache import scratch_folder
+from clgpu_ops.device.processes import describe_exit, python_command
 
 _TIMEOUT = 120
 _REMEDY = "Update or reinstall this driver, or choose another device."
 
 
-def try_device(device: Device) -> str | None:
+def try_device(device: DeviceInfo) -> str | None:
     """Builds and runs a kernel, and checks its result. Returns the cause and remedy of a failure."""
     if device.problem:
         return device.problem

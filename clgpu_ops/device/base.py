@@ -1,0 +1,167 @@
+"""`Device`, which is all that the rest of clops knows of OpenCL, and the plain data that passes through it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from clgpu_ops.tensors.arrays import Array
+from clgpu_ops.tensors.shapes import Shape
+
+# A program, a memory object or a bound kernel on a device. It is freed when nothing refers to it.
+Handle = Any
+
+# OpenCL's cl_channel_type for each element type that an image can hold.
+CHANNEL_TYPES = dict(
+    zip(
+        ("int8", "int16", "int32", "uint8", "uint16", "uint32", "float16", "float32"),
+        range(0x10D7, 0x10DF),
+        strict=True,
+    )
+)
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """A device's names and limits. Planning needs nothing else of it."""
+
+    platform_index: int
+    index: int
+    name: str
+    platform: str
+    platform_version: str
+    type: str
+    driver: str
+    version: str
+    compute_units: int
+    global_memory: int
+    local_memory: int
+    constant_memory: int
+    max_allocation: int
+    shares_host_memory: bool
+    cache_size: int
+    max_image: Sequence[int] | None
+    max_work_group: int
+    max_work_items: Sequence[int]
+    fp16: bool
+    spirv: bool
+    problem: str | None  # Why it cannot be used.
+
+    @property
+    def summary(self) -> dict[str, str]:
+        """The device as a report names it."""
+        return {"name": self.name, "platform": self.platform, "type": self.type, "driver": self.driver}
+
+    @property
+    def identity(self) -> dict[str, str]:
+        """What must be the same for a binary to be safe to load."""
+        return {**self.summary, "version": self.version, "platform_version": self.platform_version}
+
+
+class Program(NamedTuple):
+    """Code to build, with the compiler's options."""
+
+    kind: Literal["source", "binary", "spirv"]
+    code: bytes
+    options: tuple[str, ...] = ()
+
+
+class KernelInfo(NamedTuple):
+    """What the driver says of one kernel in a built program."""
+
+    max_group: int
+    required_group: Sequence[int]  # Zeros, unless the kernel declares reqd_work_group_size.
+    # Each argument's name, type, address space, access and "const", if built with -cl-kernel-arg-info.
+    arguments: Sequence[Sequence[str]]
+
+
+class Built(NamedTuple):
+    handle: Handle
+    kernels: dict[str, KernelInfo]
+
+
+class Memory(NamedTuple):
+    """A buffer to allocate, or with a width, an RGBA image."""
+
+    nbytes: int
+    guard: int = 0  # Bytes on each side of a buffer, which `read` and `write` reach by their offset.
+    width: int = 0
+    height: int = 0
+    channel_type: int = 0
+
+
+class LocalMemory(NamedTuple):
+    nbytes: int
+
+
+class Sampler(NamedTuple):
+    normalized: int
+    addressing: int  # OpenCL's cl_addressing_mode.
+    filter: int  # OpenCL's cl_filter_mode.
+
+
+class Fill(NamedTuple):
+    """A command that sets every element of `size` bytes to these bits."""
+
+    target: Handle
+    size: int
+    bits: int
+
+
+class Copy(NamedTuple):
+    """A command that copies between two memory objects of one size and kind."""
+
+    target: Handle
+    source: Handle
+
+
+class Device(ABC):
+    """An open device. It serves one thread at a time."""
+
+    # Counts the restarts. A handle from an earlier generation is dead.
+    generation = 0
+
+    @property
+    @abstractmethod
+    def info(self) -> DeviceInfo: ...
+
+    @abstractmethod
+    def build(self, program: Program) -> Built:
+        """Builds a program, once. Raises `BuildError`."""
+
+    @abstractmethod
+    def binary(self, program: Handle) -> bytes: ...
+
+    @abstractmethod
+    def allocate(self, memory: Memory) -> Handle: ...
+
+    @abstractmethod
+    def write(self, memory: Handle, data: Array, offset: int = 0) -> None:
+        """Sends the bytes of a contiguous array. An image is written whole."""
+
+    @abstractmethod
+    def read(self, memory: Handle, nbytes: int, offset: int = 0, borrow: bool = False) -> Array:
+        """Fetches bytes. With `borrow`, the array may be the device's memory itself."""
+
+    @abstractmethod
+    def bind(self, program: Handle, entry: str, arguments: Sequence[Any], grid: Shape, group: Shape | None) -> Handle:
+        """A kernel with its work sizes and arguments set: memory handles, bytes, `LocalMemory` and `Sampler`."""
+
+    @abstractmethod
+    def launch(self, commands: Sequence[Fill | Copy | Handle], timeout: float | None = None) -> list[float]:
+        """Queues bound kernels, fills and copies, waits once, and gives each one's device time in milliseconds.
+
+        A `timeout`, in seconds for each command, marks kernels that may be faulty: a failure is a `KernelFault`.
+        """
+
+    def upload(self, memory: Memory, data: Array, borrow: bool = False) -> Handle:
+        """New memory that holds `data`. With `borrow`, the device may read the array in place."""
+        self.write(handle := self.allocate(memory), data)
+        return handle
+
+    def restart(self) -> None:  # noqa: B027
+        """Starts afresh, if this kind of device can, after a kernel may have damaged the driver's memory."""
+
+    def take_output(self) -> str:
+        """What kernels have printed since the last call, where that is captured."""
+        return ""

@@ -1,0 +1,197 @@
+"""The device in this process, through pyopencl."""
+
+import threading
+import time
+import weakref
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, NamedTuple, cast
+
+from clgpu_ops.device.base import Built, Copy, Device, DeviceInfo, Fill, Handle, LocalMemory, Memory, Program, Sampler
+from clgpu_ops.device.discovery import driver_device, select
+from clgpu_ops.device.driver import cl, driver_errors
+from clgpu_ops.device.programs import build_program, describe_kernel
+from clgpu_ops.device.transfers import WORTH_STAGING, Staging
+from clgpu_ops.errors import InputError, KernelFault, KernelTimeout
+from clgpu_ops.tensors.arrays import Array, np
+from clgpu_ops.tensors.shapes import Shape
+
+_WORTH_SHARING = 1 << 20
+_PAGE = 4096
+
+
+class _Memory(NamedTuple):
+    request: Memory
+    whole: Any  # With the guards.
+    argument: Any  # What a kernel gets.
+
+    def region(self, prefix: str = "") -> dict[str, Any]:
+        """The keywords with which pyopencl copies a whole image."""
+        return {f"{prefix}origin": (0, 0), "region": (self.request.width, self.request.height)}
+
+
+class _Program(NamedTuple):
+    program: cl.Program
+    spare_kernels: dict[str, list[cl.Kernel]]  # Making one takes pyopencl longer than a small launch.
+
+
+class _BoundKernel:
+    """A kernel object with its arguments set. It keeps those alive, and is lent by its program."""
+
+    def __init__(self, program: _Program, entry: str, arguments: list[Any], grid: Shape, group: Shape | None) -> None:
+        self.arguments, self.sizes, self._spares = arguments, (grid, group), program.spare_kernels[entry]
+        self.kernel = self._spares.pop() if self._spares else cl.Kernel(program.program, entry)
+        weakref.finalize(self, self._spares.append, self.kernel)
+
+
+class LocalDevice(Device):
+    """The quickest way to a device. A kernel that crashes takes this process with it."""
+
+    @driver_errors()
+    def __init__(self, platform: str | int | None = None, device: str | int | None = None) -> None:
+        self._info = select(platform, device)
+        self._device = driver_device(self._info)
+        self.context = cl.Context([self._device])
+        self.queue = cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        self._built: dict[Program, Built] = {}
+
+    @property
+    def info(self) -> DeviceInfo:
+        return self._info
+
+    @driver_errors()
+    def build(self, program: Program) -> Built:
+        if program not in self._built:
+            built, kernels = build_program(self.context, self.info, program)
+            handle = _Program(built, {each.function_name: [each] for each in kernels})
+            described = {each.function_name: describe_kernel(each, self._device, program) for each in kernels}
+            self._built[program] = Built(handle, described)
+        return self._built[program]
+
+    @driver_errors()
+    def binary(self, program: _Program) -> bytes:
+        return bytes(program.program.binaries[0])
+
+    def _shares(self, memory: Memory) -> bool:
+        """Whether the memory is NumPy's own, whose huge pages spare most page faults, and which needs no copy."""
+        return self.info.type == "cpu" and memory.nbytes >= _WORTH_SHARING and not memory.guard
+
+    def _stages(self, memory: Memory) -> bool:
+        return not (self.info.shares_host_memory or memory.width or memory.guard) and memory.nbytes >= WORTH_STAGING
+
+    @cached_property
+    def _staging(self) -> Staging:
+        return Staging(self.context)
+
+    @driver_errors()
+    def allocate(self, memory: Memory) -> _Memory:
+        flags: Any = cl.mem_flags.READ_WRITE
+        host = None
+        if self._shares(memory):
+            block = np.empty(memory.nbytes + _PAGE, np.uint8)
+            flags, host = flags | cl.mem_flags.USE_HOST_PTR, block[-block.ctypes.data % _PAGE :][: memory.nbytes]
+        if memory.width:
+            texels = cl.ImageFormat(cl.channel_order.RGBA, cast(Any, memory.channel_type))
+            image = cl.create_image(self.context, flags, texels, shape=(memory.width, memory.height), hostbuf=host)
+            return _Memory(memory, image, image)
+        buffer = cl.Buffer(self.context, flags, memory.nbytes + 2 * memory.guard, host)
+        return _Memory(memory, buffer, buffer.get_sub_region(memory.guard, memory.nbytes) if memory.guard else buffer)
+
+    @driver_errors()
+    def upload(self, memory: Memory, data: Array, borrow: bool = False) -> Handle:
+        if not (borrow and self._shares(memory) and not memory.width and data.ctypes.data % 16 == 0):
+            return super().upload(memory, data)
+        buffer = cl.Buffer(self.context, cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR, hostbuf=data)
+        return _Memory(memory, buffer, buffer)
+
+    @driver_errors()
+    def write(self, memory: _Memory, data: Array, offset: int = 0) -> None:
+        if self._stages(memory.request):
+            self._staging.copy(memory.whole, data, upload=True)
+        else:
+            where = memory.region() if memory.request.width else {"dst_offset": memory.request.guard + offset}
+            cl.enqueue_copy(self.queue, memory.whole, data.reshape(-1), **where)
+
+    @driver_errors()
+    def read(self, memory: _Memory, nbytes: int, offset: int = 0, borrow: bool = False) -> Array:
+        if borrow and self._shares(memory.request) and not memory.request.width:
+            # Mapping is what makes the host's copy current.
+            mapped: Any = cl.enqueue_map_buffer(
+                self.queue, memory.whole, cl.map_flags.READ, 0, (nbytes,), np.dtype("u1")
+            )
+            mapped[0].base.release(self.queue).wait()
+            return np.asarray(memory.whole.hostbuf)
+        data = np.empty(nbytes, np.uint8)
+        if self._stages(memory.request):
+            self._staging.copy(memory.whole, data, upload=False)
+        else:
+            where = memory.region() if memory.request.width else {"src_offset": memory.request.guard + offset}
+            cl.enqueue_copy(self.queue, data, memory.whole, **where)
+        return data
+
+    @driver_errors()
+    def bind(self, program: _Program, entry: str, arguments: Sequence[Any], grid: Shape, group: Shape | None) -> Handle:
+        bound = _BoundKernel(program, entry, list(map(self._argument, arguments)), grid, group)
+        for index, argument in enumerate(bound.arguments):
+            try:
+                bound.kernel.set_arg(index, argument)
+            except cl.Error as error:
+                raise InputError(f"the driver refuses argument {index} of {entry}: {error}.") from error
+        return bound
+
+    def _argument(self, argument: _Memory | LocalMemory | Sampler | bytes) -> Any:
+        if isinstance(argument, LocalMemory):
+            return cl.LocalMemory(argument.nbytes)
+        if isinstance(argument, Sampler):
+            return cl.Sampler(self.context, bool(argument.normalized), *cast(Any, argument[1:]))
+        return argument.argument if isinstance(argument, _Memory) else argument
+
+    @driver_errors()
+    def launch(self, commands: Sequence[Fill | Copy | _BoundKernel], timeout: float | None = None) -> list[float]:
+        events: list[cl.Event] = []
+        try:
+            events += map(self._enqueue, commands)
+        finally:
+            self._wait(events, commands, timeout)
+        return [(event.profile.end - event.profile.start) / 1e6 for event in events]
+
+    def _enqueue(self, command: Fill | Copy | _BoundKernel) -> Any:
+        if isinstance(command, _BoundKernel):
+            return cl.enqueue_nd_range_kernel(self.queue, command.kernel, *command.sizes)
+        target, (nbytes, guard, width, *_) = command.target, command.target.request
+        if isinstance(command, Copy):
+            where = {"src_offset": command.source.request.guard, "dst_offset": guard, "byte_count": nbytes}
+            where = target.region("src_") | target.region("dest_") if width else where
+            return cl.enqueue_copy(self.queue, target.whole, command.source.whole, **where)
+        # Filling an image converts the value, and loses a NaN's payload. So an image's bits come from a buffer.
+        buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes) if width else target.whole
+        event = cl.enqueue_fill_buffer(self.queue, buffer, np.full(1, command.bits, f"u{command.size}"), guard, nbytes)
+        return cl.enqueue_copy(self.queue, target.whole, buffer, **target.region() | {"offset": 0}) if width else event
+
+    def _wait(self, events: list[cl.Event], commands: object, timeout: float | None) -> None:
+        """The driver's own wait sees neither Ctrl-C nor a time limit, so another thread makes it."""
+
+        def finish(keep_alive: object) -> None:
+            with suppress(cl.Error):  # The events hold the error.
+                self.queue.finish()
+
+        waiter = threading.Thread(target=finish, args=[commands], daemon=True)
+        waiter.start()
+        status, late_compiler = cl.command_execution_status, "Portable" in self.info.platform
+        current, since = None, 0.0
+        while waiter.is_alive():
+            waiter.join(0.02)
+            unfinished = next((each for each in events if each.command_execution_status > status.COMPLETE), None)
+            if timeout is None or unfinished is None:
+                continue
+            # PoCL generates code at a kernel's first launch, which does not count.
+            if unfinished is not current or (late_compiler and unfinished.command_execution_status > status.RUNNING):
+                current, since = unfinished, time.monotonic()
+            elif time.monotonic() - since > timeout:
+                raise KernelTimeout(f"ran past the time limit of {timeout:g} s")
+        try:
+            for event in events:
+                event.wait()
+        except cl.Error as error:
+            raise error if timeout is None else KernelFault(f"crashed on the device ({error})") from error

@@ -1,0 +1,65 @@
+"""Builds a program with the driver, or loads it from the cache, and asks the driver about its kernels."""
+
+import warnings
+from contextlib import suppress
+from functools import partial
+from typing import Any, cast
+
+from clgpu_ops.device import cache
+from clgpu_ops.device.base import DeviceInfo, KernelInfo, Program
+from clgpu_ops.device.driver import cl
+from clgpu_ops.errors import BuildError
+
+_ARGUMENT_INFO = "-cl-kernel-arg-info"
+
+
+def build_program(context: cl.Context, info: DeviceInfo, program: Program) -> tuple[cl.Program, list[cl.Kernel]]:
+    # A binary keeps no argument info, so a program that asks for it is always compiled.
+    cached = program.kind == "source" and _ARGUMENT_INFO not in program.options
+    key = repr((info.identity, program.options)).encode() + program.code
+    if cached and (binary := cache.load(key)):
+        with suppress(BuildError):
+            return _build(context, program._replace(kind="binary", code=binary))
+    built, kernels = _build(context, program)
+    if cached:
+        with suppress(cl.Error):
+            cache.store(key, built.binaries[0])
+    return built, kernels
+
+
+def _build(context: cl.Context, program: Program) -> tuple[cl.Program, list[cl.Kernel]]:
+    try:
+        if program.kind == "binary":
+            built = cl.Program(context, context.devices, [program.code])
+        else:
+            built = cl.Program(context, program.code if program.kind == "spirv" else program.code.decode())
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", cl.CompilerWarning)  # NVIDIA prints a log even for a clean build.
+            built.build(program.options)
+        return built, list(built.all_kernels())
+    except cl.Error as error:
+        if "INVALID_KERNEL" in str(error) or error.routine == "clCreateKernelsInProgram":
+            return built, []  # It compiles, and has no kernel.
+        raise BuildError(str(error)) from error
+
+
+def describe_kernel(kernel: Any, device: cl.Device, program: Program) -> KernelInfo:
+    sizes = cl.kernel_work_group_info
+    described = program.kind == "source" and _ARGUMENT_INFO in program.options
+    return KernelInfo(
+        kernel.get_work_group_info(sizes.WORK_GROUP_SIZE, device),
+        kernel.get_work_group_info(sizes.COMPILE_WORK_GROUP_SIZE, device),
+        [_describe_argument(kernel, index) for index in range(kernel.num_args) if described],
+    )
+
+
+def _describe_argument(kernel: Any, index: int) -> list[str]:
+    info, ask = cl.kernel_arg_info, partial(kernel.get_arg_info, index)
+    spaces, accesses = cast(Any, (cl.kernel_arg_address_qualifier, cl.kernel_arg_access_qualifier))
+    return [
+        ask(info.NAME),
+        ask(info.TYPE_NAME),
+        spaces.to_string(ask(info.ADDRESS_QUALIFIER)).lower(),
+        accesses.to_string(ask(info.ACCESS_QUALIFIER)).lower(),
+        "const" if ask(info.TYPE_QUALIFIER) & cl.kernel_arg_type_qualifier.CONST else "",
+    ]
