@@ -13,6 +13,7 @@ import numpy as np
 
 from clgpu_ops.cli.main import execute
 from clgpu_ops.cli.session import Session
+from clgpu_ops.device.child import ChildDevice
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests/data"
@@ -112,3 +113,7 @@ def kernel(source, args, launch=cli, **settings):
     """Runs `source`, saved as k.cl in the current folder."""
     Path("k.cl").write_text(source)
     return launch("run", "k.cl", *shlex.split(args), **settings)
+
+
+def child_device():
+    return ChildDevice(os.environ.get("CLOPS_PLATFORM", ""), os.environ.get("CLOPS_DEVICE", ""))

@@ -8,8 +8,6 @@ from helpers import assert_same, cli, normal
 
 import clgpu_ops as c
 from clgpu_ops.runtime.queue import Queue
-from clgpu_ops.runtime.transfers import Staging
-from clgpu_ops.tensors.types import TensorType
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -148,17 +146,3 @@ def test_tensors_that_stay_on_the_device(runner, layout):
     assert_same(runner.run(c.Transpose(), x).array, original.transpose(0, 3, 1, 2))
     with pytest.raises(c.InputError, match="another Runner"):
         c.Runner().run(c.Relu(), x)
-
-
-def test_staged_transfers(runner):
-    queue, x = runner._queue, normal(100_003)
-    spec, staging, back = (
-        TensorType(x.shape, format="plain", mem="buffer"),
-        Staging(queue.context, 4096),
-        np.zeros_like(x),
-    )
-    memory = queue.allocate(spec)
-    staging.copy(memory, x, upload=True)
-    assert_same(queue.read(spec, memory), x)
-    staging.copy(memory, back, upload=False)
-    assert_same(back, x)

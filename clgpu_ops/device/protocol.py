@@ -1,0 +1,57 @@
+"""The frames in which a device is served over a pair of byte streams. docs/internals.md lists their contents.
+
+A frame is a header, whole numbers, and blobs of bytes, all little-endian, so that a C program can read one:
+
+    u32 code, u32 count of numbers, u32 count of blobs, i64 each number, u64 each blob's length, the blobs
+
+Every request gets one reply, whose code is 0 or that of an error. The client chooses the numbers of new handles.
+"""
+
+import struct
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import IO, Any, Final, NamedTuple
+
+from clgpu_ops.errors import BuildError, DeviceError, InputError, KernelFault, KernelTimeout
+
+VERSION: Final = 1
+
+
+class Request(IntEnum):
+    HELLO, BUILD, BINARY, ALLOCATE, WRITE, READ, BIND, LAUNCH, FREE = range(1, 10)
+
+
+# A reply's code is its error's place in this list, counted from 1. Its one blob is the message.
+ERRORS = (KernelTimeout, KernelFault, InputError, BuildError, DeviceError, MemoryError, RuntimeError)
+# The kinds of program, of kernel argument and of command.
+PROGRAMS: Final = ("source", "binary", "spirv")
+VALUE, MEMORY, LOCAL_MEMORY, SAMPLER = range(4)
+KERNEL, FILL, COPY = range(3)
+
+_HEADER = struct.Struct("<III")
+
+
+class Frame(NamedTuple):
+    code: int
+    numbers: Sequence[int] = ()
+    blobs: Sequence[Any] = ()  # Bytes, or contiguous arrays.
+
+
+def send(stream: IO[bytes], frame: Frame) -> None:
+    counts, lengths = (len(frame.numbers), len(frame.blobs)), [memoryview(blob).nbytes for blob in frame.blobs]
+    stream.write(_HEADER.pack(frame.code, *counts) + struct.pack("<{}q{}Q".format(*counts), *frame.numbers, *lengths))
+    stream.writelines(frame.blobs)
+    stream.flush()
+
+
+def receive(stream: Any) -> Frame:
+    """Raises `EOFError` if the other side has gone, even in mid-frame."""
+
+    def take(nbytes: int) -> bytearray:
+        if stream.readinto(data := bytearray(nbytes)) != nbytes:
+            raise EOFError
+        return data
+
+    code, numbers, blobs = _HEADER.unpack(take(_HEADER.size))
+    words = struct.unpack(f"<{numbers}q{blobs}Q", take(8 * (numbers + blobs)))
+    return Frame(code, words[:numbers], [take(length) for length in words[numbers:]])
