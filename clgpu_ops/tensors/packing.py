@@ -8,21 +8,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clgpu_ops.errors import InputError
-from clgpu_ops.tensors.layout import IMAGE_FORMATS, LAYOUTS
+from clgpu_ops.tensors.layout import IMAGE_FORMATS, LAYOUTS, PLAIN
 from clgpu_ops.tensors.shapes import show_shape
 from clgpu_ops.tensors.types import TensorType
 
 
 def pack(array: NDArray[Any], spec: TensorType, padding: float = 0) -> NDArray[Any]:
-    """The (height, width, 4) texels of `array`, with `padding` in the unused lanes."""
-    texels = np.full((*spec.image[::-1], 4), padding, array.dtype)
+    """The (height, width, 4) texels of `array`, with `padding` in the unused lanes. A plain tensor is flattened."""
+    if spec.format == PLAIN:
+        return np.ascontiguousarray(array).reshape(-1)
+    texels = np.full(spec.stored_shape, padding, array.dtype)
     for channels, lane in _lanes(array, texels, spec):
         lane[...] = channels
     return texels
 
 
 def unpack(texels: NDArray[Any], spec: TensorType) -> NDArray[Any]:
-    array = np.empty(spec.shape, texels.dtype)
+    if spec.format == PLAIN:
+        return texels.reshape(spec.shape)
+    texels, array = texels.reshape(spec.stored_shape), np.empty(spec.shape, texels.dtype)
     for channels, lane in _lanes(array, texels, spec):
         channels[...] = lane
     return array

@@ -8,6 +8,7 @@ from math import prod
 from clgpu_ops.errors import InputError
 from clgpu_ops.tensors.arrays import np
 from clgpu_ops.tensors.layout import (
+    DTYPES,
     FILTER_LAYOUTS,
     LAYOUTS,
     PLAIN,
@@ -34,6 +35,8 @@ class TensorType:
     view: Shape | None = None
     filter: bool = False  # Set on the plain buffer that a filter is packed from.
     widened: bool = False  # Halves are stored as floats, for a kernel whose half arithmetic is emulated.
+    guarded: bool = False  # The buffer has guard regions on both sides, which show a write past its ends.
+    dirty_lanes: bool = False  # Unused lanes may hold anything, as after a user's kernel. Otherwise they are zero.
 
     def __post_init__(self) -> None:
         if self.format in FILTER_LAYOUTS and len(self.view or self.shape) != 4:
@@ -88,6 +91,10 @@ class TensorType:
         return prod(self.stored_shape) * np.dtype(self.stored_dtype).itemsize
 
     @property
+    def has_unused_lanes(self) -> bool:
+        return prod(self.stored_shape) > self.size
+
+    @property
     def default_work_size(self) -> tuple[int, int, int]:
         """(S, W, N*H), the global size that the mobile runtimes give most kernels."""
         extents = self.extents
@@ -126,6 +133,11 @@ class TensorType:
         mine, theirs = ((each.format, each.dtype, each.widened, each.mem) for each in (self, other))
         return mine == theirs and self.same_elements(other)
 
+    def converts_to(self, other: "TensorType") -> bool:
+        """Whether a tensor of this type can become one of the other without leaving the device."""
+        floats = all(each.dtype in DTYPES.values() and each.format != "paddle-nblock" for each in (self, other))
+        return (floats or self.same_bytes(other)) and not (self.widened or other.widened)
+
     def new(self, id: int | None = None) -> "Tensor":
         """A tensor of this type in memory of its own, or given another tensor's `id`, in that one's."""
         tensor = Tensor(*(getattr(self, each.name) for each in fields(TensorType)))
@@ -138,7 +150,7 @@ _ids = count(1)
 
 @dataclass(frozen=True, eq=False)
 class Tensor(TensorType):
-    """A tensor in a plan, made by `TensorType.new`. Tensors with the same `id` are equal: views of one memory object."""
+    """A tensor in a plan, made by `TensorType.new`. Two with the same `id` are equal: views of one memory object."""
 
     id: int = field(init=False)  # Only `new` sets it: no copy shares memory by accident.
 

@@ -33,7 +33,7 @@ def texel_grid(spec: TensorType) -> Size3:
     return x, y, inner * outer
 
 
-def fill_group(grid: Size3, items: int, wanted: Size3 = (1, 1, 1)) -> Size3:
+def fill_group(grid: Sequence[int], items: int, wanted: Size3 = (1, 1, 1)) -> Size3:
     """A GPU work-group of up to `items` work-items, in powers of two.
 
     It starts from `wanted`, shrinks where the grid is smaller, and spends what is left on x, then y, then z.
@@ -45,7 +45,7 @@ def fill_group(grid: Size3, items: int, wanted: Size3 = (1, 1, 1)) -> Size3:
     return size3(group)
 
 
-def gpu_group(spec: TensorType, grid: Size3, width: int | None = None) -> Size3:
+def gpu_group(spec: TensorType, grid: Sequence[int], width: int | None = None) -> Size3:
     """A GPU work-group for a grid whose axes are those of `texel_grid(spec)`.
 
     GPUs store images in tiles, so a group covers a patch that is tall, and 64 bytes or `width` items
@@ -57,11 +57,11 @@ def gpu_group(spec: TensorType, grid: Size3, width: int | None = None) -> Size3:
     width, height = (width, 64) if width else (8, 16) if spec.precision == "fp16" else (4, 64)
     items = min(GPU_GROUP, width * height)
     row = fill_group(size3(grid[:across]), width)
-    column = fill_group(size3((1,) * across + grid[across:]), items // prod(row))
+    column = fill_group(size3((*[1] * across, *grid[across:])), items // prod(row))
     return fill_group(grid, items, size3([a * b for a, b in zip(row, column, strict=True)]))
 
 
-def cpu_group(grid: Size3, items: int = CPU_GROUP) -> Size3:
+def cpu_group(grid: Sequence[int], items: int = CPU_GROUP) -> Size3:
     """A work-group that a CPU core walks in memory order, cut evenly so that few work-items idle."""
     group: list[int] = []
     for size in grid:
@@ -69,9 +69,9 @@ def cpu_group(grid: Size3, items: int = CPU_GROUP) -> Size3:
     return size3(group)
 
 
-def fit_group(group: Size3, max_items: int, max_sizes: Sequence[int]) -> Size3:
+def fit_group(group: Sequence[int], max_items: int, max_sizes: Sequence[int]) -> Size3:
     """`group`, shrunk until the device takes it."""
-    sizes = [min(pair) for pair in zip(group, max_sizes, strict=True)]
+    sizes = [min(pair) for pair in zip(size3(group), max_sizes, strict=True)]
     while prod(sizes) > max_items:
         largest = sizes.index(max(sizes))
         sizes[largest] = ceil_div(sizes[largest], 2)

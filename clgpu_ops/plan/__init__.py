@@ -1,0 +1,1 @@
+"""Plans: memory and launches as plain data, and the executor that runs them on a device."""

@@ -1,0 +1,190 @@
+"""Runs a plan on a device, any number of times."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from clgpu_ops.device.base import Copy, Device, Fill, Handle, LocalMemory, Sampler
+from clgpu_ops.errors import BuildError, DeviceError, keyword
+from clgpu_ops.plan.launch import Argument, Launch, scalar_bytes
+from clgpu_ops.plan.limits import Limits
+from clgpu_ops.plan.memory import Overrun, Resident, bits_of, find_overrun, memory_for, write_guards
+from clgpu_ops.plan.plan import Batch, Plan
+from clgpu_ops.plan.sizing import SizedLaunch, preferred_variants, size_launch
+from clgpu_ops.report import timed
+from clgpu_ops.tensors.arrays import Array
+from clgpu_ops.tensors.layout import PLAIN
+from clgpu_ops.tensors.packing import pack
+from clgpu_ops.tensors.types import Tensor
+
+Inputs = Mapping[Tensor, Array | Resident]
+
+_INTEGER_GARBAGE = 100
+
+
+@dataclass
+class Execution:
+    """What one run of a plan gave."""
+
+    downloads: dict[Tensor, Array] = field(default_factory=dict)  # Flat, as they lie on the device.
+    kept: dict[Tensor, Handle] = field(default_factory=dict)
+    overruns: list[Overrun] = field(default_factory=list)
+    step_ms: list[float] = field(default_factory=list)  # Device times.
+    phase_ms: dict[str, float] = field(default_factory=dict)  # The host's times.
+
+
+class Executor:
+    """Holds a plan's memory and bound kernels. They are made at first use, and again if the device restarts."""
+
+    def __init__(self, plan: Plan, device: Device, limits: Limits) -> None:
+        self.plan, self.device, self.limits = plan, device, limits
+        self.timeout = plan.timeout
+        self.launches: dict[int, SizedLaunch] = {}  # By step. A tuned one may be put here before `build`.
+        self._memory: dict[Tensor, Handle] = {}
+        self._kernels: dict[SizedLaunch, Handle] = {}
+        self._generation = device.generation
+
+    def build(self) -> None:
+        """Builds and sizes the default variant of each step that has no launch yet."""
+        for index, step in enumerate(self.plan.steps):
+            if index not in self.launches:
+                self.launches[index] = self._default(step.launch)
+
+    def _default(self, launch: Launch) -> SizedLaunch:
+        for variant in preferred_variants(launch, self.limits):
+            try:
+                return self.size(variant)
+            except DeviceError:
+                # Only the built kernel tells whether it can have a fixed work-group.
+                if variant.sizing != "fixed":
+                    raise
+        raise DeviceError(f"no variant of {launch.label} can run on {self.device.info.name}.")
+
+    def size(self, launch: Launch) -> SizedLaunch:
+        """Builds this very variant, and settles its sizes."""
+        try:
+            kernel = self.device.build(launch.program).kernels[launch.entry]
+        except BuildError as error:
+            lines = str(error).splitlines()
+            cause = next((line for line in lines if "error" in line), lines[0]).strip()
+            remedy = f"Update its driver or choose another {keyword('device')}."
+            raise DeviceError(f"{self.device.info.name} cannot build {launch.entry}.cl: {cause}. {remedy}") from error
+        return size_launch(launch, kernel, self.limits)
+
+    def run(self, inputs: Inputs, *, fill: float | None = None, padding: float = 0) -> Execution:
+        """Runs the whole plan. `fill` takes the place of poison, and `padding` fills the inputs' unused lanes."""
+        result = Execution()
+        for batch in self._batches():
+            commands, positions = self._load(batch, inputs, fill, padding, result.phase_ms), []
+            for index in batch.steps:
+                commands += self.prepare(self.launches[index])
+                positions.append(len(commands) - 1)
+            times = self.launch(commands)
+            result.step_ms += [times[position] for position in positions]
+            result.overruns += [each for index in batch.steps for each in self.overruns(self.launches[index].launch)]
+            for tensor in batch.last_used:
+                self._collect(tensor, result)
+        return result
+
+    def walk(self, inputs: Inputs) -> Iterator[int]:
+        """Runs the plan step by step, and yields each step's index just before it, for the timer and the tuner."""
+        for batch in self._batches():
+            self.launch(self._load(batch, inputs, None, 0, {}))
+            for index in batch.steps:
+                yield index
+                self.launch(self.prepare(self.launches[index]))
+            for tensor in () if self.plan.reusable else batch.last_used:
+                self._forget(tensor)
+
+    def prepare(self, sized: SizedLaunch) -> list[Any]:
+        """Writes a launch's guards, and returns its commands: its copies, and last its bound kernel."""
+        launch = sized.launch
+        for tensor in launch.constants.keys() - self._memory.keys():
+            self._memory[tensor] = self.device.upload(memory_for(tensor), launch.constants[tensor])
+        for tensor in launch.guarded:
+            write_guards(self.device, self.memory(tensor), tensor)
+        if sized not in self._kernels:
+            program, arguments = self.device.build(launch.program).handle, list(map(self._argument, launch.arguments))
+            self._kernels[sized] = self.device.bind(
+                program, launch.entry, arguments, sized.global_size, sized.local_size
+            )
+        copies = [Copy(self.memory(target), self.memory(source)) for target, source in launch.copies.items()]
+        return [*copies, self._kernels[sized]]
+
+    def launch(self, commands: Sequence[Any]) -> list[float]:
+        return self.device.launch(commands, self.timeout) if commands else []
+
+    def memory(self, tensor: Tensor) -> Handle:
+        if tensor not in self._memory:
+            self._memory[tensor] = self.device.allocate(memory_for(tensor))
+        return self._memory[tensor]
+
+    def fill(self, tensor: Tensor, value: float | None = None) -> Fill:
+        """The command that fills a tensor with a value, or with poison."""
+        dtype = tensor.stored_dtype
+        return Fill(self.memory(tensor), np.dtype(dtype).itemsize, bits_of(value, dtype))
+
+    def read(self, tensor: Tensor, borrow: bool = False) -> Array:
+        return self.device.read(self.memory(tensor), tensor.nbytes, borrow=borrow).view(tensor.stored_dtype)
+
+    def overruns(self, launch: Launch) -> list[Overrun]:
+        found = (
+            find_overrun(self.device, self.memory(tensor), tensor, name) for tensor, name in launch.guarded.items()
+        )
+        return list(filter(None, found))
+
+    def _argument(self, argument: Argument) -> Any:
+        if isinstance(argument, Tensor):
+            return self.memory(argument)
+        return argument if isinstance(argument, bytes | LocalMemory | Sampler) else scalar_bytes(argument)
+
+    def _batches(self) -> list[Batch]:
+        """Starts a run."""
+        if self._generation != self.device.generation or not self.plan.reusable:
+            self._memory, self._kernels, self._generation = {}, {}, self.device.generation
+        self.build()
+        return self.plan.batches
+
+    def _load(
+        self, batch: Batch, inputs: Inputs, fill: float | None, padding: float, phase_ms: dict[str, float]
+    ) -> list[Any]:
+        """Supplies a batch's inputs, and returns the commands that poison its other new tensors."""
+        for tensor in filter(inputs.__contains__, batch.first_used):
+            source = inputs[tensor]
+            if not isinstance(source, Resident):
+                self._upload(tensor, source, padding, phase_ms)
+            elif (handle := source.handle_on(self.device)) is not self._memory.get(tensor):
+                self._forget(tensor)
+                self._memory[tensor] = handle
+        return [self.fill(tensor, fill) for tensor in batch.first_used if self.plan.poisoned and tensor not in inputs]
+
+    def _upload(self, tensor: Tensor, array: Array, padding: float, phase_ms: dict[str, float]) -> None:
+        if tensor.format != PLAIN or tensor.widened:
+            with timed(phase_ms, "pack"):
+                lanes = padding if array.dtype.kind == "f" or not padding else _INTEGER_GARBAGE
+                array = pack(array.astype(tensor.stored_dtype, copy=False), tensor, lanes)
+        with timed(phase_ms, "upload"):
+            if tensor in self._memory:
+                self.device.write(self._memory[tensor], array)
+            else:
+                borrow = not self.plan.reusable and tensor not in self.plan.kept
+                self._memory[tensor] = self.device.upload(memory_for(tensor), array, borrow)
+
+    def _collect(self, tensor: Tensor, result: Execution) -> None:
+        """Downloads, hands over or frees a tensor that no later step uses."""
+        plan = self.plan
+        if tensor in plan.downloads:
+            with timed(result.phase_ms, "download"):
+                borrow = not (plan.reusable or tensor in plan.kept or tensor in plan.inputs)
+                result.downloads[tensor] = self.read(tensor, borrow)
+        if tensor in plan.kept:
+            result.kept[tensor] = self._memory[tensor]
+        if tensor in plan.kept or not plan.reusable:
+            self._forget(tensor)
+
+    def _forget(self, tensor: Tensor) -> None:
+        """Drops a tensor's memory. Bound kernels would keep it alive, so they go too."""
+        if self._memory.pop(tensor, None) is not None:
+            self._kernels.clear()

@@ -1,0 +1,56 @@
+"""What a device can hold and launch. A job is checked here before anything is allocated."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
+
+from clgpu_ops.device.base import DeviceInfo
+from clgpu_ops.errors import DeviceError
+from clgpu_ops.tensors.host_memory import require_host_memory
+from clgpu_ops.tensors.shapes import show_bytes, show_shape
+from clgpu_ops.tensors.types import TensorType
+
+# Kernels index with 32-bit ints.
+MAX_ELEMENTS = 2**31 - 1
+
+
+class Limits(NamedTuple):
+    """The limits of `device`, lowered to those of a smaller one where the user gave any."""
+
+    device: DeviceInfo
+    max_image: Sequence[int] | None = None
+    max_work_group: int | None = None
+
+    def image_problem(self, spec: TensorType, role: str) -> str | None:
+        """Why the tensor cannot be an image, or None. `role` names it."""
+        if self.device.max_image is None:
+            return f"the {role} needs an image, and {self.device.name} supports none"
+        limit = [min(pair) for pair in zip(self.device.max_image, self.max_image or (2**31, 2**31), strict=True)]
+        if all(size <= most for size, most in zip(spec.image, limit, strict=True)):
+            return None
+        return f"the {role}'s {spec.format} image is {show_shape(spec.image)}, past the limit of {show_shape(limit)}"
+
+    def check_object(self, spec: TensorType, role: str) -> None:
+        """Refuses a tensor that is too large for one allocation, or for the kernels' indexes."""
+        if spec.nbytes > self.device.max_allocation:
+            raise DeviceError(
+                f"the {role} ({show_shape(spec.shape)}) needs {show_bytes(spec.nbytes)}, and {self.device.name} "
+                f"allocates at most {show_bytes(self.device.max_allocation)} at once. Use a smaller tensor."
+            )
+        if prod(size or 1 for size in spec.shape) > (MAX_ELEMENTS if spec.size else 2**59):
+            raise DeviceError(
+                f"the {role} ({show_shape(spec.shape)}) is past the limit of {MAX_ELEMENTS:,} elements. "
+                "Split it, for example along the batch."
+            )
+
+    def check_memory(self, device_bytes: int, host_bytes: int) -> None:
+        if device_bytes > self.device.global_memory:
+            raise DeviceError(
+                f"the job needs {show_bytes(device_bytes)} of device memory, and {self.device.name} has "
+                f"{show_bytes(self.device.global_memory)}. Use a smaller tensor."
+            )
+        require_host_memory(host_bytes + (device_bytes if self.device.shares_host_memory else 0), "the job")
+
+    def most_items(self, kernel_limit: int = MAX_ELEMENTS) -> int:
+        """The largest work-group, in work-items."""
+        return min(kernel_limit, self.max_work_group or kernel_limit, self.device.max_work_group)

@@ -1,0 +1,110 @@
+"""A tensor's memory on a device, and the two traps for faulty kernels: poison in it, and guard regions around it."""
+
+import weakref
+from typing import NamedTuple
+
+import numpy as np
+
+from clgpu_ops.device.base import CHANNEL_TYPES, Device, Handle, Memory
+from clgpu_ops.errors import DeviceError
+from clgpu_ops.tensors.arrays import Array
+from clgpu_ops.tensors.packing import unpack
+from clgpu_ops.tensors.shapes import plural, round_up
+from clgpu_ops.tensors.types import Tensor, TensorType
+
+# NaNs with payloads that no arithmetic makes. Integers hold 0xA5 in every byte.
+_POISON = {"float16": 0x7EC5, "float32": 0x7FC5A5A5, "float64": 0x7FFCA5A5A5A5A5A5}
+_LEAST_GUARD, _MOST_GUARD = 1 << 16, 1 << 22
+
+
+def memory_for(tensor: TensorType) -> Memory:
+    if tensor.mem == "image":
+        return Memory(tensor.nbytes, 0, *tensor.image, CHANNEL_TYPES[tensor.dtype])
+    guard = round_up(min(max(tensor.nbytes, _LEAST_GUARD), _MOST_GUARD), _LEAST_GUARD)
+    return Memory(tensor.nbytes, guard if tensor.guarded else 0)
+
+
+def bits_of(value: float | None, dtype: str) -> int:
+    """The bits of a value, or for None those of poison."""
+    size = np.dtype(dtype).itemsize
+    if value is None:
+        return _POISON.get(dtype, int.from_bytes(b"\xa5" * size))
+    return int(np.array(value, dtype).view(f"u{size}"))
+
+
+def is_poison(array: Array) -> Array:
+    return np.asarray(array.view(f"u{array.itemsize}") == bits_of(None, array.dtype.name))
+
+
+class Overrun(NamedTuple):
+    """The elements that a kernel changed outside a buffer. Indexes count from its start."""
+
+    name: str
+    length: int
+    indexes: list[int]
+
+    def __str__(self) -> str:
+        side = "past the end" if self.indexes[0] >= 0 else "before the start"
+        return (
+            f"the kernel wrote {plural(len(self.indexes), 'element')} {side} of {self.name}, which has "
+            f"{self.length:,}: indexes {self.indexes[0]} to {self.indexes[-1]}."
+        )
+
+
+def _guards(tensor: Tensor) -> dict[int, Array]:
+    """Each guard's content, by its offset in bytes."""
+    size = memory_for(tensor).guard
+    # These bytes are finite in every float type, and differ between buffers, so that arithmetic on one guard
+    # and a copy from another both show.
+    content = np.random.default_rng(tensor.id).integers(0x41, 0x60, size, np.uint8)
+    return {-size: content, tensor.nbytes: content}
+
+
+def write_guards(device: Device, handle: Handle, tensor: Tensor) -> None:
+    for offset, content in _guards(tensor).items():
+        device.write(handle, content, offset)
+
+
+def find_overrun(device: Device, handle: Handle, tensor: Tensor, name: str) -> Overrun | None:
+    item, indexes = np.dtype(tensor.stored_dtype).itemsize, list[int]()
+    for offset, content in _guards(tensor).items():
+        changed = np.flatnonzero(device.read(handle, content.size, offset) != content)
+        indexes += sorted(set(((changed + offset) // item).tolist()))
+    return Overrun(name, tensor.nbytes // item, indexes) if indexes else None
+
+
+class Resident:
+    """A tensor that stays on a device between runs. Another device gets a copy when it first needs one."""
+
+    def __init__(self, type: TensorType, device: Device, handle: Handle) -> None:
+        self.tensor, self.device = type.new(), device
+        self._copies = weakref.WeakKeyDictionary({device: (device.generation, handle)})
+        self._backup: Array | None = None
+
+    def handle_on(self, device: Device) -> Handle:
+        if self._copies.get(device, [None])[0] != device.generation:
+            handle = device.upload(memory_for(self.tensor), self._bytes())
+            self._copies[device] = device.generation, handle
+        return self._copies[device][1]
+
+    def back_up(self) -> None:
+        """Keeps a copy on the host, from which the tensor comes back after a crash."""
+        self._backup = self._bytes()
+
+    def to_array(self) -> Array:
+        """The values, unpacked on the host."""
+        return as_values(unpack(self._bytes().view(self.tensor.stored_dtype), self.tensor), self.tensor).copy()
+
+    def _bytes(self) -> Array:
+        for device, (generation, handle) in self._copies.items():
+            if generation == device.generation:
+                return device.read(handle, self.tensor.nbytes)
+        if self._backup is None:
+            raise DeviceError("the tensor was lost when a kernel's fault ended the child process. Make it again.")
+        return self._backup
+
+
+def as_values(array: Array, tensor: TensorType) -> Array:
+    """Rounds widened halves back to their own type."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return array.astype(tensor.dtype, copy=False)
