@@ -26,7 +26,7 @@ def comparing(bench: Bench) -> None:
     expected = np.random.default_rng(0).standard_normal((16, 256, 256, 256), np.float32)
     for name, factor in [("equal", 1), ("all within tolerance", 1.000001), ("all wrong", 2)]:
         actual = expected * np.float32(factor)
-        ours = partial(compare, actual, expected, None, TensorType(expected.shape))
+        ours = partial(compare, "compare", actual, expected, None, TensorType(expected.shape))
         tracemalloc.start()
         assert ours()["ok"] == (factor < 2)
         peak = tracemalloc.get_traced_memory()[1]

@@ -9,7 +9,7 @@ import numpy as np
 from measuring import PRECISIONS, REPEAT, Bench, heading, ms, row, shape_text
 
 import clgpu_ops as clops
-from clgpu_ops.workloads import workloads
+from clgpu_ops.cli.workloads import workloads
 
 
 def core(bench: Bench) -> None:

@@ -22,9 +22,9 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed copy has its byt
 class Bench:
     def __init__(self, device: str | None) -> None:
         self.runner = clops.Runner(device=device)
-        self.device = self.runner._device
+        self.device = self.runner.device
         self.choice = ["--platform", str(self.device.platform_index), "--device", str(self.device.index)]
-        self.copy = self.runner._copy_bandwidth
+        self.copy = self.runner.copy_bandwidth()
         self.missed: list[str] = []
         self.chart: list[tuple[str, float, float]] = []
         self._values: dict[str, Any] = {}

@@ -11,9 +11,9 @@ import numpy as np
 from measuring import CLOPS, Bench, call, heading, ms, row, seconds
 
 import clgpu_ops as clops
+from clgpu_ops.device.base import Memory
 from clgpu_ops.device.driver import cl
-from clgpu_ops.runtime.queue import Queue
-from clgpu_ops.tensors.types import TensorType
+from clgpu_ops.device.local import LocalDevice
 
 # The command's options, and the same work on `x` for NumPy and CuPy, and for PyTorch.
 JOBS = {
@@ -31,17 +31,17 @@ ONE_LINERS = {
 def transfers(bench: Bench) -> None:
     heading("1 GiB between host and device, set-up included", "direction", "GB/s", "plain copy", "ratio")
     (x,) = bench.tensors([(1 << 28,)])
-    spec = TensorType(x.shape, format="plain", mem="buffer")
-    queues = [Queue(bench.device) for _ in range(6)]  # Each pins its staging memory on first use.
-    pairs = [(queue, queue.allocate(spec)) for queue in queues]
-    for queue, memory in pairs:
-        cl.enqueue_copy(queue.commands, memory, x)
-    (queue, memory), fresh = pairs[0], iter(pairs)
-    up = seconds(lambda: (pair := next(fresh))[0].write(spec, pair[1], x))
-    down = seconds(lambda: (pair := next(fresh))[0].read(spec, pair[1]))
-    assert np.array_equal(queue.read(spec, memory), x)
-    plain_up = seconds(lambda: (cl.enqueue_copy(queue.commands, memory, x), queue.commands.finish()))
-    plain_down = seconds(lambda: cl.enqueue_copy(queue.commands, np.empty_like(x), memory))
+    # Each pins its staging memory on first use.
+    devices = [LocalDevice(bench.device.platform_index, bench.device.index) for _ in range(6)]
+    pairs = [(device, device.allocate(Memory(x.nbytes))) for device in devices]
+    for device, memory in pairs:
+        cl.enqueue_copy(device.queue, memory.whole, x)
+    (device, memory), fresh = pairs[0], iter(pairs)
+    up = seconds(lambda: (pair := next(fresh))[0].write(pair[1], x))
+    down = seconds(lambda: (pair := next(fresh))[0].read(pair[1], x.nbytes))
+    assert np.array_equal(device.read(memory, x.nbytes).view(x.dtype), x)
+    plain_up = seconds(lambda: (cl.enqueue_copy(device.queue, memory.whole, x), device.queue.finish()))
+    plain_down = seconds(lambda: cl.enqueue_copy(device.queue, np.empty_like(x), memory.whole))
     for name, ours, plain in [("upload", up, plain_up), ("download", down, plain_down)]:
         row(name, f"{x.nbytes / ours / 1e9:.1f}", f"{x.nbytes / plain / 1e9:.1f}", bench.goal(name, plain / ours, 2))
 

@@ -7,6 +7,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from clgpu_ops.api.results import *
+    from clgpu_ops.api.runner import *
+    from clgpu_ops.checks.report import *
     from clgpu_ops.errors import *
     from clgpu_ops.ops.activations import *
     from clgpu_ops.ops.arithmetic import *
@@ -20,16 +23,15 @@ if TYPE_CHECKING:
     from clgpu_ops.ops.reshaping import *
     from clgpu_ops.ops.resize import *
     from clgpu_ops.ops.transpose import *
-    from clgpu_ops.report import *
-    from clgpu_ops.runner import *
 
 __version__ = "0.1.0"
 
 # The public names besides the operators, by the module that defines them.
 _PUBLIC = {
     "errors": ("ClopsError", "DeviceError", "InputError"),
-    "report": ("Report",),
-    "runner": ("DeviceTensor", "Result", "Runner"),
+    "checks.report": ("Report",),
+    "api.results": ("DeviceTensor", "Result"),
+    "api.runner": ("Runner",),
 }
 
 

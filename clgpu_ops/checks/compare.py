@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 from clgpu_ops.checks import rearranged
 from clgpu_ops.checks.half import HalfEvidence
 from clgpu_ops.checks.places import Pattern, Places
+from clgpu_ops.checks.report import Check
 from clgpu_ops.checks.statistics import Statistics
 from clgpu_ops.checks.tolerance import INTEGER, Tolerance, coarser_type, working_pair
+from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import boxes, numeric
 from clgpu_ops.tensors.layout import PLAIN
 from clgpu_ops.tensors.shapes import json_number, plural, show_shape, with_rank
@@ -42,23 +44,19 @@ def differences(actual: NDArray[Any], expected: NDArray[Any], tolerance: Toleran
             yield box, a, e, unequal if kind is INTEGER and tolerance == Tolerance() else tolerance.exceeded(a, e, kind)
 
 
-def compare(
-    actual: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance | None, spec: TensorType
-) -> dict[str, Any]:
-    """The outcome as JSON values. `spec` describes `actual`, and gives the axes and texels their meaning."""
+def compare(name: str, actual: Array, expected: Array, tolerance: Tolerance | None, spec: TensorType) -> Check:
+    """The check `name` of `actual` against `expected`. `spec` gives the axes and texels of `actual` their meaning."""
     tolerance = tolerance or default_tolerance(actual, expected)
+    # A tensor that is laid out under another shape has no texel to name.
+    spec = spec.type if spec.view is None else replace(spec.type, view=None, format=PLAIN)
     with np.errstate(all="ignore"):
         if actual.shape == expected.shape:
             facts, patterns = _compare_elements(actual, expected, tolerance, spec)
         else:
             facts, patterns = _compare_shapes(actual, expected, tolerance)
-    return {
-        **facts,
-        "elements": actual.size,
-        "shapes": [list(actual.shape), list(expected.shape)],
-        "tolerance": asdict(tolerance),
-        "patterns": [{"kind": kind, "message": message} for kind, message in patterns],
-    }
+    check = {"name": name, **facts, "elements": actual.size, "shapes": [list(actual.shape), list(expected.shape)]}
+    check |= {"tolerance": asdict(tolerance), "patterns": [{"kind": kind, "message": text} for kind, text in patterns]}
+    return cast(Check, check)
 
 
 def _compare_shapes(
@@ -84,7 +82,7 @@ def _compare_elements(
     actual: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance, spec: TensorType
 ) -> tuple[dict[str, Any], list[Pattern]]:
     statistics, half = Statistics(coarser_type(actual, expected)), HalfEvidence()
-    places = Places(replace(spec.type, shape=with_rank(spec.shape, 4)))
+    places = Places(replace(spec, shape=with_rank(spec.shape, 4)))
     for box, a, e, wrong in differences(actual, expected, tolerance):
         if wrong is None:
             statistics.add_equal(a.reshape(-1))

@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from clgpu_ops.api.options import Options, checked
+from clgpu_ops.checks.report import Json
 from clgpu_ops.cli import params
 from clgpu_ops.cli.help import Command
 from clgpu_ops.cli.session import Session
 from clgpu_ops.cli.terminal import columns, printable
+from clgpu_ops.cli.workloads import Workload, workloads
 from clgpu_ops.errors import InputError
 from clgpu_ops.ops import operators
-from clgpu_ops.options import Options, checked
-from clgpu_ops.report import Json
 from clgpu_ops.tensors.layout import FORMATS
 from clgpu_ops.tensors.shapes import show_shape
-from clgpu_ops.workloads import Workload, workloads
 
 if TYPE_CHECKING:
-    from clgpu_ops.runner import Runner
+    from clgpu_ops.api.runner import Runner
 
 
 @click.command(
@@ -47,7 +47,7 @@ def bench(
     if unknown := [name for name in names if name not in operators()]:
         raise InputError(f"there is no operator {unknown[0]!r}. See 'clops --help'.")
     runner = session.runner(platform, device)
-    facts = runner._device
+    facts = runner.device
     sizes = (
         (1, 64, 192, 256)
         if facts.type == "cpu"
@@ -68,7 +68,7 @@ def bench(
     with session.progress("bench", len(jobs)) as advance:
         results = [(_measure(runner, each, options, arrays), advance())[0] for each in jobs]
 
-    ceilings = {"copy_gbs": runner._copy_bandwidth, "peak_gflops": runner._arithmetic_peak}
+    ceilings = {"copy_gbs": runner.copy_bandwidth(), "peak_gflops": runner.arithmetic_peak()}
     session.report({"op": "bench", "device": facts.summary, **ceilings, "results": results}, list)
     table = [("operator", "input", "mem", "ms", "rate", "of ceiling"), *map(_cells, results)]
     rule = [("---",) * len(table[0])]
@@ -87,7 +87,7 @@ def _measure(runner: Runner, job: Workload, options: Options, arrays: dict[tuple
         arrays[shape] = np.random.default_rng(0).random(shape, np.float32) + 0.5
     report = runner.run(job.op, *(arrays[shape] for shape in job.shapes), **options).report
     assert report.repeat is not None
-    peak = runner._arithmetic_peak
+    peak = runner.arithmetic_peak()
     return {
         "name": job.title,
         "op": report.op,

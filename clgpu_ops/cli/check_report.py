@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
+from clgpu_ops.checks.report import Check, Figure, Json
 from clgpu_ops.cli.terminal import Row, Styled, columns, verdict
-from clgpu_ops.report import Json
 from clgpu_ops.tensors.shapes import show_ints
 
 _BAR = 30
 
 
-def check_rows(check: Json, in_full: bool = False) -> Iterator[Row]:
+def check_rows(check: Check, in_full: bool = False) -> Iterator[Row]:
     """One line for a check that passed, unless it is wanted `in_full`."""
     measured = check.get("max_abs_error") is not None
     brief = f" Largest error {_number(check['max_abs_error'])}." if measured and check["max_abs_error"] else ""
@@ -25,11 +25,11 @@ def check_rows(check: Json, in_full: bool = False) -> Iterator[Row]:
         yield from _detail_rows(check)
 
 
-def _number(value: float | str, digits: int = 3) -> str:
-    return value if isinstance(value, str) else f"{value:.{digits}g}"
+def _number(value: Figure, digits: int = 3) -> str:
+    return f"{value:.{digits}g}" if isinstance(value, float | int) else str(value)
 
 
-def _detail_rows(check: Json) -> Iterator[Row]:
+def _detail_rows(check: Check) -> Iterator[Row]:
     allowed = ", ".join(f"{name} {value:g}" for name, value in check["tolerance"].items() if value)
     yield "allowed", allowed or "no error"
     absolute, relative = _number(check["max_abs_error"]), _number(check["max_rel_error"])

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from clgpu_ops.api.options import checked
 from clgpu_ops.cli import params
 from clgpu_ops.cli.check_report import check_rows
 from clgpu_ops.cli.destinations import replaces
@@ -11,7 +12,6 @@ from clgpu_ops.cli.help import Command
 from clgpu_ops.cli.session import Session
 from clgpu_ops.cli.terminal import Row, columns
 from clgpu_ops.errors import InputError
-from clgpu_ops.options import checked
 from clgpu_ops.tensors.layout import ALL_FORMATS, Order, format_name
 from clgpu_ops.tensors.output import open_output
 from clgpu_ops.tensors.shapes import show_shape
@@ -55,7 +55,7 @@ def compare(
         raise InputError(f"the heat map {heatmap} would replace an input. Choose another name.")
     a, e = arrays = [session.load(source) for source in sources]
     spec, tolerance = TensorType(a.shape, order, layout), given or engine.default_tolerance(a, e)
-    check = {"name": "compare", **engine.compare(a, e, tolerance, spec)}
+    check = engine.compare("compare", a, e, tolerance, spec)
     if heatmap is not None and (a.shape != e.shape or not a.size):
         session.warnings.append("no heat map is drawn, since that needs elements and equal shapes.")
         heatmap = None

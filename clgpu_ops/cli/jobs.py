@@ -1,29 +1,24 @@
 """Runs operators on files: reads the inputs, calls the Python API, writes the outputs and reports."""
 
-from __future__ import annotations
-
 import glob
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from clgpu_ops.api.options import Options, checked, require_a_check
+from clgpu_ops.checks.report import timed
 from clgpu_ops.cli.destinations import destinations, make_folder, numbered, replaces, spare_goldens
 from clgpu_ops.cli.run_report import report_rows
 from clgpu_ops.cli.session import Session
 from clgpu_ops.cli.terminal import BLANK
 from clgpu_ops.errors import ClopsError, InputError
 from clgpu_ops.ops.base import Operator
-from clgpu_ops.options import Options, checked, require_a_check
-from clgpu_ops.report import timed
+from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.layout import Order
 from clgpu_ops.tensors.output import is_stdout
 from clgpu_ops.tensors.shapes import show_shape
 from clgpu_ops.tensors.sources import Source, parse_source
-from clgpu_ops.tuning.baseline import Baseline, gate_options
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 
 class FileStep(NamedTuple):
@@ -41,7 +36,6 @@ class _Run:
     steps: list[FileStep]
     device: tuple[str | None, str | None]
     options: Options
-    baseline: Baseline | None
     dump: str | None
     batch: bool
 
@@ -54,29 +48,25 @@ class _Run:
         timings: dict[str, float] = {}
         sources = [[parse_source(text) for text in step.more] for step in self.steps]
         with timed(timings, "load", "total"):
-            first = session.load(source)
-            steps = [
-                (s.op, list(map(session.load, more)), s.order) for s, more in zip(self.steps, sources, strict=True)
-            ]
-        runner = session.runner(*self.device)
-        if self.baseline:
-            self.baseline.require_device(runner._device.summary)
-        from clgpu_ops.runner import Hooks
-
-        with session.share("tune", bool(self.options.get("tune")) and not self.batch) as on_progress:
-            hooks = Hooks(on_progress, None if self.dump is None else self._dump)
-            result = runner._run(first, steps, self.options, hooks, is_chain=self.name == "chain")
+            first, *more = [list(map(session.load, each)) for each in ([source], *sources)]
+        runner, options = session.runner(*self.device), self.options.copy()
+        with session.progress_bar("tune", bool(options.get("tune")) and not self.batch) as show:
+            options |= {"on_progress": show, "on_step": None if self.dump is None else self._dump}
+            if self.name == "chain":
+                steps: Any = [
+                    (step.op, *arrays, {"order": step.order}) for step, arrays in zip(self.steps, more, strict=True)
+                ]
+                result = runner.chain(first[0], *steps, **options)
+            else:
+                result = runner.run(self.steps[0].op, *first, *more[0], **options)
         report = result.report
-        if self.baseline:
-            report.checks.append(self.baseline.check(report))
         for described, array, path in zip(report.outputs, result.arrays, paths, strict=True):
             described["path"] = path
             if path is not None:
                 with timed(timings, "save", "total"):
                     save_npy(path, array)
 
-        for phase, ms in timings.items():
-            report.timings_ms[phase] += ms
+        report.add_times(timings)
         names = [label or source.name, *(each.name for more in sources for each in more)]
         for described, name in zip(report.inputs, names, strict=True):
             described["source"] = name
@@ -86,7 +76,7 @@ class _Run:
         session.report(report.to_dict(), lambda: report_rows(report) + [BLANK] * self.batch)
         return session.verdict(report.checks, prefix)
 
-    def _dump(self, number: int, op: Operator, arrays: list[NDArray[Any]]) -> None:
+    def _dump(self, number: int, op: Operator, arrays: list[Array]) -> None:
         from clgpu_ops.tensors.npy import save_npy
 
         make_folder(str(self.dump))
@@ -120,8 +110,6 @@ def run_files(
     expect: tuple[str, ...],
     platform: str | None,
     device: str | None,
-    baseline: str | None,
-    max_slowdown: float | None,
     dump: str | None = None,
     **given: Any,
 ) -> int:
@@ -129,9 +117,9 @@ def run_files(
     session.stdout_taken = any(map(is_stdout, output))
     named = session.sources(*inputs, *expect, *(text for step in steps for text in step.more))
     sources, goldens = named[: len(inputs)], named[len(inputs) : len(inputs) + len(expect)]
-    gate, options = gate_options(baseline, max_slowdown, checked(given))
-    run = _Run(session, name, steps, (platform, device), options, gate, dump, len(sources) > 1)
-    if (goldens or gate) and run.batch:
+    options = checked(given)
+    run = _Run(session, name, steps, (platform, device), options, dump, len(sources) > 1)
+    if (goldens or "baseline" in options) and run.batch:
         raise InputError("--expect and --baseline check one input, and several were given. Use 'clops test'.")
     if dump is not None:
         _check_dump(session, dump, steps, named)
@@ -140,7 +128,7 @@ def run_files(
         options["expect"] = [session.load(golden) for golden in goldens]
     if not sources:
         return _run_sample(run)
-    require_a_check(options)
+    require_a_check(options, "verify", "expect")
 
     count = steps[-1].op.output_count
     if len(output) not in (0, 1, count) or len({os.path.realpath(path) for path in output}) < len(output):

@@ -3,13 +3,13 @@
 import shlex
 from typing import Any
 
+from clgpu_ops.checks.report import Json
 from clgpu_ops.cli.destinations import replaces
 from clgpu_ops.cli.session import Session
 from clgpu_ops.cli.terminal import printable
 from clgpu_ops.custom import binding, program
 from clgpu_ops.custom.building import Recipe, build
 from clgpu_ops.errors import InputError
-from clgpu_ops.report import Json
 from clgpu_ops.tensors.output import open_output
 from clgpu_ops.tensors.sources import Source
 

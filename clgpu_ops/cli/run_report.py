@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from clgpu_ops.checks.report import LaunchRecord, Report, StepRecord, TuningRecord
 from clgpu_ops.cli.check_report import check_rows
 from clgpu_ops.cli.terminal import Row, Styled, columns, show_size
-from clgpu_ops.report import Json, Report
 from clgpu_ops.tensors.shapes import show_ints, show_shape
 
 _EMULATED = ", with half storage and float arithmetic"
@@ -25,14 +25,14 @@ def report_rows(report: Report) -> list[Row]:
     ]
 
 
-def _launch_row(launch: Json, op: str) -> Row:
+def _launch_row(launch: LaunchRecord, op: str) -> Row:
     sizes = f"global {show_ints(launch['global'])}  local {_local(launch['local'])}"
     macros = f"  {launch['variant']}" * bool(launch["variant"] and op == "run")
     return "launch", f"{launch['kernel']}{macros}  {sizes}", Styled("  tuned" * launch["tuned"], "green")
 
 
-def _step_rows(steps: list[Json]) -> Iterator[Row]:
-    def cells(step: Json) -> tuple[str, ...]:
+def _step_rows(steps: list[StepRecord]) -> Iterator[Row]:
+    def cells(step: StepRecord) -> tuple[str, ...]:
         error = step.get("error", "")
         ms = "fused" if step["fused"] else _figure(step["ms"])
         return (
@@ -51,7 +51,7 @@ def _step_rows(steps: list[Json]) -> Iterator[Row]:
         yield str(number), line, Styled("" if step.get("ok", True) else "  FAILED", "bold red")
 
 
-def _tuning_rows(tuning: Json) -> Iterator[Row]:
+def _tuning_rows(tuning: TuningRecord) -> Iterator[Row]:
     gain = "no significant gain" if tuning["tried"] > 1 or not tuning["untried"] else "only the default was tried"
     gain = f"{tuning['gain_over_default']:.2f} times as fast as the default" if tuning["winner"] else gain
     driver = tuning["gain_over_driver"]
@@ -105,9 +105,9 @@ def _speed_rows(report: Report) -> Iterator[Row]:
         yield "launch", "none, since the output is empty"
         return
     speed = "" if report.bandwidth_gbs is None else f"  {_figure(report.bandwidth_gbs)} GB/s"
-    repeat = report.repeat or {}
-    share = repeat.get("share_of_copy")
-    ceiling = "" if share is None else f"  {share:.1%} of copy bandwidth ({_figure(repeat['copy_gbs'])} GB/s)"
+    repeat, ceiling = report.repeat, ""
+    if repeat and repeat["share_of_copy"] and repeat["copy_gbs"]:
+        ceiling = f"  {repeat['share_of_copy']:.1%} of copy bandwidth ({_figure(repeat['copy_gbs'])} GB/s)"
     if report.gflops:
         speed, ceiling = f"  {_figure(report.gflops)} GFLOP/s", ""
     yield "kernel", Styled(f"{_figure(report.timings_ms['kernel'])} ms{speed}", "bold"), ceiling

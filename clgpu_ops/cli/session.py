@@ -11,17 +11,17 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import TYPE_CHECKING, Any, TextIO
 
+from clgpu_ops.checks.report import SCHEMA, Check
 from clgpu_ops.cli.terminal import Row, is_terminal, printable, wrapped, write_rows
 from clgpu_ops.errors import ClopsError, DeviceError, InputError
-from clgpu_ops.report import SCHEMA
 from clgpu_ops.tensors.output import STANDARD_STREAM, check_writable, is_stdout
 from clgpu_ops.tensors.sources import Source, parse_source
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from clgpu_ops.api.runner import Runner
     from clgpu_ops.custom.worker import Worker
-    from clgpu_ops.runner import Runner
 
 INTERNAL_ERROR = 70
 
@@ -39,7 +39,7 @@ class Session:
     workers: dict[tuple[str | None, str | None, bool], Worker] = field(default_factory=dict)
 
     def runner(self, platform: str | None, device: str | None) -> Runner:
-        from clgpu_ops.runner import Runner
+        from clgpu_ops.api.runner import Runner
 
         if (platform, device) == (None, None):
             platform, device = self.default_device
@@ -86,7 +86,7 @@ class Session:
             self.stdout_taken = True
         check_writable(path)
 
-    def verdict(self, checks: Sequence[dict[str, Any]], prefix: str = "") -> int:
+    def verdict(self, checks: Sequence[Check], prefix: str = "") -> int:
         """The exit status for `checks`. A failure that no text report shows gets a line of its own."""
         failed = [check for check in checks if not check["ok"]]
         for check in failed if self.quiet or self.json else []:
@@ -150,11 +150,11 @@ class Session:
     def progress(self, title: str, total: int) -> Iterator[Callable[[], None]]:
         """A bar on a terminal. Call what it gives after each of the `total` steps."""
         steps = count(1)
-        with self.share(title, total > 1) as show:
+        with self.progress_bar(title, total > 1) as show:
             yield lambda: show(next(steps) / total)
 
     @contextmanager
-    def share(self, title: str, wanted: bool) -> Iterator[Callable[[float], None]]:
+    def progress_bar(self, title: str, wanted: bool) -> Iterator[Callable[[float], None]]:
         """A bar on a terminal. Call what it gives with the share that is done."""
         if self.quiet or not wanted or not is_terminal(sys.stderr):
             yield lambda share: None

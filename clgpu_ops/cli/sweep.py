@@ -2,6 +2,7 @@
 
 import shlex
 
+from clgpu_ops.checks.report import Check, Report
 from clgpu_ops.cli.check_report import check_rows
 from clgpu_ops.cli.session import Session
 from clgpu_ops.cli.terminal import Row
@@ -10,7 +11,6 @@ from clgpu_ops.custom.sweep import Sweep, awkward_shapes
 from clgpu_ops.custom.tensors import TensorText
 from clgpu_ops.custom.trial import Checks
 from clgpu_ops.errors import KernelFault
-from clgpu_ops.report import Json, Report
 from clgpu_ops.tensors.layout import axis_names
 from clgpu_ops.tensors.shapes import Shape, plural, show_shape
 from clgpu_ops.tensors.sources import RANDOM
@@ -64,7 +64,7 @@ def _report(
         if failing is None
         else f"the smallest failing shape is {show_shape(failing)}."
     )
-    checks: list[Json] = [{"name": "sweep", "ok": failing is None, "message": message}]
+    checks: list[Check] = [{"name": "sweep", "ok": failing is None, "message": message}]
     if isinstance(outcome, KernelFault):
         checks.append({"name": "crash", "ok": False, "message": str(outcome)})
     elif outcome is not None:

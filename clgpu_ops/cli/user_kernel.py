@@ -5,6 +5,9 @@ import re
 import sys
 from typing import Any
 
+from clgpu_ops.api.options import Options, checked
+from clgpu_ops.api.runner import speed_of
+from clgpu_ops.checks.report import timed
 from clgpu_ops.cli.destinations import spare_goldens
 from clgpu_ops.cli.run_report import report_rows
 from clgpu_ops.cli.session import Session
@@ -17,11 +20,9 @@ from clgpu_ops.custom.reference import Reference
 from clgpu_ops.custom.tensors import TensorText
 from clgpu_ops.custom.trial import Checks
 from clgpu_ops.errors import InputError
-from clgpu_ops.options import Options, checked
-from clgpu_ops.report import timed
 from clgpu_ops.tensors.npy import save_npy
 from clgpu_ops.tensors.sources import Source
-from clgpu_ops.tuning.baseline import Baseline, gate_options
+from clgpu_ops.tuning.baseline import Baseline
 
 Values = dict[str, Any]
 
@@ -31,7 +32,8 @@ _OWN = ("format", "expect")
 
 def run_kernel(session: Session, values: Values) -> int:
     shared = checked({key: values[key] for key in Options.__annotations__ if key in values and key not in _OWN})
-    baseline, options = gate_options(values["baseline"], values["max_slowdown"], shared)
+    baseline = speed_of(shared).baseline
+    options: Any = {"repeat": baseline and 30, **shared}
     kernel = _kernel(session, values, options)
     if not values["sweep"]:
         return _once(session, kernel, values, baseline)
@@ -63,7 +65,7 @@ def _once(session: Session, kernel: Kernel, values: Values, baseline: Baseline |
     goldens = _goldens(session, kernel, values)
     paths = _paths(session, kernel, values, list(goldens.values()))
     checks = _checks(kernel, values, goldens)
-    with session.share("tune", bool(kernel.options.get("tune"))) as show:
+    with session.progress_bar("tune", bool(kernel.options.get("tune"))) as show:
         trial, outputs, report = tuner.best_run(kernel, checks, session.warnings, show)
     if baseline:
         report.checks.append(baseline.check(report))

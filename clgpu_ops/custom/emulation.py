@@ -4,7 +4,7 @@ import re
 
 from clgpu_ops.custom.analysis import HALF_LITERAL
 from clgpu_ops.custom.source import Line, define_lines
-from clgpu_ops.runtime.sources import KERNEL_FOLDER
+from clgpu_ops.ops.sources import KERNEL_FOLDER
 
 NOTE = (
     "the device has no fp16 arithmetic, so half is emulated: half storage and float arithmetic. "

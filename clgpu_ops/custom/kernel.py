@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from clgpu_ops.api.options import Options
+from clgpu_ops.checks.report import timed
 from clgpu_ops.custom import binding
 from clgpu_ops.custom.binding import CallText
 from clgpu_ops.custom.building import Recipe, build
@@ -16,8 +18,6 @@ from clgpu_ops.custom.tensors import TensorText
 from clgpu_ops.custom.trial import Checks, Trial
 from clgpu_ops.custom.worker import Worker
 from clgpu_ops.errors import InputError
-from clgpu_ops.options import Options
-from clgpu_ops.report import timed
 from clgpu_ops.tensors.dtypes import default_precision
 from clgpu_ops.tensors.layout import ALL_FORMATS, DTYPES, Precision, format_name
 from clgpu_ops.tensors.shapes import show_ints

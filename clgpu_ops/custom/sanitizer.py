@@ -2,12 +2,12 @@
 
 import re
 
+from clgpu_ops.checks.report import Check, Json
 from clgpu_ops.custom.source import Text
-from clgpu_ops.report import Json
 from clgpu_ops.tensors.shapes import plural
 
 
-def sanitizer_check(log: str, text: Text) -> Json:
+def sanitizer_check(log: str, text: Text) -> Check:
     found: dict[tuple[str, tuple[int, ...]], Json] = {}
     for entry in re.split(r"\n(?=\S)", log.strip()) if log.strip() else []:
         title = re.sub(

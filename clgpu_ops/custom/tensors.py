@@ -9,10 +9,10 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from clgpu_ops.checks.report import TensorRecord, describe_tensor
 from clgpu_ops.custom.expressions import Number, Scope, sizes
 from clgpu_ops.custom.signature import Parameter
 from clgpu_ops.errors import InputError
-from clgpu_ops.report import Json, describe_tensor
 from clgpu_ops.runtime.messages import Memory
 from clgpu_ops.tensors import dtypes, packing
 from clgpu_ops.tensors.host_memory import require_host_memory
@@ -115,8 +115,8 @@ class Tensor:
         more = {"c4": -(-facts["c"] // 4), "width": width, "height": height, "size": spec.size, "shape": spec.shape}
         return {f"{self.name}.{key}": cast(Number | Shape, value) for key, value in {**facts, **more}.items()}
 
-    def describe(self) -> Json:
-        return {"name": self.name, **describe_tensor(self.spec), "dtype": self.dtype}
+    def describe(self) -> TensorRecord:
+        return describe_tensor(self.spec, self.name)
 
     def memory(self, data: NDArray[Any], read_back: bool) -> Memory:
         return Memory(self.name, self.spec, data, read_back, self.parameter.constant)

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from clgpu_ops.api.options import Options
 from clgpu_ops.checks.compare import compare
+from clgpu_ops.checks.report import Check, Report, timed
 from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.custom.binding import Binding
 from clgpu_ops.custom.reference import Reference
@@ -14,12 +16,11 @@ from clgpu_ops.custom.sanitizer import sanitizer_check
 from clgpu_ops.custom.tensors import Tensor
 from clgpu_ops.custom.worker import Worker
 from clgpu_ops.errors import KernelFault
-from clgpu_ops.options import Options
-from clgpu_ops.report import Json, Report, record_repeats, record_speed, timed
 from clgpu_ops.runtime.messages import Overrun, Request, Response
 from clgpu_ops.tensors.layout import PLAIN
 from clgpu_ops.tensors.packing import count_dirty_lanes
 from clgpu_ops.tensors.shapes import plural, show_ints
+from clgpu_ops.tuning.timer import record_repeats, record_speed
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -70,8 +71,8 @@ class Trial:
         tolerance = Tolerance.given(self.options)
         for kind, arrays in expected:
             for name, array in arrays.items():
-                outcome = compare(outputs[name], array, tolerance, binding.outputs[name].spec)
-                report.checks.append({"name": kind, "output": name, **outcome})
+                outcome = compare(kind, outputs[name], array, tolerance, binding.outputs[name].spec)
+                report.checks.append({"output": name, **outcome})
         return outputs, report
 
     def launch(
@@ -123,7 +124,7 @@ class Trial:
             op="run",
             precision=program.precision,
             device=self.worker.device().summary,
-            inputs=[{**tensor.describe(), "source": tensor.source} for tensor in binding.inputs.values()],
+            inputs=[{**tensor.describe(), "source": str(tensor.source)} for tensor in binding.inputs.values()],
             outputs=[{**tensor.describe(), "path": None} for tensor in binding.outputs.values()],
             job=[{"kernel": binding.signature.name}],
             fp16_emulated=program.emulated,
@@ -140,11 +141,12 @@ class Trial:
             record_repeats(
                 report, response.samples, self.worker.copy_bandwidth, nbytes, self.worker.device().cache_size
             )
-        sizes = {"global": list(binding.global_size), "local": response.local_size and list(response.local_size)}
+        sizes: Any = {"global": list(binding.global_size), "local": response.local_size and list(response.local_size)}
         report.launches.append(
             {
                 "kernel": binding.signature.name,
-                **sizes,
+                "global": sizes["global"],
+                "local": sizes["local"],
                 "ms": report.timings_ms["kernel"],
                 "variant": "",
                 "tuned": False,
@@ -159,7 +161,7 @@ class Trial:
                 f"{tensor.name} has {plural(dirty, 'unused lane')} not zero; the next kernel may count on zeros."
             )
 
-    def _unwritten_checks(self, outputs: Arrays, warnings: list[str]) -> list[Json]:
+    def _unwritten_checks(self, outputs: Arrays, warnings: list[str]) -> list[Check]:
         """Fresh outputs hold poison. A second launch, with other poison, tells it from a computed value."""
         fresh = {name: tensor for name, tensor in self.binding.outputs.items() if name not in self.binding.inputs}
         suspects = {
@@ -180,7 +182,7 @@ class Trial:
                 found.append(_located("unwritten", tensor, unwritten, "never written"))
         return found
 
-    def _padding_checks(self, outputs: Arrays, warnings: list[str]) -> list[Json]:
+    def _padding_checks(self, outputs: Arrays, warnings: list[str]) -> list[Check]:
         name, inputs = "padding", self.binding.inputs.values()
         if not any(
             tensor.spec.format != PLAIN and np.prod(tensor.device_shape) > tensor.spec.size for tensor in inputs
@@ -190,7 +192,7 @@ class Trial:
         # Both signs, so that a maximum and a minimum each meet one that matters.
         for garbage in (_GARBAGE * 10, -_GARBAGE * 10, np.nan):
             for key, array in self._outputs(padding=garbage).items():
-                outcome = compare(array, outputs[key], None, self.binding.outputs[key].spec)
+                outcome = compare(name, array, outputs[key], None, self.binding.outputs[key].spec)
                 if not outcome["ok"] and garbage == garbage:
                     count, index = plural(outcome["mismatches"], "element"), show_ints(outcome["worst"][0]["index"])
                     message = f"garbage in the inputs' unused lanes changes {count} of {key}, such as [{index}]."
@@ -216,7 +218,7 @@ def _is_poison(array: NDArray[Any], tensor: Tensor) -> NDArray[np.bool_]:
     return np.asarray(array.view(bits.dtype) == bits)
 
 
-def _located(name: str, tensor: Tensor, mask: NDArray[np.bool_], what: str) -> Json:
+def _located(name: str, tensor: Tensor, mask: NDArray[np.bool_], what: str) -> Check:
     spec, count = tensor.spec, int(np.count_nonzero(mask))
     first = tuple(map(int, np.unravel_index(int(mask.argmax()), mask.shape)))
     spans = [np.flatnonzero(mask.any(tuple(set(range(mask.ndim)) - {axis}))) for axis in range(mask.ndim)]
@@ -238,7 +240,7 @@ def _located(name: str, tensor: Tensor, mask: NDArray[np.bool_], what: str) -> J
     }
 
 
-def _overrun_check(overrun: Overrun) -> Json:
+def _overrun_check(overrun: Overrun) -> Check:
     side = "past the end" if overrun.first >= 0 else "before the start"
     message = (
         f"the kernel wrote {plural(overrun.changed, 'element')} {side} of {overrun.name}, which has "

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 
 from clgpu_ops.checks.compare import compare
+from clgpu_ops.checks.report import Json, Report
 from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.custom.kernel import Kernel
 from clgpu_ops.custom.trial import Arrays, Checks, Trial
 from clgpu_ops.errors import ClopsError, InputError, KernelFault
-from clgpu_ops.report import Json, Report
-from clgpu_ops.tuning.search import DEFAULT_BUDGET, Candidate, Outcome, Rejected, group_sizes, search
+from clgpu_ops.tuning.search import Candidate, Rejected, SearchResult, group_sizes, search
 from clgpu_ops.tuning.store import Store, key_of
 
 
@@ -39,14 +39,14 @@ def best_run(
     looks = not (options.get("tune") or options.get("no_tuned") or kernel.worker.sanitize)
     if options.get("tune"):
         key, about = _identify(kernel, trial)
-        holder = store.holder(key)
+        holder = store.stored_winner(key)
         outputs, report = trial.run()
         if not report.ok:
             warnings.append("nothing is tuned, since the default launch fails a check.")
             return trial, outputs, report
         outcome = _Tuner(kernel, checks, outputs, report.timings_ms["kernel"]).search(holder, on_progress)
         store.save(key, winner := outcome.winner, about)
-        facts = [{"kernel": kernel.signature.name, **outcome.facts}]
+        facts = [outcome.record | {"kernel": kernel.signature.name}]
     elif looks and store.entries():
         winner = store.find(_identify(kernel, trial)[0])
     if winner and winner.variant in kernel.variants:
@@ -87,7 +87,7 @@ class _Tuner:
             outputs, report = trial.run()
             for name, array in outputs.items():
                 spec, tolerance = trial.binding.outputs[name].spec, Tolerance.given(trial.options)
-                report.checks.append(compare(array, self.expected[name], tolerance, spec))
+                report.checks.append(compare("tuning", array, self.expected[name], tolerance, spec))
             if not report.ok:
                 raise Rejected("wrong", next(check["message"] for check in report.checks if not check["ok"]))
             return report.timings_ms["kernel"]
@@ -112,7 +112,7 @@ class _Tuner:
             reason = " ".join(str(error).splitlines()[:2]).replace(", or raise --timeout", "")
             raise Rejected("crashed" if isinstance(error, KernelFault) else "illegal", reason) from error
 
-    def search(self, holder: Candidate | None, on_progress: Callable[[float], None]) -> Outcome:
+    def search(self, holder: Candidate | None, on_progress: Callable[[float], None]) -> SearchResult:
         kernel, options = self.kernel, self.kernel.options
         most = min(1024, kernel.worker.device().max_work_group, options.get("max_work_group") or 1024)
         firsts, others = [Candidate(name, None) for name in kernel.variants], list[Candidate]()
@@ -123,10 +123,10 @@ class _Tuner:
                 continue  # The search records why.
             groups = group_sizes(grid, most, 16, dividing=not kernel.call.round_global)
             others += [Candidate(first.variant, group) for group in groups]
-        budget = options.get("tune_budget") or DEFAULT_BUDGET
+        budget = options.get("tune_budget") or 10.0
         outcome = search(self, kernel.default, firsts, others, budget, on_progress, holder)
         if kernel.call.local_size is not None:  # Then the driver had no choice.
-            facts = outcome.facts
+            facts = outcome.record
             for each in filter(None, [facts["winner"], *facts["finalists"], *facts["rejected"]]):
                 trial = self._trials.get(Candidate(each["variant"], None))
                 each["local"] = trial and trial.binding.local_size

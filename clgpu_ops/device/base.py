@@ -11,6 +11,7 @@ from clgpu_ops.tensors.shapes import Shape
 # A program, a memory object or a bound kernel on a device. It is freed when nothing refers to it.
 Handle = Any
 
+OCLGRIND = "Oclgrind"  # The platform of the simulator that finds invalid accesses.
 # OpenCL's cl_channel_type for each element type that an image can hold.
 CHANNEL_TYPES = dict(
     zip(

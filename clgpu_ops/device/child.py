@@ -17,6 +17,7 @@ from typing import Any
 
 from clgpu_ops.device import protocol
 from clgpu_ops.device.base import (
+    OCLGRIND,
     Built,
     Copy,
     Device,
@@ -51,7 +52,7 @@ class ChildDevice(Device):
     """The child starts at the first request, and is replaced after a fault. With `sanitize` it runs in Oclgrind."""
 
     def __init__(self, platform: str, device: str, sanitize: bool = False) -> None:
-        self._choice, self._sanitize = ("Oclgrind", "0") if sanitize else (platform, device), sanitize
+        self._choice, self._sanitize = (OCLGRIND, "0") if sanitize else (platform, device), sanitize
         self._process: subprocess.Popen[bytes] | None = None
         self._built: dict[Program, Built] = {}
         self._freed: list[int] = []

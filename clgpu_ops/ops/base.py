@@ -14,8 +14,8 @@ from typing import (
 
 from clgpu_ops.errors import InputError
 from clgpu_ops.ops.fields import option_fields
+from clgpu_ops.plan.launch import Launch
 from clgpu_ops.tensors.arrays import Array, np
-from clgpu_ops.tensors.launch import Launch
 from clgpu_ops.tensors.layout import Order
 from clgpu_ops.tensors.shapes import Shape, plural
 from clgpu_ops.tensors.types import Tensor, TensorType
@@ -43,6 +43,8 @@ class Operator(ABC):
     inputs: ClassVar[tuple[str, ...]] = ("INPUT",)
     # Whether the result has the bits of NumPy's in float32. Otherwise the reference is computed in float64.
     exact: ClassVar[bool] = True
+    # False if the kernels may be faulty, as a user's may. Then the host packs their tensors, and watches for faults.
+    trusted: ClassVar[bool] = True
     default_order: ClassVar[Order] = "nchw"
     default_format: ClassVar[str] = "nhc4w4"
 
@@ -96,6 +98,11 @@ class Operator(ABC):
     def magnitude(self, inputs: Arrays) -> float:
         """The size of the terms that make up a result. `verify` allows a small share of it for rounding."""
         return 0.1
+
+    def describe(self) -> dict[str, str]:
+        """The operator and the options that are not its defaults, as text. A baseline must have the same."""
+        values = [(each, getattr(self, each.name)) for each in option_fields(type(self))]
+        return {"op": self.name, **{each.name: str(value) for each, value in values if value != each.default}}
 
     def sample(self) -> tuple[Self, Shape]:
         """The operator and input shape for a command that is given no input."""

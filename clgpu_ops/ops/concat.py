@@ -8,8 +8,9 @@ from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.ops.axes import axis_name, isolating
 from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types
 from clgpu_ops.ops.fields import normal_axis, option
+from clgpu_ops.ops.launches import per_pair, tensor_struct
+from clgpu_ops.plan.launch import Launch
 from clgpu_ops.tensors.arrays import Array, np
-from clgpu_ops.tensors.launch import Launch, per_pair, tensor_struct
 from clgpu_ops.tensors.layout import Order
 from clgpu_ops.tensors.shapes import show_shape
 from clgpu_ops.tensors.types import TensorType

@@ -11,8 +11,8 @@ from clgpu_ops.ops.base import Arrays, Tensors, Types, largest
 from clgpu_ops.ops.fields import of_length, option
 from clgpu_ops.ops.products import product_launch
 from clgpu_ops.ops.sliding import Slide, Sliding, as_image, from_nchw, slide_launch, taps, to_nchw, with_sizes
+from clgpu_ops.plan.launch import Launch
 from clgpu_ops.tensors.arrays import Array, np
-from clgpu_ops.tensors.launch import Launch
 from clgpu_ops.tensors.layout import Order
 from clgpu_ops.tensors.shapes import Shape, plural, show_shape, with_rank
 from clgpu_ops.tensors.types import Tensor, TensorType

@@ -9,8 +9,8 @@ from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types, sample_shape
 from clgpu_ops.ops.fields import for_axes, normal_axes, normal_axis, of_length, option
 from clgpu_ops.ops.gather import gather
+from clgpu_ops.plan.launch import Launch
 from clgpu_ops.tensors.arrays import Array, np
-from clgpu_ops.tensors.launch import Launch
 from clgpu_ops.tensors.layout import Order
 from clgpu_ops.tensors.shapes import Shape, ceil_div, show_ints
 from clgpu_ops.tensors.types import Tensor, TensorType

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from clgpu_ops.errors import InputError
 from clgpu_ops.ops.base import Operator, Tensors, Types
 from clgpu_ops.ops.gather import gather
-from clgpu_ops.tensors.launch import Launch, Scalar, divisor, first_of, per_pair
+from clgpu_ops.ops.launches import divisor, launch, per_pair
+from clgpu_ops.plan.launch import Launch, Scalar, first_of
 from clgpu_ops.tensors.layout import PLAIN, strides
 from clgpu_ops.tensors.shapes import Shape, ceil_div, show_shape, with_rank
 from clgpu_ops.tensors.types import Tensor, TensorType
@@ -39,6 +40,15 @@ class Elementwise(Operator):
 
     def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
         return apply_functions(operands[0], self.functions(operands[1:]), outputs[0], self.name)
+
+
+def fused_launches(x: Tensor, ops: Sequence[tuple[Elementwise, Tensors]], out: Tensor) -> list[Launch]:
+    """Applies several operators to `x` at once. Each comes with its inputs after the first."""
+    steps: list[Function] = []
+    for op, others in ops:
+        steps[-1:] = [last._replace(stored=True) for last in steps[-1:]]
+        steps += op.functions(others)
+    return apply_functions(x, steps, out, "+".join(op.name for op, _ in ops))
 
 
 def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
@@ -102,8 +112,8 @@ def _launch(x: Tensor, steps: Sequence[Function], out: Tensor, label: str, round
         grid = (width, ceil_div(height, 2 * pairs), 1) if is_image else (ceil_div(width, 2 * pairs), 1, 1)
         group = (1, 1, 1) if suits == "cpu" else fill_group(grid, GPU_GROUP, (4, 64, 1) if is_image else (1, 1, 1))
         flags = {**defines, "FLAT": 1 + is_image, "PAIRS": pairs}
-        return Launch(
-            "elementwise", tensors, grid, group, scalars, flags, suits=suits, tag=f"pairs={pairs}", label=label
+        return launch(
+            "elementwise", tensors, grid, group, *scalars, defines=flags, suits=suits, tag=f"pairs={pairs}", label=label
         )
 
     if not is_image:

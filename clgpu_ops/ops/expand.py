@@ -7,8 +7,9 @@ from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types, sample_shape
 from clgpu_ops.ops.fields import option
 from clgpu_ops.ops.gather import gather
+from clgpu_ops.ops.launches import per_pair, per_run, tensor_struct
+from clgpu_ops.plan.launch import Launch, first_of
 from clgpu_ops.tensors.arrays import Array, np
-from clgpu_ops.tensors.launch import Launch, first_of, per_pair, per_run, tensor_struct
 from clgpu_ops.tensors.layout import Order
 from clgpu_ops.tensors.shapes import MAX_RANK, Shape, check_shape, plural, show_ints, show_shape, with_rank
 from clgpu_ops.tensors.types import TensorType
@@ -80,11 +81,11 @@ class Expand(Operator):
         singly = per_run("expand", grid, tensors, *scalars, **flags)
         # Where every copy is aligned, fp16 does best with a patch that is narrower still.
         narrow = x.precision == "fp16" and x.extents["w"] % 4 == 0
-        singly = replace(singly, gpu_group=gpu_group(grid, singly.grid, 4)) if narrow else singly
+        singly = replace(singly, group=gpu_group(grid, singly.grid, 4)) if narrow else singly
         if few_channels:
             return [singly]
         pairs = per_pair("expand", x, tensors, *scalars, defines={"PAIR": 1}, suits="gpu", tag="pairs")
-        return [first_of(replace(pairs, gpu_group=gpu_group(x, pairs.grid, 2)) if narrow else pairs, singly)]
+        return [first_of(replace(pairs, group=gpu_group(x, pairs.grid, 2)) if narrow else pairs, singly)]
 
     def reference(self, inputs: Arrays, order: Order) -> list[Array]:
         (x,) = inputs

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any
 
+from clgpu_ops.ops.launches import fill, per_pair
+from clgpu_ops.plan.launch import Launch
 from clgpu_ops.tensors.arrays import np
 from clgpu_ops.tensors.host_memory import require_host_memory
-from clgpu_ops.tensors.launch import Launch, fill, per_pair
 from clgpu_ops.tensors.layout import axis_names
 from clgpu_ops.tensors.shapes import MAX_RANK, with_rank
 from clgpu_ops.tensors.types import Tensor

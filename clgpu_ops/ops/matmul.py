@@ -8,10 +8,11 @@ from clgpu_ops.errors import InputError
 from clgpu_ops.ops.activations import RANGES
 from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types, largest
 from clgpu_ops.ops.elementwise import broadcast_shape
+from clgpu_ops.ops.launches import fill
 from clgpu_ops.ops.products import product_launch
 from clgpu_ops.ops.sliding import Slide
+from clgpu_ops.plan.launch import Launch
 from clgpu_ops.tensors.arrays import Array, np
-from clgpu_ops.tensors.launch import Launch, fill
 from clgpu_ops.tensors.layout import Order
 from clgpu_ops.tensors.shapes import show_shape, with_rank
 from clgpu_ops.tensors.types import TensorType

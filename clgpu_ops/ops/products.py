@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any, NamedTuple
 
+from clgpu_ops.ops.launches import divisor, launch, per_texel
 from clgpu_ops.ops.sliding import Slide
-from clgpu_ops.tensors.launch import Launch, Scalar, divisor, first_of, per_texel
+from clgpu_ops.plan.launch import Launch, Scalar, first_of
 from clgpu_ops.tensors.shapes import ceil_div, show_shape
 from clgpu_ops.tensors.types import Tensor
 
@@ -58,7 +59,7 @@ def product_launch(
     x, out, (down, across) = tensors["x"], tensors["out"], slides
     ins, outs = x.extents["c"] // groups, out.extents["c"] // groups
     defines: dict[str, int | str] = {"MATMUL": int(batches is not None), "BIAS": int("bias" in tensors)}
-    shared: Any = {"tables": () if batches is None else (batches,), "label": label}
+    shared: Any = {"tables": () if batches is None else (batches,), "label": label, "agreement": "sums"}
     flags = {**defines, "TRANSPOSED": int(transposed), "ALIGNED": int(groups == 1 or ins % 4 == outs % 4 == 0)}
     general = per_texel("conv", out, tensors, down, across, *clip, ins, outs, defines=flags, **shared)
     terms = ins * down.size * across.size
@@ -71,18 +72,18 @@ def product_launch(
     divisors = map(divisor, (sizes["w"], sizes["h"], x.extents["s"], across.size))
     scalars: tuple[Scalar, ...] = (down, across, *clip, pixels, *divisors)
     blocked = [
-        Launch(
+        launch(
             "gemm",
             tensors,
             (*tile.counts(pixels, sizes["s"]), count),
             (tile.columns * tile.rows, 1, 1),
-            scalars,
-            {
+            *scalars,
+            defines={
                 **defines,
                 **dict(zip(("COLUMNS", "ROWS", "PIXELS", "BLOCKS"), tile[:4], strict=True)),
                 "POINTWISE": int(down.size * across.size == 1),
             },
-            groups="fixed",
+            sizing="fixed",
             suits="gpu",
             tag=f"tile={show_shape(tile[:4])}",
             **shared,

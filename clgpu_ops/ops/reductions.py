@@ -11,9 +11,10 @@ from clgpu_ops.ops.axes import axis_name, isolating
 from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types, largest
 from clgpu_ops.ops.elementwise import Function, apply_functions
 from clgpu_ops.ops.fields import normal_axes, normal_axis, option
+from clgpu_ops.ops.launches import fill, reshape
 from clgpu_ops.ops.teams import reduction, softmax_in_one
+from clgpu_ops.plan.launch import Launch
 from clgpu_ops.tensors.arrays import Array, np
-from clgpu_ops.tensors.launch import Launch, fill, reshape
 from clgpu_ops.tensors.layout import Order, axis_names
 from clgpu_ops.tensors.shapes import Shape, plural, show_shape
 from clgpu_ops.tensors.types import TensorType

@@ -9,8 +9,9 @@ from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types, sample_shape
 from clgpu_ops.ops.fields import option
 from clgpu_ops.ops.gather import gather
+from clgpu_ops.ops.launches import reshape
+from clgpu_ops.plan.launch import Launch
 from clgpu_ops.tensors.arrays import Array, np
-from clgpu_ops.tensors.launch import Launch, reshape
 from clgpu_ops.tensors.layout import Order
 from clgpu_ops.tensors.shapes import Shape, check_shape, show_shape
 from clgpu_ops.tensors.types import TensorType

@@ -8,8 +8,9 @@ from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types, largest, sample_shape
 from clgpu_ops.ops.fields import for_axes, normal_axes, of_length, option
 from clgpu_ops.ops.gather import gather, take
+from clgpu_ops.ops.launches import per_texel, tensor_struct
+from clgpu_ops.plan.launch import Launch, first_of
 from clgpu_ops.tensors.arrays import Array, np
-from clgpu_ops.tensors.launch import Launch, first_of, per_texel, tensor_struct
 from clgpu_ops.tensors.layout import Order, axis_names
 from clgpu_ops.tensors.shapes import Shape, ceil_div
 from clgpu_ops.tensors.types import TensorType

@@ -9,8 +9,9 @@ from typing import Any, Literal, NamedTuple
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.ops.base import Operator
 from clgpu_ops.ops.fields import of_length, option
+from clgpu_ops.ops.launches import divisor, launch, per_texel, tensor_struct
+from clgpu_ops.plan.launch import Launch, Scalar, first_of
 from clgpu_ops.tensors.arrays import Array, np
-from clgpu_ops.tensors.launch import Launch, Scalar, divisor, first_of, per_texel, tensor_struct
 from clgpu_ops.tensors.layout import Order, axis_names
 from clgpu_ops.tensors.shapes import ceil_div, show_shape, with_rank
 from clgpu_ops.tensors.types import Tensor, TensorType
@@ -132,15 +133,16 @@ def slide_launch(
     """A launch of cl/pool.cl or cl/pool_tile.cl."""
     out, (down, across) = tensors["out"], slides
     flags: dict[str, int | str] = {"MODE": mode, "BIAS": int("bias" in tensors)}
+    shared: Any = {"label": label, "agreement": "exact" if mode == "MAX" else "sums"}
 
     def owning(columns: int, suits: Any = "gpu") -> Launch:
         grid = out.resized(w=ceil_div(out.extents["w"], columns))
         defines = {**flags, "COLUMNS": columns}
         defines |= {"KH": down.size, "KW": across.size, "SW": across.stride} if columns > 1 else {}
         arguments, tag = (tensor_struct(grid), down, across, *scalars), f"columns={columns}"
-        launch = per_texel("pool", grid, tensors, *arguments, defines=defines, suits=suits, tag=tag, label=label)
+        made = per_texel("pool", grid, tensors, *arguments, defines=defines, suits=suits, tag=tag, **shared)
         width = 1 if out.precision == "fp32" and columns > 2 else 2
-        return replace(launch, gpu_group=gpu_group(grid, launch.grid, width)) if columns > 1 else launch
+        return replace(made, group=gpu_group(grid, made.grid, width)) if columns > 1 else made
 
     general = owning(1, "any")
     if max(down.size, across.size) > 7 or across.stride > 3 or across.dilation > 1:
@@ -152,16 +154,16 @@ def slide_launch(
         return first_of(*by_rows)
     n, s, h, w = (out.extents[axis] for axis in "nshw")
     rows, columns = ceil_div(h, _TILE_SIDE), ceil_div(w, _TILE_SIDE)
-    tiled = Launch(
+    tiled = launch(
         "pool_tile",
         tensors,
         (columns, s, n * rows),
         (_TILE_ITEMS, 1, 1),
-        (divisor(rows), down, across, *scalars),
-        {**flags, "SIDE": _TILE_SIDE, "ITEMS": _TILE_ITEMS},
-        groups="fixed",
+        *(divisor(rows), down, across, *scalars),
+        defines={**flags, "SIDE": _TILE_SIDE, "ITEMS": _TILE_ITEMS},
+        sizing="fixed",
         suits="gpu",
-        label=label,
+        **shared,
     )
     well_filled = h * w >= 0.75 * rows * columns * _TILE_SIDE**2
     return first_of(tiled, *by_rows) if large and well_filled and out.mem == "image" else first_of(*by_rows, tiled)

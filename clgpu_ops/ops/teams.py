@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
 from math import prod
+from typing import Any, cast
 
-from clgpu_ops.tensors.launch import Launch, Scalar, divisor, first_of
+from clgpu_ops.ops.launches import divisor, launch
+from clgpu_ops.plan.launch import Launch, first_of
 from clgpu_ops.tensors.shapes import ceil_div
 from clgpu_ops.tensors.types import Tensor, TensorType
 from clgpu_ops.tensors.worksize import grid_axes, power_of_two
@@ -43,15 +45,6 @@ def _team(
     return (*fields, *(word for axis in "whs" for word in divisor(teams[axis])), bits, prod(box.values())), teams
 
 
-def _team_launch(
-    kernel: str, x: Tensor, out: Tensor, teams: dict[str, int], *scalars: Scalar, **defines: int | str
-) -> Launch:
-    grid = prod(teams.values()), 1, 1
-    return Launch(
-        kernel, {"x": x, "out": out}, grid, (ITEMS, 1, 1), scalars, {**defines, "ITEMS": ITEMS}, groups="shared"
-    )
-
-
 def reduction(x: Tensor, names: str, mode: str, out: Tensor, divide_by: float = 1.0) -> list[Launch]:
     """Reduces `x` along those of n, c, h and w that are in `names`. `out` has size 1 along them."""
     reduced = names.replace("c", "s")
@@ -76,8 +69,11 @@ def reduction(x: Tensor, names: str, mode: str, out: Tensor, divide_by: float = 
     target = out if last else replace(x.scratch(**partial), format="nhc4w4").new()
     scalars = struct, tuple(axis in reduced for axis in "nshw"), last and "c" in names, divide_by if last else 1.0
     order = dict(zip(("INNER", "OUTER2", "OUTER1", "OUTER0"), walk, strict=True))
-    launch = _team_launch("reduce", x, target, teams, *scalars, MODE=mode, **order)
-    return [launch] if last else [launch, *reduction(target, names, mode, out, divide_by)]
+    defines, grid = {"MODE": mode, "ITEMS": ITEMS, **order}, (prod(teams.values()), 1, 1)
+    first = launch(
+        "reduce", {"x": x, "out": target}, grid, (ITEMS, 1, 1), *scalars, defines=cast(Any, defines), sizing="groups"
+    )
+    return [first] if last else [first, *reduction(target, names, mode, out, divide_by)]
 
 
 def softmax_in_one(x: Tensor, name: str, out: Tensor) -> Launch | None:
@@ -97,10 +93,10 @@ def softmax_in_one(x: Tensor, name: str, out: Tensor) -> Launch | None:
         struct, teams = _team(x, axis, box, {**box, axis: length})
         direct = min(along, 8 if x.precision == "fp16" else 16)
         flags = {"KEPT": kept, "OWN_CELL": int(own_cell), "DIRECT": direct, "CHANNELS": int(name == "c")}
-        launch = _team_launch("softmax", x, out, teams, struct, AXIS=axis, **flags)
-        if not own_cell:
-            return launch
-        return replace(launch, gpu_group=(prod(box.values()), 1, 1), groups="fixed", suits="gpu", tag=f"{cells}x{most}")
+        shared: Any = {"defines": {**flags, "AXIS": axis, "ITEMS": ITEMS}, "agreement": "sums"}
+        fixed: Any = {"sizing": "fixed", "suits": "gpu", "tag": f"{cells}x{most}"} if own_cell else {"sizing": "groups"}
+        grid, items = (prod(teams.values()), 1, 1), prod(box.values()) if own_cell else ITEMS
+        return launch("softmax", {"x": x, "out": out}, grid, (items, 1, 1), struct, **shared, **fixed)
 
     small = length <= 1024 and (x.precision == "fp16" or axis == grid_axes(x)[0])
     sizes = dict.fromkeys([(8, 128 if small else ITEMS), (8, ITEMS), (8, 128), (16, 128)])

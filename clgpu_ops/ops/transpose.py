@@ -7,8 +7,9 @@ from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types, sample_shape
 from clgpu_ops.ops.fields import normal_axis, option
 from clgpu_ops.ops.gather import gather
+from clgpu_ops.ops.launches import convert, divisor, launch
+from clgpu_ops.plan.launch import Launch, first_of
 from clgpu_ops.tensors.arrays import Array
-from clgpu_ops.tensors.launch import Launch, convert, divisor, first_of
 from clgpu_ops.tensors.layout import PLAIN, Order, axis_names
 from clgpu_ops.tensors.shapes import Shape, ceil_div, show_shape
 from clgpu_ops.tensors.types import Tensor, TensorType
@@ -116,16 +117,16 @@ def _planes(x: Tensor, out: Tensor, axes: str) -> Launch:
         return first_of(*tiled)
     grid = sizes["s"], sizes[fastest] // 4, sizes[slowest] * sizes[middle]
     plane_lines = prod(sizes[axis] for axis in axes.split("c")[1]) // sizes[fastest]
-    turn = Launch(
+    turn = launch(
         "turn",
         {"x": x, "out": out},
         grid,
         fill_group(grid, GPU_GROUP, (4, 32, 2) if x.precision == "fp16" else (2, 16, 8)),
-        (grid[2], divisor(sizes[middle]), divisor(plane_lines)),
-        {"SLOWEST": slowest, "MIDDLE": middle, "FASTEST": fastest},
+        *(grid[2], divisor(sizes[middle]), divisor(plane_lines)),
+        defines={"SLOWEST": slowest, "MIDDLE": middle, "FASTEST": fastest},
         suits="gpu",
     )
-    on_cpu = replace(turn, gpu_group=(min(16, grid[0]), min(4, grid[1]), 1), suits="cpu", tag="small groups")
+    on_cpu = replace(turn, group=(min(16, grid[0]), min(4, grid[1]), 1), suits="cpu", variant="turn small groups")
     gpu_choices = (turn, *tiled) if blocks_first and middle + fastest == "hw" else (*tiled, turn)
     return first_of(on_cpu, *gpu_choices)
 
@@ -141,13 +142,13 @@ def _planes_with(x: Tensor, out: Tensor, axes: str, most_blocks: int) -> Launch:
     tiles = ceil_div(extents["s"], blocks), ceil_div(plane, pixels)
     fast, slow = tiles if blocks_first else tiles[::-1]
     bits = pixels.bit_length() - 1, blocks.bit_length() - 1
-    return Launch(
+    return launch(
         "planes",
         {"x": x, "out": out},
         (fast, slow, batches),
         (GPU_GROUP, 1, 1),
-        (*bits, blocks_first, plane, divisor(extents[fastest]), divisor(extents[middle]), divisor(pixels // 4 + 1)),
-        {"TILE": _TILE, "MAX_BLOCKS": _MAX_BLOCKS, "SLOWEST": slowest, "MIDDLE": middle, "FASTEST": fastest},
-        groups="shared",
+        *(*bits, blocks_first, plane, divisor(extents[fastest]), divisor(extents[middle]), divisor(pixels // 4 + 1)),
+        defines={"TILE": _TILE, "MAX_BLOCKS": _MAX_BLOCKS, "SLOWEST": slowest, "MIDDLE": middle, "FASTEST": fastest},
+        sizing="groups",
         tag=f"blocks={most_blocks}",
     )

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from clgpu_ops.checks.report import timed
 from clgpu_ops.device.base import Copy, Device, Fill, Handle, LocalMemory, Sampler
 from clgpu_ops.errors import BuildError, DeviceError, keyword
 from clgpu_ops.plan.launch import Argument, Launch, scalar_bytes
@@ -13,7 +14,6 @@ from clgpu_ops.plan.limits import Limits
 from clgpu_ops.plan.memory import Overrun, Resident, bits_of, find_overrun, memory_for, write_guards
 from clgpu_ops.plan.plan import Batch, Plan
 from clgpu_ops.plan.sizing import SizedLaunch, preferred_variants, size_launch
-from clgpu_ops.report import timed
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.layout import PLAIN
 from clgpu_ops.tensors.packing import pack

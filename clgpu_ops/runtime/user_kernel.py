@@ -4,18 +4,19 @@ import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from math import prod
 from typing import Any
 
-from clgpu_ops.device.discovery import driver_device, select
+from clgpu_ops.device.discovery import driver_device
 from clgpu_ops.device.driver import cl
+from clgpu_ops.device.local import LocalDevice
 from clgpu_ops.errors import DeviceError, InputError, KernelFault
-from clgpu_ops.runtime.bandwidth import copy_bandwidth
-from clgpu_ops.runtime.limits import Limits
+from clgpu_ops.plan.limits import Limits
 from clgpu_ops.runtime.messages import ArgumentInfo, Built, Code, DeviceFacts, Local, Memory, Request, Response, Sampler
-from clgpu_ops.runtime.queue import Queue
 from clgpu_ops.runtime.user_memory import UserBuffer, UserImage
 from clgpu_ops.tensors.shapes import show_bytes, show_ints
-from clgpu_ops.tensors.worksize import dividing_group, size3
+from clgpu_ops.tensors.worksize import dividing_group, fit_group, size3
+from clgpu_ops.tuning.ceilings import copy_bandwidth
 
 _SPACES: Any = cl.kernel_arg_address_qualifier
 _ACCESS: Any = cl.kernel_arg_access_qualifier
@@ -25,8 +26,8 @@ class Host:
     """`on_clock` is told True as each launch starts, and False when the launches have ended."""
 
     def __init__(self, platform: str | None, device: str | None, on_clock: Callable[[bool], None]) -> None:
-        self._queue = Queue(select(platform, device))
-        self._device = self._queue.device
+        self._queue = LocalDevice(platform, device)
+        self._device = self._queue.info
         self._on_clock = on_clock
         self._programs: dict[Code, cl.Program] = {}
 
@@ -113,7 +114,9 @@ class Host:
         elif local is None and request.max_work_group:
             local = dividing_group(request.global_size, limits.most_items(most), self._device.max_work_items)
         if local is not None:
-            limits.check_group(size3(local), request.kernel, most)
+            most = limits.most_items(most)
+            if fit_group(local, most, self._device.max_work_items) != size3(local):
+                raise DeviceError(f"--local {show_ints(local)} is {prod(local)} work-items, and the limit is {most}.")
         return local
 
     def _check_memory(self, memories: list[Memory], request: Request, limits: Limits) -> None:
@@ -152,7 +155,7 @@ class Host:
         return argument
 
     def _run(self, kernel: cl.Kernel, request: Request, local: tuple[int, ...] | None) -> float:
-        commands, compiles_late = self._queue.commands, "Portable" in self._device.platform
+        commands, compiles_late = self._queue.queue, "Portable" in self._device.platform
         self._on_clock(not compiles_late)
         event = cl.enqueue_nd_range_kernel(commands, kernel, request.global_size, local)
         try:

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clgpu_ops.device.driver import cl
+from clgpu_ops.device.local import LocalDevice
 from clgpu_ops.runtime.messages import Memory, Overrun
-from clgpu_ops.runtime.queue import Queue
 from clgpu_ops.tensors.shapes import round_up
 
 _CHANNELS = {"float32": "FLOAT", "float16": "HALF_FLOAT"} | {
@@ -19,8 +19,8 @@ _LEAST_GUARD, _MOST_GUARD = 1 << 16, 1 << 22
 
 
 class UserImage:
-    def __init__(self, queue: Queue, memory: Memory) -> None:
-        self._queue, self._data = queue.commands, memory.data
+    def __init__(self, queue: LocalDevice, memory: Memory) -> None:
+        self._queue, self._data = queue.queue, memory.data
         self._region: dict[str, Any] = {"origin": (0, 0), "region": memory.spec.image}
         texels = cl.ImageFormat(cl.channel_order.RGBA, getattr(cl.channel_type, _CHANNELS[memory.data.dtype.name]))
         self.handle = cl.create_image(queue.context, cl.mem_flags.READ_WRITE, texels, shape=memory.spec.image)
@@ -36,8 +36,8 @@ class UserImage:
 
 
 class UserBuffer:
-    def __init__(self, queue: Queue, memory: Memory, seed: int, guarded: bool) -> None:
-        self._queue, self._memory = queue.commands, memory
+    def __init__(self, queue: LocalDevice, memory: Memory, seed: int, guarded: bool) -> None:
+        self._queue, self._memory = queue.queue, memory
         size = memory.data.nbytes
         guard = round_up(min(max(size, _LEAST_GUARD), _MOST_GUARD), _LEAST_GUARD) if guarded else 0
         # These bytes are finite in every float type, and differ between buffers, so that arithmetic on one

@@ -89,12 +89,12 @@ def default_precision(dtype: np.dtype[Any]) -> Precision:
     return "fp16" if dtype.name == "float16" else "fp32"
 
 
-def upload_precision(dtype: np.dtype[Any], precision: Precision) -> Precision:
-    """The precision in which an array travels to the device, which converts between fp32 and fp16 itself.
+def upload_dtype(dtype: np.dtype[Any], wanted: str) -> str:
+    """The type in which an array travels to the device, which converts between fp32 and fp16 itself.
 
-    Other types go straight to `precision`: passing through float32 would round twice.
+    Other types go straight to the one `wanted`: passing through float32 would round twice.
     """
-    return default_precision(dtype) if dtype.name in DTYPES.values() else precision
+    return dtype.name if dtype.name in DTYPES.values() else wanted
 
 
 def for_upload(

@@ -1,1 +1,1 @@
-"""The search for the quickest launch, its stored results, and baselines."""
+"""Speed: the timer, the tuner and its stored results, and baselines."""

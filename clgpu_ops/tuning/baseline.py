@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from clgpu_ops.checks.report import SCHEMA, Check, Json, Report
 from clgpu_ops.errors import InputError, keyword
-from clgpu_ops.options import Options
-from clgpu_ops.report import SCHEMA, Json, Report, quantile
+from clgpu_ops.tuning.timer import quantile
 
 DEFAULT_SLOWDOWN = 1.2
 DEFAULT_REPEAT = 30
@@ -46,10 +46,7 @@ class Baseline:
     limit: float
 
     @classmethod
-    def read(cls, path: str, max_slowdown: float | None) -> "Baseline":
-        limit = DEFAULT_SLOWDOWN if max_slowdown is None else max_slowdown
-        if not 0 < limit < math.inf:
-            raise InputError(f"{keyword('max_slowdown')} takes a ratio above 0, such as 1.2, not {limit:g}.")
+    def read(cls, path: str, limit: float) -> "Baseline":
         try:
             report: Any = json.loads(Path(path).read_bytes())
             if report["schema"] > SCHEMA:
@@ -79,7 +76,7 @@ class Baseline:
                     f"there, {json.dumps(value)} here). Record it again."
                 )
 
-    def check(self, report: Report) -> Json:
+    def check(self, report: Report) -> Check:
         """Fails if even the quicker quarter of the launches is past both the ratio and the baseline's own spread."""
         self._require(_job(report.to_dict()), "job")
         if report.repeat is None or report.bandwidth_gbs is None:
@@ -98,12 +95,3 @@ class Baseline:
         if not ok and (launches := _launches(report.to_dict())) != self.launches:
             message += f" It had {self.launches}, and this run has {launches}."
         return {"name": "baseline", "ok": ok, "message": message, "ratio": ms / self.ms, "baseline_ms": self.ms}
-
-
-def gate_options(path: str | None, max_slowdown: float | None, options: Options) -> tuple[Baseline | None, Options]:
-    """The gate that --baseline asks for, and `options` with the repetitions that it needs."""
-    if path is None:
-        if max_slowdown is not None:
-            raise InputError(f"{keyword('max_slowdown')} needs a report to compare with. Add {keyword('baseline')}.")
-        return None, options
-    return Baseline.read(path, max_slowdown), {"repeat": DEFAULT_REPEAT, **options}

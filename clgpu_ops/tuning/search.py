@@ -3,14 +3,13 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple, Protocol
 
-from clgpu_ops.report import Json, quantile
+from clgpu_ops.checks.report import Json, TuningRecord
 from clgpu_ops.tensors.worksize import power_of_two
+from clgpu_ops.tuning.timer import quantile
 
-DEFAULT_BUDGET = 10.0
 _SCREENING_SHARE = 0.7
 _FINALISTS = 4
 _LEAST_ROUNDS, _MOST_ROUNDS = 7, 41
@@ -19,29 +18,28 @@ _TIE = 1.015
 
 
 class Candidate(NamedTuple):
-    """A `local` of None leaves the work-group to the driver."""
+    """One kernel variant and work-group size for the tuner to try."""
 
     variant: str
-    local: tuple[int, ...] | None
+    local: tuple[int, ...] | None  # None leaves the work-group to the driver, or as the user fixed it.
 
 
 class Rejected(Exception):
-    """Its arguments are a status (wrong, illegal or crashed) and the reason."""
+    """A candidate cannot win. The arguments are its status (wrong, illegal or crashed) and the reason."""
 
 
 class Subject(Protocol):
+    """What is being tuned."""
+
     def check(self, candidate: Candidate) -> float:
         """Launches it once and returns the milliseconds, or raises `Rejected`."""
 
     def time(self, candidate: Candidate) -> float: ...
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """`winner` is None when nothing beats the default significantly."""
-
-    winner: Candidate | None
-    facts: Json
+class SearchResult(NamedTuple):
+    winner: Candidate | None  # None when nothing beats the default significantly.
+    record: TuningRecord
 
 
 def group_sizes(grid: Sequence[int], most: int, least: int, *, dividing: bool = False) -> Iterator[tuple[int, ...]]:
@@ -69,11 +67,11 @@ def search(
     others: Iterable[Candidate],
     budget: float,
     on_progress: Callable[[float], None],
-    holder: Candidate | None = None,
-) -> Outcome:
-    """Tries `starts`, then those of `others` that are nearest to the best so far, while time lasts.
+    stored_winner: Candidate | None = None,
+) -> SearchResult:
+    """Finds the quickest candidate. It tries `starts`, then those of `others` nearest to the best so far.
 
-    `holder`, the winner of an earlier search, is a finalist however short the time.
+    `stored_winner`, the winner of an earlier search, is a finalist however short the `budget` of seconds.
     """
     begun = time.perf_counter()
 
@@ -81,7 +79,7 @@ def search(
         on_progress(share := min(1.0, (time.perf_counter() - begun) / budget))
         return share
 
-    required = [default, holder or default]
+    required = [default, stored_winner or default]
     first = list(dict.fromkeys([*required, *starts]))
     waiting = sorted(set(others) - set(first), key=str)
     times: dict[Candidate, float] = {}
@@ -98,7 +96,7 @@ def search(
             if candidate == default:
                 raise
             rejected.append({**candidate._asdict(), "status": refusal.args[0], "reason": refusal.args[1]})
-            # A crash or a hang is dear, so a variant that has never run is given up at its first own size.
+            # A crash or a hang is costly, so a variant that has never run is given up at its first own size.
             if refusal.args[0] == "crashed" and candidate.local and all(c.variant != candidate.variant for c in times):
                 waiting = [each for each in waiting if each.variant != candidate.variant]
 
@@ -116,42 +114,43 @@ def search(
                 rejected.append({**candidate._asdict(), "status": refusal.args[0], "reason": refusal.args[1]})
                 del samples[candidate], times[candidate]
     on_progress(1.0)
-    return _outcome(
-        samples, default, holder, rejected, {"tried": len(times) + len(rejected), "untried": len(first + waiting)}
-    )
+    return _choose_winner(samples, default, stored_winner, rejected, len(times) + len(rejected), len(first + waiting))
 
 
-def _outcome(
+def _choose_winner(
     samples: dict[Candidate, list[float]],
     default: Candidate,
-    holder: Candidate | None,
+    stored_winner: Candidate | None,
     rejected: list[Json],
-    counts: Json,
-) -> Outcome:
+    tried: int,
+    untried: int,
+) -> SearchResult:
     medians = {candidate: max(quantile(found, 0.5), 1e-9) for candidate, found in samples.items()}
 
     def beats_default(candidate: Candidate) -> bool:
         """By a margin, and in so many rounds that a coin would do it about once in a hundred times."""
         rounds = len(samples[default])
         wins = sum(a < b for a, b in zip(samples[candidate], samples[default], strict=True))
-        proven = candidate == holder or wins >= rounds / 2 + 1.2 * math.sqrt(rounds)
+        proven = candidate == stored_winner or wins >= rounds / 2 + 1.2 * math.sqrt(rounds)
         return proven and medians[default] > _LEAST_GAIN * medians[candidate]
 
     better = [candidate for candidate in samples if beats_default(candidate)]
-    # Among equals the holder stays, and else a fixed order decides, so that two searches agree.
+    # Among equals the stored winner stays, and else a fixed order decides, so that two searches agree.
     equals = [c for c in better if medians[c] <= _TIE * min(map(medians.__getitem__, better))]
-    winner = holder if holder in equals else min(equals, key=str, default=None)
+    winner = stored_winner if stored_winner in equals else min(equals, key=str, default=None)
     chosen, driver = medians[winner or default], Candidate((winner or default).variant, None)
     driver = driver if driver in medians else Candidate(default.variant, None)
     ranked = sorted(medians, key=medians.__getitem__)
-    return Outcome(
+    return SearchResult(
         winner,
         {
-            "winner": winner and winner._asdict(),
+            "kernel": "",
+            "winner": winner._asdict() if winner else None,
             "gain_over_default": medians[default] / chosen,
             "gain_over_driver": medians[driver] / chosen if driver in medians else None,
             "finalists": [{**c._asdict(), "ms": medians[c], "default": c == default} for c in ranked],
             "rejected": rejected,
-            **counts,
+            "tried": tried,
+            "untried": untried,
         },
     )

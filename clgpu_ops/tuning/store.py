@@ -11,9 +11,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from clgpu_ops.checks.report import Json
 from clgpu_ops.device.cache import cache_folder
 from clgpu_ops.errors import InputError, keyword
-from clgpu_ops.report import Json
 from clgpu_ops.tensors.output import check_writable, open_output
 from clgpu_ops.tuning.search import Candidate
 
@@ -82,8 +82,8 @@ class Store:
         unused = f"{self.path} has no entry for this device, kernel, shape and options, so default launches are used."
         return [unused] if self._chosen and self.entries() else []
 
-    def holder(self, key: str) -> Candidate | None:
-        """The stored winner, which a search must beat. Refuses a file that could not take the search's result."""
+    def stored_winner(self, key: str) -> Candidate | None:
+        """The winner that a search must beat. Refuses a file that could not take the search's result."""
         if self._chosen:
             check_writable(str(self.path), "tuning_file")
         data = b""

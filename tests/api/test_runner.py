@@ -9,9 +9,10 @@ from helpers import ar, assert_same, cli, run
 import clgpu_ops
 from clgpu_ops import DeviceError, Expand, InputError, Scale, Transpose
 from clgpu_ops.device.discovery import select
-from clgpu_ops.runtime.limits import Limits
-from clgpu_ops.runtime.queue import Queue
-from clgpu_ops.tensors.launch import convert
+from clgpu_ops.device.local import LocalDevice
+from clgpu_ops.graph.graph import Graph
+from clgpu_ops.ops.launches import convert
+from clgpu_ops.plan.limits import Limits
 from clgpu_ops.tensors.shapes import gigabytes_per_second
 from clgpu_ops.tensors.types import TensorType
 
@@ -58,12 +59,12 @@ def test_threads_share_a_runner(runner):
 
 
 def test_each_program_is_built_once():
-    queue = Queue(select())
-    calls = [
-        queue.prepare(convert(spec.as_plain().new(), spec.new()), Limits(queue.device))
+    device = LocalDevice()
+    built = [
+        device.build(convert(spec.as_plain().new(), spec.new()).program)
         for spec in (TensorType((2, 5, 3, 7)), TensorType((9,), format="nc4hw4"), TensorType((9,), dtype="float16"))
     ]
-    assert calls[0].kernel is calls[1].kernel is not calls[2].kernel
+    assert built[0] is built[1] is not built[2]
 
 
 def test_verify_sees_elements_that_were_never_written(runner):
@@ -92,9 +93,9 @@ def test_only_the_tensor_that_does_not_fit_becomes_a_buffer(runner):
 
 
 def test_a_device_without_images_uses_buffers():
-    limits, warnings = Limits(replace(select(), max_image=None)), []
-    assert limits.place(TensorType((3,)), "input", insist=False, warnings=warnings).mem == "buffer"
-    assert "supports none" in warnings[0]
+    graph = Graph("scale", Limits(replace(select(), max_image=None)), TensorType(()))
+    assert graph.place(TensorType((3,)), "input").mem == "buffer"
+    assert "supports none" in graph.warnings[0]
 
 
 def test_2_to_the_31_elements_are_refused_even_where_they_fit():
@@ -127,7 +128,7 @@ def test_bad_arguments(runner, call, words):
 @pytest.mark.parametrize(
     ("call", "in_python", "args", "in_a_shell"),
     [
-        (lambda r: r.run(Scale(), [1], tune_budget=1), "`tune=True`", "scale --tune-budget 1", "Add --tune."),
+        (lambda r: r.run(Scale(), [1], tune_budget=1), "Add `tune`", "scale --tune-budget 1", "Add --tune."),
         (lambda r: r.run(Expand(times=(-1,)), [1]), "`times=(-1,)`", "expand --times -1", "--times -1 must"),
         (lambda r: r.run(Scale(), [1], max_image=[1]), "`max_image`", "scale --max-image 1", "--max-image takes"),
         (lambda r: r.run(clgpu_ops.Concat(), [1]), "`axis=1`", "concat", "--axis 1."),

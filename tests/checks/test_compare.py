@@ -21,7 +21,7 @@ SHAPES = [(2, 5, 3, 7), (3, 6, 4, 4), (2, 7, 9, 5), (4, 13, 6, 3), (2, 35, 17, 1
 
 def outcome(actual, expected, order="nchw", **tolerance):
     actual, expected = np.asarray(actual), np.asarray(expected)
-    return compare(actual, expected, Tolerance.given(tolerance), TensorType(actual.shape, order))
+    return compare("compare", actual, expected, Tolerance.given(tolerance), TensorType(actual.shape, order))
 
 
 def patterns(actual, expected, order="nchw", **tolerance):

@@ -7,7 +7,8 @@ import pytest
 from helpers import assert_same, cli, normal
 
 import clgpu_ops as c
-from clgpu_ops.runtime.queue import Queue
+from clgpu_ops.device.local import LocalDevice
+from clgpu_ops.plan.executor import Executor
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -69,7 +70,7 @@ def test_verify_shows_fp16_error_growing():
     ],
 )
 def test_a_bad_step_is_refused_before_any_upload(monkeypatch, step, words):
-    monkeypatch.delattr(Queue, "upload")
+    monkeypatch.delattr(LocalDevice, "allocate")
     cli("chain", "random:2x3", "relu", step).fails(2, words)
 
 
@@ -122,13 +123,17 @@ def test_dump_spares_what_the_command_reads():
 
 
 def test_intermediates_are_released(runner, monkeypatch):
-    held, run = [], Queue.run
-    monkeypatch.setattr(
-        "clgpu_ops.execution.Execution._launch",
-        lambda self, step, call, memory: (held.append(len(self.memory)), run(self._queue, call, memory)),
-    )
+    held, prepare = [], Executor.prepare
+
+    def counting(self, sized):
+        commands = prepare(self, sized)
+        held.append(len(self._memory))
+        return commands
+
+    monkeypatch.setattr("clgpu_ops.plan.plan._WORTH_FREEING", 1)
+    monkeypatch.setattr(Executor, "prepare", counting)
     runner.chain(X, *[c.Sigmoid()] * 9, no_fuse=True)
-    assert held == [2] * 9
+    assert held == [2] * 11  # With packing and unpacking.
 
 
 @pytest.mark.parametrize("layout", ["nhc4w4", "plain"])

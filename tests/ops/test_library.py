@@ -15,7 +15,6 @@ from hypothesis import strategies as st
 
 import clgpu_ops as c
 from clgpu_ops.ops import operators
-from clgpu_ops.runtime.limits import Limits
 
 
 def verified(runner, op, shapes, **options):
@@ -39,10 +38,13 @@ def test_every_format(runner, name, mem, precision):
         verified(runner, op, shapes, format=layout, mem=mem, precision=precision)
 
 
+def choose_variants(monkeypatch, choose):
+    """Makes `choose`, given a launch's variants, pick the default."""
+    monkeypatch.setattr("clgpu_ops.plan.executor.preferred_variants", lambda each, _: [choose(list(each.variants()))])
+
+
 def force_variant(monkeypatch, index):
-    monkeypatch.setattr(
-        Limits, "default_variant", lambda self, launch, asked: launch.variants[index % len(launch.variants)]
-    )
+    choose_variants(monkeypatch, lambda variants: variants[index % len(variants)])
 
 
 @pytest.mark.parametrize("index", range(6) if FULL else [0])
@@ -87,12 +89,12 @@ def test_products_that_span_many_tiles(runner, monkeypatch, index):
     ],
 )
 def test_windows_that_span_many_tiles(runner, monkeypatch, op, more, mem):
-    def tiled(self, launch, asked):
-        used.extend(found := [each for each in launch.variants if each.kernel == "pool_tile"])
-        return (found or launch.variants)[0]
+    def tiled(variants):
+        used.extend(found := [each for each in variants if each.entry == "pool_tile"])
+        return (found or variants)[0]
 
     used = []
-    monkeypatch.setattr(Limits, "default_variant", tiled)
+    choose_variants(monkeypatch, tiled)
     for layout in FORMATS:
         verified(runner, op, [(2, 5, 67, 35), *more], format=layout, mem=mem, precision="fp16")
     assert len(used) == len(FORMATS)

@@ -6,8 +6,10 @@ import numpy as np
 from cases import CASES
 
 import clgpu_ops
-from clgpu_ops.runtime.limits import Limits
-from clgpu_ops.tensors.launch import per_texel
+from clgpu_ops.ops.launches import per_texel
+from clgpu_ops.plan import executor
+from clgpu_ops.plan.limits import Limits
+from clgpu_ops.plan.plan import Plan, Step
 from clgpu_ops.tensors.types import TensorType
 
 runner, mem, counts = clgpu_ops.Runner(), sys.argv[1], []
@@ -17,24 +19,20 @@ for name, precision in [*((name, "fp32" if mem == "image" else "fp16") for name 
     counts[:], index = [1], 0
     while index < max(counts):
 
-        def variant(self, launch, asked, index=index):
-            counts.append(len(launch.variants))
-            return launch.variants[index % len(launch.variants)]
+        def variant(launch, limits, index=index):
+            counts.append(len(variants := list(launch.variants())))
+            return [variants[index % len(variants)]]
 
-        Limits.default_variant = variant
+        executor.preferred_variants = variant
         report = runner.run(op, *inputs, order="nchw", mem=mem, precision=precision, verify=True).report
         assert report.ok, (name, index, report.checks)
         index += 1
 
-queue, x, flag = (
-    runner._queue,
-    TensorType((1, 5, 2, 3), mem=mem).new(),
-    TensorType((1,), format="plain", mem="buffer").new(),
-)
-memory = {spec: queue.allocate(spec) for spec in (x, flag)}
-for launch in (
+device, x = runner._home, TensorType((1, 5, 2, 3), mem=mem).new()
+flag = TensorType((1,), format="plain", mem="buffer").new()
+peak, mismatch = (
     per_texel("peak", x, {"out": x}, 2, 0.5),
     per_texel("mismatch", x, {"x": x, "y": x, "out": flag}, 0.0, 0.0),
-):
-    queue.run(queue.prepare(launch, Limits(queue.device)), memory)
-print(*{kernel for kernel, _ in queue._programs._kernels})
+)
+executor.Executor(Plan([Step(peak), Step(mismatch)]), device, Limits(device.info)).run({})
+print(*{kernel for built in device._built.values() for kernel in built.kernels})

@@ -9,10 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clgpu_ops import Expand, InputError, Scale, Transpose
-from clgpu_ops.device.discovery import select
-from clgpu_ops.runtime.limits import Limits
-from clgpu_ops.runtime.queue import Queue
-from clgpu_ops.tensors.launch import convert, divisor
+from clgpu_ops.device.local import LocalDevice
+from clgpu_ops.ops.launches import convert, divisor
+from clgpu_ops.plan.executor import Executor
+from clgpu_ops.plan.limits import Limits
+from clgpu_ops.plan.plan import Plan, Step
 from clgpu_ops.tensors.layout import format_name
 from clgpu_ops.tensors.packing import pack
 from clgpu_ops.tensors.types import TensorType
@@ -37,19 +38,20 @@ def table(name):
 
 
 @pytest.fixture(scope="module")
-def queue():
-    return Queue(select())
+def device():
+    return LocalDevice()
 
 
-def texels_after(queue, launch, data):
+def texels_after(device, launch, data):
     """What `launch` leaves in its poisoned output, given the bytes of its input."""
-    x, out = launch.tensors.values()
-    memory = {spec: queue.allocate(spec) for spec in (x, out)}
-    queue.write(x, memory[x], np.ascontiguousarray(data, x.dtype))
-    queue.fill(out, memory[out], np.nan)
-    assert np.isnan(queue.read(out, memory[out])).all()
-    queue.run(queue.prepare(launch, Limits(queue.device)), memory)
-    return queue.read(out, memory[out]).reshape(*out.image[::-1], 4)
+    x, out = launch.tensors
+    executor = Executor(Plan([Step(launch)]), device, Limits(device.info))
+    executor.build()
+    device.write(executor.memory(x), np.ascontiguousarray(data, x.dtype))
+    executor.launch([executor.fill(out)])
+    assert np.isnan(executor.read(out)).all()
+    executor.launch(executor.prepare(executor.launches[0]))
+    return executor.read(out).reshape(*out.image[::-1], 4)
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -63,12 +65,12 @@ def test_host_packing_gives_the_table(name):
 @pytest.mark.parametrize("mem", ["image", "buffer"])
 @pytest.mark.parametrize("name", FORMATS)
 class TestOnTheDevice:
-    def test_packing_gives_the_table(self, queue, name, mem, precision):
+    def test_packing_gives_the_table(self, device, name, mem, precision):
         spec = TensorType((2, 5, 2, 2), "nchw", name, DTYPES[precision].__name__, mem).new()
-        texels = texels_after(queue, convert(spec.as_plain().new(), spec), ar(2, 5, 2, 2) + 1)
+        texels = texels_after(device, convert(spec.as_plain().new(), spec), ar(2, 5, 2, 2) + 1)
         np.testing.assert_array_equal(texels, table(name))
 
-    def test_operators_leave_unused_lanes_zero(self, queue, name, mem, precision):
+    def test_operators_leave_unused_lanes_zero(self, device, name, mem, precision):
         x = normal(3, 6, 5, 7).astype(np.float16).astype(np.float32)
         spec = TensorType(x.shape, "nchw", name, DTYPES[precision].__name__, mem).new()
         for op, expected in [
@@ -79,7 +81,7 @@ class TestOnTheDevice:
         ]:
             out = replace(spec.type, shape=expected.shape).new()
             (launch,) = op.launches([spec], [out])
-            np.testing.assert_array_equal(texels_after(queue, launch, pack(x, spec)), pack(expected, out))
+            np.testing.assert_array_equal(texels_after(device, launch, pack(x, spec)), pack(expected, out))
 
 
 def test_image_and_work_sizes():

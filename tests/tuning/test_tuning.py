@@ -12,10 +12,10 @@ import pytest
 from helpers import ROOT, assert_same, cli, environment, kernel, normal
 
 import clgpu_ops as c
-from clgpu_ops.tensors.launch import first_of
-from clgpu_ops.tuning import builtin
+from clgpu_ops.plan.launch import first_of
 from clgpu_ops.tuning.search import Candidate, Rejected, search
 from clgpu_ops.tuning.store import Store
+from clgpu_ops.tuning.tuner import StepTuner
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -47,8 +47,8 @@ def test_a_real_gain_wins_every_time_and_a_wrong_candidate_never():
     for seed in range(20):
         outcome = searched(model := Model(lambda size: 1 + 100 / size, seed))
         assert outcome.winner == Candidate("k", (128,))
-        assert [each["status"] for each in outcome.facts["rejected"]] == ["wrong"]
-        assert outcome.facts["gain_over_driver"] > outcome.facts["gain_over_default"] > 5
+        assert [each["status"] for each in outcome.record["rejected"]] == ["wrong"]
+        assert outcome.record["gain_over_driver"] > outcome.record["gain_over_default"] > 5
         assert model.launches.count(Candidate("k", (2,))) == 2
 
 
@@ -71,16 +71,19 @@ def test_a_variant_that_only_crashes_is_given_up():
 
     others = [each._replace(variant="bad") for each in SIZES]
     outcome = search(Crashing(lambda size: 1, 0), DEFAULT, [Candidate("bad", None)], others, 600, lambda share: None)
-    assert len(outcome.facts["rejected"]) == 2
+    assert len(outcome.record["rejected"]) == 2
 
 
 @pytest.fixture
 def default_is_slow(monkeypatch):
     """Real launches and checks, with made-up times."""
-    time = builtin._Subject.time
-    monkeypatch.setattr(
-        builtin._Subject, "time", lambda self, each: (time(self, each), 1 if each.local == (8, 2, 2) else 2)[1]
-    )
+    for name in ("check", "time"):
+
+        def made_up(self, candidate, real=getattr(StepTuner, name)):  # noqa: B008
+            real(self, candidate)
+            return 1 if candidate.local == (8, 2, 2) else 2
+
+        monkeypatch.setattr(StepTuner, name, made_up)
 
 
 @pytest.mark.usefixtures("default_is_slow")
@@ -122,7 +125,9 @@ def test_a_wrong_variant_is_recorded(runner):
     class Planted(c.Expand):
         def launches(self, operands, outputs):
             (launch,) = super().launches(operands, outputs)
-            return [first_of(launch, replace(launch, others=(), grid=(1, 1, 1), gpu_group=(1, 1, 1), tag="lazy"))]
+            return [
+                first_of(launch, replace(launch, others={}, grid=(1, 1, 1), group=(1, 1, 1), variant="expand lazy"))
+            ]
 
     x = normal(1, 4, 9, 9)
     result = runner.run(Planted(times=(1, 1, 2, 1)), x, tune=True, tune_budget=600, tuning_file="t.json")

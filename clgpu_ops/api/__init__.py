@@ -1,0 +1,1 @@
+"""The Python API. The command line reaches the engine only through it."""

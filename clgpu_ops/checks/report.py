@@ -1,0 +1,160 @@
+"""What a run reports. `Report.to_dict` is the object that `--json` prints."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields
+from typing import Any, NotRequired, Required, TypedDict
+
+from clgpu_ops.tensors.types import TensorType
+
+SCHEMA = 1
+PHASES = ("load", "build", "upload", "pack", "kernel", "unpack", "download", "save")
+
+Json = dict[str, Any]
+Figure = float | str | None  # NaN and the infinities are text, as strict JSON needs.
+
+
+class TensorRecord(TypedDict):
+    shape: list[int]
+    dtype: str
+    order: str
+    format: str
+    mem: str
+    image: list[int] | None
+    name: NotRequired[str]  # The argument of a user's kernel.
+    source: NotRequired[str]  # An input's file.
+    path: NotRequired[str | None]  # An output's file.
+
+
+LaunchRecord = TypedDict(
+    "LaunchRecord",
+    {"kernel": str, "global": list[int], "local": list[int] | None, "ms": float, "variant": str, "tuned": bool},
+)
+
+
+class StepRecord(TypedDict):
+    op: str
+    order: str
+    shape: list[int]
+    ms: float
+    fused: bool
+    ok: NotRequired[bool]
+    error: NotRequired[float | str]
+
+
+class TuningRecord(TypedDict):
+    kernel: str
+    winner: Json | None
+    gain_over_default: float
+    gain_over_driver: float | None
+    finalists: list[Json]
+    rejected: list[Json]
+    tried: int
+    untried: int
+
+
+class RepeatRecord(TypedDict):
+    count: int
+    median_ms: float
+    min_ms: float
+    max_ms: float
+    spread: float
+    copy_gbs: float | None
+    share_of_copy: float | None
+    samples_ms: list[float]
+
+
+class SweepRecord(TypedDict):
+    passed: int
+    skipped: int
+    failing_shape: list[int] | None
+    command: str | None
+
+
+class Check(TypedDict, total=False):
+    """One verdict. Its other keys depend on its kind: docs/checks.md has those of a comparison."""
+
+    name: Required[str]
+    ok: Required[bool]
+    message: Required[str]
+    output: str
+    step: int
+    # A comparison.
+    mismatches: int
+    elements: int
+    shapes: list[list[int]]
+    tolerance: dict[str, float | None]
+    patterns: list[dict[str, str]]
+    max_abs_error: Figure
+    max_rel_error: Figure
+    max_ulp_error: int | None
+    cosine_similarity: float | None
+    histogram: list[Json]
+    worst: list[Json]
+    # A fault's place.
+    count: int
+    index: list[int]
+    texel: dict[str, int] | None
+    findings: list[Json]
+    # A baseline.
+    ratio: float
+    baseline_ms: float
+
+
+@dataclass
+class Report:
+    """The fields are the keys of the JSON report, and hold the same plain values."""
+
+    op: str
+    precision: str
+    device: dict[str, str]
+    inputs: list[TensorRecord]
+    outputs: list[TensorRecord]
+    launches: list[LaunchRecord] = field(default_factory=list)
+    timings_ms: dict[str, float] = field(default_factory=lambda: dict.fromkeys((*PHASES, "total"), 0.0))
+    bandwidth_gbs: float | None = 0.0
+    gflops: float | None = None
+    job: list[dict[str, str]] = field(default_factory=list)
+    steps: list[StepRecord] = field(default_factory=list)
+    tuning: list[TuningRecord] = field(default_factory=list)
+    fp16_emulated: bool = False
+    repeat: RepeatRecord | None = None
+    sweep: SweepRecord | None = None
+    checks: list[Check] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        """Whether every check passed."""
+        return all(check["ok"] for check in self.checks)
+
+    def add_times(self, phase_ms: Mapping[str, float]) -> None:
+        for phase, ms in phase_ms.items():
+            self.timings_ms[phase] += ms
+
+    def to_dict(self) -> Json:
+        return {"schema": SCHEMA, **{each.name: getattr(self, each.name) for each in fields(self)}}
+
+
+def describe_tensor(spec: TensorType, name: str | None = None) -> TensorRecord:
+    record: TensorRecord = {
+        "shape": list(spec.shape),
+        "dtype": spec.dtype,
+        "order": spec.order,
+        "format": spec.format,
+        "mem": spec.mem,
+        "image": list(spec.image) if spec.mem == "image" else None,
+    }
+    return record if name is None else {"name": name, **record}
+
+
+@contextmanager
+def timed(timings: dict[str, float], *phases: str) -> Iterator[None]:
+    """Adds the block's wall time, in milliseconds, to each of `phases`."""
+    start = time.perf_counter()
+    yield
+    elapsed = (time.perf_counter() - start) * 1e3
+    for phase in phases:
+        timings[phase] = timings.get(phase, 0.0) + elapsed

@@ -1,0 +1,1 @@
+"""Takes a graph from lowering to its report: runs, tunes, times and checks it."""

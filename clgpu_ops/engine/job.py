@@ -1,0 +1,182 @@
+"""`Job`: one graph on one device, from lowering to the report."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from clgpu_ops.checks.compare import compare
+from clgpu_ops.checks.report import Report, timed
+from clgpu_ops.device.base import Device
+from clgpu_ops.engine.faults import FaultFinder
+from clgpu_ops.engine.reporting import new_report, record_launches
+from clgpu_ops.engine.settings import Checks, Speed
+from clgpu_ops.engine.verify import verify
+from clgpu_ops.errors import ClopsError
+from clgpu_ops.graph.graph import Graph, Value
+from clgpu_ops.graph.lowering import Lowering
+from clgpu_ops.plan.executor import Execution, Executor
+from clgpu_ops.plan.memory import Resident, as_values
+from clgpu_ops.tensors.arrays import Array
+from clgpu_ops.tensors.dtypes import for_upload
+from clgpu_ops.tensors.packing import pack, unpack
+from clgpu_ops.tuning.search import Candidate
+from clgpu_ops.tuning.store import Store
+from clgpu_ops.tuning.timer import time_plan
+from clgpu_ops.tuning.tuner import StepTuner, identify, size_candidate
+
+
+class JobResult(NamedTuple):
+    report: Report
+    arrays: dict[Value, Array]
+    kept: dict[Value, Resident]
+    printed: str  # By the kernels.
+
+
+class Job:
+    """Making one checks every limit, so a refusal comes before any data moves.
+
+    The values in `read` come back to the host, and with `keep` the graph's outputs stay on the device.
+    """
+
+    def __init__(
+        self, graph: Graph, device: Device, checks: Checks, speed: Speed, read: Sequence[Value], keep: bool
+    ) -> None:
+        self._graph, self._device, self._checks, self._speed, self._keep = graph, device, checks, speed, keep
+        self._watched = [value for node in graph.nodes if not node.op.trusted for value in node.outputs]
+        verified = [value for node in graph.nodes if checks.verify for value in node.outputs]
+        self._read = dict.fromkeys([*read, *self._watched, *verified, *(each.value for each in checks.expected)])
+        self._lowered = Lowering(graph, self._read, graph.outputs if keep else (), not speed.no_fuse, speed.local)
+        plan = self._lowered.plan(bool(self._watched or checks.verify or checks.expected), checks.timeout)
+        graph.limits.check_memory(plan.peak_bytes(), self._host_bytes())
+        self._executor = Executor(plan, device, graph.limits)
+        self._kernels = [index for index, step in enumerate(plan.steps) if step.phase == "kernel"]
+        self._tuned: set[int] = set()
+        self._notes: list[str] = []
+        self._warnings = list(graph.warnings)
+        self._phase_ms: dict[str, float] = {}
+        self._store = Store(speed.tuning_file, self._warnings)
+
+    def run(self) -> JobResult:
+        speed = self._speed
+        if speed.baseline:
+            speed.baseline.require_device(self._device.info.summary)
+        with timed(self._phase_ms, "build", "total"):
+            if self._kernels and not (speed.tune or speed.no_tuned or speed.local):
+                self._use_stored_winners()
+            self._executor.build()
+        with timed(self._phase_ms, "load", "total"):
+            self._inputs = {tensor: self._prepared(value) for tensor, value in self._lowered.inputs.items()}
+        result = self._tune() if speed.tune and self._kernels else self._run_and_check(speed.repeat)
+        report = result.report
+        report.add_times(self._phase_ms)
+        report.notes[:0], report.warnings[:0] = self._notes, self._warnings
+        if speed.baseline:
+            report.checks.append(speed.baseline.check(report))
+        return result
+
+    def _host_bytes(self) -> int:
+        """The host memory that the job has yet to take: converted inputs, outputs, and NumPy's reference."""
+        nbytes = sum(tensor.nbytes for tensor in self._lowered.downloads.values())
+        for tensor, value in self._lowered.inputs.items():
+            data = self._graph.inputs[value]
+            if not isinstance(data, Resident) and (data.dtype != tensor.dtype or not data.flags.c_contiguous):
+                nbytes += tensor.nbytes
+        types = [each for node in self._graph.nodes for each in (*node.operands, *(out.type for out in node.outputs))]
+        return nbytes + 8 * sum(each.size for each in types) * self._checks.verify
+
+    def _prepared(self, value: Value) -> Array | Resident:
+        """An input in the type in which it travels. One that is named has been converted for its kernel."""
+        data, values = self._graph.inputs[value], list(self._graph.inputs)
+        if isinstance(data, Resident) or value.name:
+            return data
+        name = "the input" if len(values) == 1 else f"input {values.index(value) + 1}"
+        return for_upload(data, value.type.precision, name, self._notes, self._warnings)
+
+    def _use_stored_winners(self) -> None:
+        for index in self._kernels if self._store.entries() else ():
+            launch = self._executor.plan.steps[index].launch
+            if winner := self._store.find(identify(launch, self._graph.limits)[0]):
+                with suppress(ClopsError):  # The file may have been edited, or the winner need another option.
+                    self._use(index, winner)
+        self._notes += self._store.notes(bool(self._tuned))
+
+    def _use(self, index: int, winner: Candidate) -> None:
+        self._executor.launches[index] = size_candidate(self._executor, self._executor.plan.steps[index].launch, winner)
+        self._tuned.add(index)
+
+    def _tune(self) -> JobResult:
+        """Winners are stored only if the job passes its checks both without them and with them."""
+        speed, executor, count = self._speed, self._executor, len(self._kernels)
+        keys = {index: identify(executor.plan.steps[index].launch, self._graph.limits) for index in self._kernels}
+        stored = {index: self._store.stored_winner(key) for index, (key, _) in keys.items()}
+        for data in self._inputs.values():
+            if isinstance(data, Resident) and self._watched:
+                data.back_up()
+        if not self._run_and_check(None).report.ok:
+            self._warnings.append("nothing is tuned, since the default launch fails a check.")
+            return self._run_and_check(speed.repeat)
+        results = {}
+        with timed(self._phase_ms, "total"):
+            for done, index in enumerate(self._kernels):
+                tuner = StepTuner(executor, self._inputs, index, self._checks.tolerance)
+                progress = partial(lambda done, share: speed.on_progress((done + share) / count), done)
+                results[index] = tuner.search(speed.tune_budget / count, progress, stored[index])
+        for index, (winner, _) in results.items():
+            if winner:
+                self._use(index, winner)
+        result = self._run_and_check(speed.repeat)
+        if result.report.ok:
+            for index, (key, about) in keys.items():
+                self._store.save(key, results[index].winner, about)
+        else:
+            self._warnings.append("the quickest launch fails a check, so it is neither stored nor used.")
+            executor.launches, self._tuned = {}, set()
+            results = {index: each._replace(record={**each.record, "winner": None}) for index, each in results.items()}
+            result = self._run_and_check(speed.repeat)
+        result.report.tuning = [each.record for each in results.values()]
+        return result
+
+    def _run_and_check(self, repeat: int | None) -> JobResult:
+        """The outputs are those of one run. Repeats and further checks run the plan again."""
+        checks, executor, report = self._checks, self._executor, new_report(self._graph)
+        self._device.take_output()
+        with timed(report.timings_ms, "total"):
+            execution = executor.run(self._inputs)
+            with timed(report.timings_ms, "unpack") if self._watched else nullcontext():
+                arrays = self._arrays(execution)
+            printed = self._device.take_output()
+            report.checks += [checks.sanitizer()] if checks.sanitizer else []
+            repeated = time_plan(executor, self._inputs, repeat) if repeat and not execution.overruns else None
+        report.add_times(execution.phase_ms)
+        record_launches(report, self._graph, self._lowered.fused, executor, execution, repeated, self._tuned)
+
+        if self._watched:
+            texels = {value: execution.downloads[self._lowered.downloads[value]] for value in self._watched}
+            finder = FaultFinder(self._graph, lambda **how: self._arrays(executor.run(self._inputs, **how)), report)
+            finder.inspect(execution.overruns, texels, arrays, checks)
+        kept = {value: self._hand_over(value, execution, arrays) for value in self._graph.outputs if self._keep}
+        if execution.overruns:
+            self._device.restart()  # The write may have reached past the guard.
+        arrays = {value: as_values(array, value.type) for value, array in arrays.items()}
+        if checks.verify:
+            verify(self._graph, arrays, checks.tolerance, report)
+        for name, value, expected in checks.expected:
+            report.checks.append(check := compare(name, arrays[value], expected, checks.tolerance, value.type))
+            if value.name:
+                check["output"] = value.name
+        return JobResult(report, arrays, kept, printed)
+
+    def _arrays(self, execution: Execution) -> dict[Value, Array]:
+        """The values that were read back, in their stored type."""
+        arrays = {value: np.empty(value.type.shape, value.type.dtype) for value in self._read if not value.type.size}
+        downloads = self._lowered.downloads.items()
+        return arrays | {value: unpack(execution.downloads[tensor], tensor) for value, tensor in downloads}
+
+    def _hand_over(self, value: Value, execution: Execution, arrays: dict[Value, Array]) -> Resident:
+        handle = execution.kept[self._lowered.kept[value]] if value.type.size else None
+        if self._checks.allow_unwritten and value in self._watched:
+            self._device.write(handle, pack(arrays[value], value.type))  # With zeros in place of the poison.
+        return Resident(value.type, self._device, handle)

@@ -1,0 +1,45 @@
+"""What a job is asked to do besides computing its outputs."""
+
+from collections.abc import Callable, Sequence
+from os import PathLike
+from typing import NamedTuple
+
+from clgpu_ops.checks.report import Check
+from clgpu_ops.checks.tolerance import Tolerance
+from clgpu_ops.graph.graph import Value
+from clgpu_ops.tensors.arrays import Array
+from clgpu_ops.tensors.shapes import Shape
+from clgpu_ops.tuning.baseline import Baseline
+
+
+class Expectation(NamedTuple):
+    """What an output should hold, and the name of that check."""
+
+    name: str
+    value: Value
+    array: Array
+
+
+class Checks(NamedTuple):
+    verify: bool = False
+    expected: Sequence[Expectation] = ()
+    tolerance: Tolerance | None = None
+    # The rest are for kernels that may be faulty.
+    timeout: float | None = None
+    allow_unwritten: bool = False
+    padding: bool = False
+    sanitizer: Callable[[], Check] | None = None  # Gives the verdict on the launches so far.
+
+
+class Speed(NamedTuple):
+    """The fields are the options of the same names."""
+
+    repeat: int | None = None
+    local: Shape | None = None
+    no_fuse: bool = False
+    tune: bool = False
+    tune_budget: float = 10.0
+    tuning_file: str | PathLike[str] | None = None
+    no_tuned: bool = False
+    on_progress: Callable[[float], None] = lambda share: None
+    baseline: Baseline | None = None

@@ -1,0 +1,69 @@
+"""Holds each node of a graph to its operator's NumPy reference."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clgpu_ops.checks.compare import compare
+from clgpu_ops.checks.report import Check, Report
+from clgpu_ops.checks.tolerance import Tolerance
+from clgpu_ops.graph.graph import Graph, Node, Value
+from clgpu_ops.plan.memory import Resident
+from clgpu_ops.tensors.arrays import Array
+from clgpu_ops.tensors.dtypes import count_beyond_fp16, numeric
+from clgpu_ops.tensors.shapes import json_number, plural
+
+
+def verify(graph: Graph, arrays: Mapping[Value, Array], tolerance: Tolerance | None, report: Report) -> None:
+    """A node is checked on the inputs that it really had, so the first to fail is at fault."""
+    inputs = {
+        value: data.to_array() if isinstance(data, Resident) else numeric(data) for value, data in graph.inputs.items()
+    }
+    actual, unrounded, verdict = {**inputs, **arrays}, dict[Value, Array](), list[Check]()
+    with np.errstate(all="ignore"):
+        for index, node in enumerate(graph.nodes):
+            if not node.op.trusted:
+                continue  # It has no reference but the user's.
+            checks = _check_node(node, actual, tolerance, report.warnings)
+            if not graph.by_step:
+                report.checks += checks
+                continue
+            exact = [unrounded.get(value, actual[value]).astype(float) for value in node.inputs]
+            unrounded.update(zip(node.outputs, map(np.asarray, node.op.reference(exact, node.order)), strict=True))
+            failed, step = next((each for each in checks if not each["ok"]), None), report.steps[index]
+            step["ok"], step["error"] = not failed, _drift(actual[node.outputs[0]], unrounded[node.outputs[0]])
+            if all(each["ok"] for each in verdict):
+                where = f"step {index + 1} ({node.op.name}) is the first to depart" if failed else "every step matches"
+                shown = [failed] if failed else checks
+                verdict = [each | {"step": index + 1, "message": f"{where}: {each['message']}"} for each in shown]
+    report.checks += verdict
+
+
+def _check_node(
+    node: Node, actual: Mapping[Value, Array], tolerance: Tolerance | None, warnings: list[str]
+) -> list[Check]:
+    op, checks = node.op, []
+    stored = [actual[value].astype(node.operands[0].dtype, copy=False) for value in node.inputs]
+    wide = [each.astype(np.float32 if op.exact else np.float64, copy=False) for each in stored]
+    for value, reference in zip(node.outputs, map(np.asarray, op.reference(wide, node.order)), strict=True):
+        half, own = value.type.precision == "fp16", Tolerance()
+        if op.exact:
+            if half and (count := count_beyond_fp16(reference)):
+                warnings.append(f"fp16 overflow in {op.name}: {plural(count, 'result')} past 65504 became infinite.")
+            expected = reference.astype(value.type.dtype, copy=False)
+        else:
+            expected = reference.astype(np.float32)
+            own = Tolerance(1e-3 if half else 2e-5, 2e-5 * op.magnitude(wide) + (6e-8 if half else 1e-37))
+        checks.append(compare("verify", actual[value], expected, tolerance or own, value.type))
+    return checks
+
+
+def _drift(actual: NDArray[Any], exact: NDArray[Any]) -> float | str:
+    """The norm of the error over that of the values, against a chain that never rounds."""
+    finite = np.isfinite(exact)
+    actual, exact = actual[finite], exact[finite]
+    unit = np.abs(exact).max(initial=0) or 1.0  # So that no square overflows.
+    error, size = np.linalg.norm((actual - exact) / unit), np.linalg.norm(exact / unit)
+    return json_number(float(error / size if size else error))

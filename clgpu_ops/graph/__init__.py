@@ -1,0 +1,1 @@
+"""Graphs of operators, and their lowering to a plan. Every front end makes one."""

@@ -1,0 +1,115 @@
+"""Turns a graph into a plan: gives each value memory, converts layouts between nodes, and collects the launches."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from typing import cast
+
+from clgpu_ops.errors import InputError
+from clgpu_ops.graph.fusion import fused_groups
+from clgpu_ops.graph.graph import Graph, Node, Value
+from clgpu_ops.ops.elementwise import Elementwise, fused_launches
+from clgpu_ops.ops.launches import convert, reshape
+from clgpu_ops.plan.launch import Launch, first_of
+from clgpu_ops.plan.memory import Resident
+from clgpu_ops.plan.plan import Plan, Step
+from clgpu_ops.tensors.arrays import Array
+from clgpu_ops.tensors.dtypes import upload_dtype
+from clgpu_ops.tensors.layout import PLAIN
+from clgpu_ops.tensors.shapes import Shape
+from clgpu_ops.tensors.types import Tensor, TensorType
+
+
+class Lowering:
+    """A graph's steps, and which tensor of them holds which value.
+
+    The values in `read` come back to the host, and those in `keep` stay on the device. `local` is the work-group
+    of every operator's kernel.
+    """
+
+    def __init__(
+        self, graph: Graph, read: Collection[Value], keep: Collection[Value], fuse: bool, local: Shape | None
+    ) -> None:
+        self.graph, self._local = graph, local
+        self.steps: list[Step] = []
+        self.tensors = {value: data.tensor for value, data in graph.inputs.items() if isinstance(data, Resident)}
+        self.inputs = {tensor: value for value, tensor in self.tensors.items()}
+        self.downloads: dict[Value, Tensor] = {}
+        self.fused: set[Node] = set()  # Those whose work an earlier node's launch does.
+        self._operands: dict[tuple[Value, TensorType], Tensor] = {}
+        self._numbers = {node: number for number, node in enumerate(graph.nodes)}
+
+        for group in fused_groups(graph, {*read, *keep}) if fuse else [[node] for node in graph.nodes]:
+            self._add_group(group)
+            # At once, so that a long chain need not hold every value on the device.
+            self._download(value for value in group[-1].outputs if value in read)
+        for value in filter(graph.inputs.__contains__, [*read, *keep]):
+            self.tensors[value] = self._operand(value, value.type)
+        self._download(filter(graph.inputs.__contains__, read))
+        self.kept = {value: self.tensors[value] for value in keep if value.type.size}
+
+    def plan(self, poisoned: bool, timeout: float | None) -> Plan:
+        """With a `timeout`, kernels may be faulty. Looking for faults takes several runs, so that plan is reusable."""
+        for step in self.steps:
+            for tensor in step.launch.tensors:
+                self.graph.limits.check_object(tensor, "intermediate tensor")
+        inputs = {tensor for tensor in self.inputs if tensor.size}
+        downloads, kept = set(self.downloads.values()), set(self.kept.values())
+        return Plan(self.steps, inputs, downloads, kept, poisoned, reusable=timeout is not None, timeout=timeout)
+
+    def _add_group(self, group: list[Node]) -> None:
+        first, last = group[0], group[-1]
+        operands = [self._operands_of(first, 0), *(self._operands_of(node, 1) for node in group[1:])]
+        outputs = [value.type.new() for value in last.outputs]
+        self.tensors.update(zip(last.outputs, outputs, strict=True))
+        self.fused.update(group[1:])
+        if not any(tensor.size for tensor in outputs):
+            return
+        if len(group) == 1:
+            launches = first.op.launches(operands[0], outputs)
+        else:
+            x, *others = operands[0]
+            ops = [cast(Elementwise, node.op) for node in group]
+            launches = fused_launches(x, list(zip(ops, [others, *operands[1:]], strict=True)), outputs[0])
+        self.steps += [Step(self._with_local(launch), "kernel", self._numbers[first]) for launch in launches]
+
+    def _with_local(self, launch: Launch) -> Launch:
+        if self._local is None:
+            return launch
+        return first_of(*(replace(variant, local=self._local, others={}) for variant in launch.variants()))
+
+    def _operands_of(self, node: Node, start: int) -> list[Tensor]:
+        pairs = list(zip(node.inputs, node.operands, strict=True))[start:]
+        return [self._operand(value, wanted, node.op.trusted) for value, wanted in pairs]
+
+    def _operand(self, value: Value, wanted: TensorType, trusted: bool = True) -> Tensor:
+        """`value` on the device in the layout `wanted`. It is converted once, however many nodes read it so."""
+        if (value, wanted) not in self._operands:
+            self._operands[value, wanted] = self._convert(value, wanted, trusted) if wanted.size else wanted.new()
+        return self._operands[value, wanted]
+
+    def _convert(self, value: Value, wanted: TensorType, trusted: bool) -> Tensor:
+        source = self.tensors.get(value)
+        if source is None:
+            # An array travels as it is, and a kernel packs it. But no kernel of ours takes part in the verdict
+            # on a user's, so for that one the host packs.
+            dtype = upload_dtype(cast(Array, self.graph.inputs[value]).dtype, wanted.dtype)
+            source = replace(wanted.as_plain(), dtype=dtype).new() if trusted else wanted.new()
+            self.graph.limits.check_object(source, "input")
+            self.inputs[source] = value
+            if not trusted:
+                return source
+        if not source.converts_to(wanted):
+            raise InputError(f"a {source.dtype} tensor in {source.format} cannot become {wanted.dtype} on the device.")
+        needs_cleaning = source.dirty_lanes and source.has_unused_lanes and not wanted.dirty_lanes
+        if source.same_bytes(wanted) and not needs_cleaning:
+            return replace(wanted, guarded=source.guarded).new(source.id)
+        self.steps.append(Step(reshape(source, target := wanted.new()), "pack"))
+        return target
+
+    def _download(self, values: Iterable[Value]) -> None:
+        """A kernel unpacks each into a plain buffer. One with dirty lanes is read as it lies, so that those show."""
+        for value in (value for value in values if value.type.size):
+            tensor = self.downloads[value] = self.tensors[value]
+            if tensor.format != PLAIN and not tensor.dirty_lanes:
+                self.downloads[value] = tensor.as_plain().new()
+                self.steps.append(Step(convert(tensor, self.downloads[value]), "unpack"))

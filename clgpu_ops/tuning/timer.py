@@ -1,0 +1,73 @@
+"""Times launches by the device's events, and puts the figures into a report."""
+
+import math
+
+from clgpu_ops.checks.report import Report
+from clgpu_ops.plan.executor import Executor, Inputs
+from clgpu_ops.plan.sizing import SizedLaunch
+from clgpu_ops.tensors.shapes import gigabytes_per_second, show_bytes
+
+_WARM_UP_MS = 20
+_MOST_QUEUED = 128
+_NOISY = 0.1
+
+
+def time_launch(executor: Executor, sized: SizedLaunch, count: int, warm_up: int | None = None) -> list[float]:
+    """The milliseconds of `count` launches, queued back to back so that the device never idles.
+
+    `warm_up` launches go before them: by default as many as take 20 ms, up to 32.
+    """
+    *copies, kernel = executor.prepare(sized)
+    if warm_up is None:
+        warm_up = min(32, int(_WARM_UP_MS / max(executor.launch([*copies, kernel])[-1], 1e-3)))
+    times: list[float] = []
+    while left := warm_up + count - len(times):
+        times += executor.launch([*copies, *[kernel] * min(left, _MOST_QUEUED)])[len(copies) :]
+    return times[warm_up:]
+
+
+def time_plan(executor: Executor, inputs: Inputs, count: int) -> dict[int, list[float]]:
+    """`count` times for each step that is an operator's own kernel."""
+    kernels = (index for index in executor.walk(inputs) if executor.plan.steps[index].phase == "kernel")
+    return {index: time_launch(executor, executor.launches[index], count) for index in kernels}
+
+
+def record_speed(report: Report, nbytes: int, samples: list[float], flops: int = 0) -> None:
+    """`samples` are the operator's device times in milliseconds, for `nbytes` read and written."""
+    ms = report.timings_ms["kernel"] = quantile(samples, 0.5)
+    report.bandwidth_gbs = gigabytes_per_second(nbytes, ms)
+    if report.bandwidth_gbs is None:
+        report.warnings.append(f"the driver's kernel time of {ms:g} ms is not plausible, so no bandwidth is given.")
+    elif flops:
+        report.gflops = flops / ms / 1e6
+
+
+def record_repeats(report: Report, samples: list[float], copy_gbs: float | None, nbytes: int, cache: int) -> None:
+    """Adds the spread and the share of copy bandwidth, and warns of what makes them unreliable."""
+    median, speed = quantile(samples, 0.5), report.bandwidth_gbs
+    report.repeat = {
+        "count": len(samples),
+        "median_ms": median,
+        "min_ms": min(samples),
+        "max_ms": max(samples),
+        "spread": (quantile(samples, 0.75) - quantile(samples, 0.25)) / median if median else 0.0,
+        "copy_gbs": copy_gbs,
+        "share_of_copy": speed / copy_gbs if speed and copy_gbs else None,
+        "samples_ms": samples,
+    }
+    if report.repeat["spread"] > _NOISY:
+        report.warnings.append(
+            f"the run is noisy: its spread is {report.repeat['spread']:.0%}. Stop other work, or use a larger tensor."
+        )
+    if nbytes <= cache and not report.gflops:
+        report.warnings.append(
+            f"the data ({show_bytes(nbytes)}) fits in the device's cache ({show_bytes(cache)}), so the bandwidth "
+            "is not that of its memory."
+        )
+
+
+def quantile(samples: list[float], share: float) -> float:
+    """Linear between neighbours. NumPy's and the standard library's add 10 ms or more to start-up."""
+    ordered, position = sorted(samples), (len(samples) - 1) * share
+    below, above = ordered[math.floor(position)], ordered[math.ceil(position)]
+    return below + (above - below) * (position % 1)

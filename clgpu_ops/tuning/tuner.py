@@ -1,0 +1,176 @@
+"""Tunes one step of a plan on the tensors that it really reads: makes the candidates, and checks and times each."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cache, partial
+
+from clgpu_ops.checks.compare import compare, default_tolerance
+from clgpu_ops.checks.report import Json
+from clgpu_ops.checks.tolerance import Tolerance
+from clgpu_ops.errors import ClopsError, DeviceError, KernelFault
+from clgpu_ops.ops.base import largest
+from clgpu_ops.ops.launches import per_texel
+from clgpu_ops.plan.executor import Executor, Inputs
+from clgpu_ops.plan.launch import Launch
+from clgpu_ops.plan.limits import Limits
+from clgpu_ops.plan.memory import as_values
+from clgpu_ops.plan.sizing import SizedLaunch, default_group, is_allowed
+from clgpu_ops.tensors.dtypes import chunks
+from clgpu_ops.tensors.layout import PLAIN
+from clgpu_ops.tensors.packing import unpack
+from clgpu_ops.tensors.types import Tensor, TensorType
+from clgpu_ops.tensors.worksize import size3
+from clgpu_ops.tuning.search import Candidate, Rejected, SearchResult, group_sizes, search
+from clgpu_ops.tuning.store import key_of
+from clgpu_ops.tuning.timer import time_launch
+
+# From this size on, comparing on the device saves more time than compiling the comparison costs.
+_WORTH_COMPARING_THERE = 1 << 20
+
+
+def identify(launch: Launch, limits: Limits) -> tuple[str, Json]:
+    """The key under which a launch's winner is stored, and words for whoever reads the file."""
+    shapes = [list(tensor.shape) for tensor in launch.tensors]
+    about = {"device": limits.device.name, "driver": limits.device.driver, "kernel": launch.label, "shapes": shapes}
+    if launch.tuning_key:
+        return launch.tuning_key, about
+    code = [(each.program.code.decode(), each.program.options, each.grid) for each in launch.variants()]
+    # Sizes and layouts decide the speed. A float, such as a scale's factor, does not.
+    words = [word for each in launch.arguments for word in (each if isinstance(each, tuple) else [each])]
+    return key_of(limits.device.identity, limits.max_work_group, code, [w for w in words if isinstance(w, int)]), about
+
+
+def size_candidate(executor: Executor, launch: Launch, candidate: Candidate) -> SizedLaunch:
+    """Raises a `ClopsError` if the candidate cannot be used here."""
+    variant = launch if candidate.variant == launch.variant else launch.others.get(candidate.variant)
+    if variant is None or len(candidate.local or variant.grid) != len(variant.grid):
+        raise DeviceError(f"{launch.label} has no such launch")
+    variant = replace(variant, local=candidate.local or variant.local)
+    if not is_allowed(variant, executor.limits) or (variant.sizing in ("groups", "fixed") and not variant.local):
+        raise DeviceError(f"{candidate.variant} cannot have that work-group")
+    return executor.size(replace(variant, group=None))
+
+
+def _candidates(launch: Launch, limits: Limits) -> tuple[list[Candidate], list[Candidate]]:
+    """Each variant with its default work-group, and each with every other one."""
+    if launch.local:
+        return [Candidate(name, None) for name in launch.others], []
+    starts, others = list[Candidate](), list[Candidate]()
+    most, least = limits.most_items(1024), 1 if limits.device.type == "cpu" else 16
+    for name in [launch.variant, *launch.others]:
+        try:
+            variant = launch.others.get(name, launch)
+        except ClopsError:
+            starts.append(Candidate(name, None))  # It does not build. The search records why.
+            continue
+        if is_allowed(variant, limits):
+            starts.append(Candidate(name, variant.group and default_group(variant, limits, most)))
+        if variant.sizing != "fixed":
+            grid = (most, 1, 1) if variant.sizing == "groups" else variant.grid
+            groups = group_sizes(grid, most, least, dividing=variant.sizing == "exact")
+            others += [Candidate(name, each) for each in groups if size3(each)[2] <= limits.device.max_work_items[2]]
+    return starts, others
+
+
+class StepTuner:
+    """The `Subject` of a search. A candidate is right if it writes what the default launch does."""
+
+    def __init__(self, executor: Executor, inputs: Inputs, index: int, tolerance: Tolerance | None) -> None:
+        self._executor, self._inputs, self._index = executor, inputs, index
+        self._launch, self._default = executor.plan.steps[index].launch, executor.launches[index]
+        self._sized = cache(partial(size_candidate, executor, self._launch))
+        self._generation = -1
+        default_ms = self._attempt(self._default)
+        # A candidate that hangs costs about as long as twenty launches of the default.
+        self._timeout = executor.timeout and min(executor.timeout, 2 + default_ms / 50)
+        self._expected = {out: executor.read(out) for out in self._launch.outputs}
+        self._tolerances = {out: self._tolerance(out, tolerance) for out in self._expected}
+        self._comparisons = {out: self._device_comparison(out) for out in self._expected}
+
+    def search(self, budget: float, on_progress: Callable[[float], None], stored: Candidate | None) -> SearchResult:
+        launch, (variant, _, group) = self._launch, self._default
+        default = Candidate(variant.variant, group if variant.group else None)
+        starts, others = _candidates(launch, self._executor.limits)
+        if variant.sizing == "round up":
+            starts.insert(0, Candidate(variant.variant, None))  # The driver's choice.
+        usual, self._executor.timeout = self._executor.timeout, self._timeout
+        try:
+            result = search(self, default, starts, others, budget, on_progress, stored)
+        finally:
+            self._executor.timeout = usual
+        result.record["kernel"] = launch.label
+        if launch.local:  # Then the driver had no choice.
+            record = result.record
+            for each in filter(None, [record["winner"], *record["finalists"], *record["rejected"]]):
+                with suppress(ClopsError):
+                    each["local"] = launch.others.get(each["variant"], launch).local
+            record["gain_over_driver"] = None
+        return result
+
+    def check(self, candidate: Candidate) -> float:
+        with _rejecting():
+            ms = self._attempt(sized := self._sized(candidate))
+            if overruns := self._executor.overruns(sized.launch):
+                self._executor.device.restart()
+                raise Rejected("wrong", str(overruns[0]))
+            for out in self._expected:
+                self._compare(out)
+        return ms
+
+    def time(self, candidate: Candidate) -> float:
+        with _rejecting():
+            self._reach_step()
+            return time_launch(self._executor, self._sized(candidate), 1, warm_up=1)[0]
+
+    def _reach_step(self) -> None:
+        """Runs the plan up to this step: at the start, and after a crash has cost the device its memory."""
+        if self._generation != self._executor.device.generation:
+            next(index for index in self._executor.walk(self._inputs) if index == self._index)
+            self._generation = self._executor.device.generation
+
+    def _attempt(self, sized: SizedLaunch) -> float:
+        """Launches once on poisoned outputs."""
+        self._reach_step()
+        executor = self._executor
+        return executor.launch([*map(executor.fill, self._launch.outputs), *executor.prepare(sized)])[-1]
+
+    def _tolerance(self, out: Tensor, given: Tolerance | None) -> Tolerance:
+        values = as_values(self._expected[out], out)
+        if self._launch.agreement == "check":
+            return given or default_tolerance(values, values)
+        if self._launch.agreement == "exact":
+            return Tolerance()
+        return Tolerance(
+            2e-3 if out.precision == "fp16" else 1e-5, 1e-5 * largest(*(part for _, part in chunks(values)))
+        )
+
+    def _device_comparison(self, out: Tensor) -> SizedLaunch | None:
+        """A launch of cl/mismatch.cl, for a large tensor of floats."""
+        if out.nbytes < _WORTH_COMPARING_THERE or not out.converts_to(out):
+            return None
+        expected, flag = out.new(), TensorType((1,), format=PLAIN, mem="buffer").new()
+        limits = float(self._tolerances[out].rtol), float(self._tolerances[out].atol)
+        launch = per_texel("mismatch", out, {"x": out, "y": expected, "out": flag}, *limits)
+        return self._executor.size(replace(launch, constants={expected: self._expected[out]}))
+
+    def _compare(self, out: Tensor) -> None:
+        """The device's comparison can pass a candidate. Only the host's, which can say why, rejects one."""
+        executor = self._executor
+        if comparison := self._comparisons[out]:
+            (flag,) = comparison.launch.outputs
+            executor.launch([executor.fill(flag, 0), *executor.prepare(comparison)])
+            if not executor.read(flag)[0]:
+                return
+        actual, expected = (as_values(unpack(each, out), out) for each in (executor.read(out), self._expected[out]))
+        if not (check := compare("tuning", actual, expected, self._tolerances[out], out))["ok"]:
+            raise Rejected("wrong", check["message"])
+
+
+@contextmanager
+def _rejecting() -> Iterator[None]:
+    try:
+        yield
+    except ClopsError as error:
+        reason = " ".join(str(error).splitlines()[:2])
+        raise Rejected("crashed" if isinstance(error, KernelFault) else "illegal", reason) from error
