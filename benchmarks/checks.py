@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 from measuring import CLOPS, Bench, call, heading, row, seconds
 
-from clgpu_ops.checks.compare import compare
-from clgpu_ops.tensors.types import TensorType
+from clgpu_ops import compare
 
 CASES = 200
 
@@ -26,9 +25,9 @@ def comparing(bench: Bench) -> None:
     expected = np.random.default_rng(0).standard_normal((16, 256, 256, 256), np.float32)
     for name, factor in [("equal", 1), ("all within tolerance", 1.000001), ("all wrong", 2)]:
         actual = expected * np.float32(factor)
-        ours = partial(compare, "compare", actual, expected, None, TensorType(expected.shape))
+        ours = partial(compare, actual, expected)
         tracemalloc.start()
-        assert ours()["ok"] == (factor < 2)
+        assert ours().ok == (factor < 2)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         theirs = seconds(partial(_numpy_check, actual, expected), 1 if factor == 2 else 3)

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from clgpu_ops.api.runner import *
     from clgpu_ops.checks.report import *
     from clgpu_ops.errors import *
+    from clgpu_ops.kernels.kernel import *
     from clgpu_ops.ops.activations import *
     from clgpu_ops.ops.arithmetic import *
     from clgpu_ops.ops.concat import *
@@ -28,10 +29,11 @@ __version__ = "0.1.0"
 
 # The public names besides the operators, by the module that defines them.
 _PUBLIC = {
-    "errors": ("ClopsError", "DeviceError", "InputError"),
+    "errors": ("ClopsError", "DeviceError", "InputError", "KernelFault"),
     "checks.report": ("Report",),
-    "api.results": ("DeviceTensor", "Result"),
+    "api.results": ("Comparison", "DeviceTensor", "Result", "compare"),
     "api.runner": ("Runner",),
+    "kernels.kernel": ("Kernel",),
 }
 
 

@@ -1,4 +1,3 @@
-import atexit
 import contextlib
 import io
 import json
@@ -22,7 +21,6 @@ FORMATS = ["nhc4w4", "nhwc4", "nc4hw4", "hc4wn4", "nhw-c4"]
 DTYPES = {"fp32": np.float32, "fp16": np.float16}
 
 _session = Session()
-atexit.register(_session.close)
 
 
 def ar(*shape):

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from helpers import DATA, cli
 
-from clgpu_ops.custom.program import from_bytes
-from clgpu_ops.custom.worker import Worker
+from clgpu_ops.device.base import DeviceInfo
+from clgpu_ops.kernels.built import from_bytes
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -22,8 +22,7 @@ EXAMPLE_GPU = {
 
 @pytest.mark.parametrize("real", ["float", "half"])
 def test_a_stored_winner_is_used(monkeypatch, real):
-    facts = Worker.device
-    monkeypatch.setattr(Worker, "device", lambda self: facts(self)._replace(identity=EXAMPLE_GPU))
+    monkeypatch.setattr(DeviceInfo, "identity", EXAMPLE_GPU)
     tuned = (
         "--global",
         "x.size/TILE",
@@ -71,7 +70,7 @@ def test_a_stored_suite_runs():
 
 def test_a_compiled_kernel_opens_and_another_devices_is_refused():
     stored = DATA / "compiled-v1.bin"
-    program = from_bytes(stored.read_bytes(), "x")
-    assert [each.name for each in program.kernel(None).parameters] == ["x", "y", "count"]
-    assert program.code.data == b"a stand-in for the driver's binary"
+    built = from_bytes(stored.read_bytes(), "x")
+    assert [each.name for each in built.signature(None).parameters] == ["x", "y", "count"]
+    assert built.program.code == b"a stand-in for the driver's binary"
     cli("run", stored, "--list").fails(2, "another device", "Example GPU")

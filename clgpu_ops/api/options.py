@@ -1,7 +1,7 @@
 """The keyword options of `Runner`'s methods, and their checks. Each is the command line's option of that name."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from os import PathLike
 from typing import Any, Literal, TypedDict, get_args
@@ -45,6 +45,22 @@ class Options(CommonOptions, total=False):
     expect: Array | Sequence[Array] | None
     no_fuse: bool
     on_step: Callable[[int, Operator, list[Array]], None] | None
+
+
+class LaunchOptions(CommonOptions, total=False):
+    """For a user's kernel."""
+
+    global_size: str | int | Sequence[int | str] | None
+    local: str | int | Sequence[int | str] | None
+    round_global: bool
+    expect: Array | Sequence[Array] | Mapping[Any, Array] | None
+    reference: Callable[..., Any] | str | None
+    sweep: bool
+    check_padding: bool
+    sanitize: bool
+    allow_unwritten: bool
+    timeout: float | None
+    tune_define: Mapping[str, Iterable[object]] | Sequence[str] | None
 
 
 _CHOICES = {"precision": get_args(Precision), "order": get_args(Order), "mem": get_args(MemoryChoice)}

@@ -2,11 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, Self, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from clgpu_ops.checks.report import Report
+from clgpu_ops.api.options import CommonOptions, checked
+from clgpu_ops.checks import compare as checks
+from clgpu_ops.checks.diagnosis import check_rows
+from clgpu_ops.checks.report import Check, Report
+from clgpu_ops.checks.rows import plain_lines
+from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.errors import InputError
 from clgpu_ops.ops.base import Operator
 from clgpu_ops.plan.memory import Resident
@@ -14,6 +21,7 @@ from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import check_dtype
 from clgpu_ops.tensors.layout import Order
 from clgpu_ops.tensors.shapes import Shape, show_shape
+from clgpu_ops.tensors.types import TensorType
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,11 +34,11 @@ class DeviceTensor:
 
     @property
     def shape(self) -> Shape:
-        return self._resident.tensor.shape
+        return self._resident.shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(self._resident.tensor.dtype)
+        return self._resident.dtype
 
     def numpy(self) -> Array:
         return self._download(self._resident)
@@ -62,8 +70,52 @@ class Result:
     def tensor(self) -> DeviceTensor:
         """The first output, on the device."""
         if not self.tensors:
-            raise InputError("the output has left the device. Run with keep=True.")
+            cause = (
+                "a sweep has no output" if self.report.sweep else "the output has left the device. Run with keep=True"
+            )
+            raise InputError(f"{cause}.")
         return self.tensors[0]
+
+    def check(self) -> Self:
+        """This result, if every check passed. Otherwise it raises `AssertionError` with the diagnosis."""
+        __tracebackhide__ = True  # pytest then shows the caller's line.
+        if not self.report.ok:
+            rows = [row for check in self.report.checks if not check["ok"] for row in check_rows(check)]
+            raise AssertionError("\n".join(plain_lines([*rows, *(("warning", each) for each in self.report.warnings)])))
+        return self
+
+
+class Comparison(SimpleNamespace):
+    """The verdict of `compare`, with its JSON keys as attributes. It is true if `ok`, and prints as a diagnosis."""
+
+    ok: bool
+    message: str
+
+    def to_dict(self) -> Check:
+        return cast(Check, vars(self).copy())
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        return "\n".join(plain_lines(list(check_rows(self.to_dict(), in_full=True))))
+
+
+def compare(
+    actual: ArrayLike | DeviceTensor,
+    expected: ArrayLike | DeviceTensor,
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+    ulp: int | None = None,
+    format: str = "nhc4w4",
+    order: Order = "nchw",
+) -> Comparison:
+    """Says whether, where and how two tensors differ. `format` and `order` give a mismatch its texel and channel."""
+    options = checked({"rtol": rtol, "atol": atol, "ulp": ulp, "format": format, "order": order}, CommonOptions)
+    a, e = as_array(actual), as_array(expected)
+    layout = TensorType(a.shape, options["order"], options["format"])
+    return Comparison(**checks.compare("compare", a, e, Tolerance.given(options), layout))
 
 
 def as_array(value: Any) -> Array:

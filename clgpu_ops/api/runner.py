@@ -4,29 +4,33 @@ import os
 import threading
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from clgpu_ops.api.options import Options, checked, require_a_check
+from clgpu_ops.api.options import LaunchOptions, Options, checked, require_a_check
 from clgpu_ops.api.results import DeviceTensor, Result, as_array
+from clgpu_ops.api.settings import expectations, limits_of, speed_of
 from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.device.base import Device, DeviceInfo
-from clgpu_ops.engine.job import Job
-from clgpu_ops.engine.settings import Checks, Expectation, Speed
-from clgpu_ops.errors import ClopsError, InputError, keyword
+from clgpu_ops.engine.job import Job, JobResult
+from clgpu_ops.engine.settings import Checks, Speed
+from clgpu_ops.errors import InputError, keyword
+from clgpu_ops.graph.chain import ChainLink, add_chain
 from clgpu_ops.graph.graph import Graph
 from clgpu_ops.ops.base import Operator
-from clgpu_ops.plan.limits import Limits
 from clgpu_ops.plan.memory import Resident
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import default_precision
-from clgpu_ops.tensors.layout import DTYPES, LAYOUTS, PLAIN, Order, Storage
-from clgpu_ops.tensors.shapes import plural
+from clgpu_ops.tensors.layout import DTYPES, LAYOUTS, PLAIN, Order, Precision, Storage
 from clgpu_ops.tensors.types import TensorType
 from clgpu_ops.tuning import ceilings
-from clgpu_ops.tuning.baseline import DEFAULT_REPEAT, DEFAULT_SLOWDOWN, Baseline
+
+if TYPE_CHECKING:
+    from clgpu_ops.device.child import ChildDevice
+    from clgpu_ops.kernels.built import BuiltKernel
+    from clgpu_ops.kernels.kernel import Kernel
 
 Input = ArrayLike | DeviceTensor
 # An operator, or a tuple of one, its further inputs, and perhaps {"order": ...}.
@@ -58,7 +62,7 @@ class Runner:
             self._home = LocalDevice(*self._choice)
 
     @cached_property
-    def _child(self) -> Device:
+    def _child(self) -> "ChildDevice":
         from clgpu_ops.device.child import ChildDevice
 
         return ChildDevice(self._choice[0], self._choice[1])
@@ -82,7 +86,7 @@ class Runner:
     def run(self, op: Operator, /, *inputs: Input, **options: Unpack[Options]) -> Result:
         """Runs `op`. A failed check shows in `report.ok`; all else that goes wrong raises a `ClopsError`."""
         _require_operator(op).check_input_count(len(inputs))
-        return self._run_steps(op.name, inputs[0], [(op, inputs[1:], None)], checked(options))
+        return self._run_steps(op.name, inputs[0], [ChainLink(op, inputs[1:])], checked(options))
 
     def chain(self, x: Input, /, *steps: ChainStep, **options: Unpack[Options]) -> Result:
         """Runs `steps` one after another on the device. A step with more inputs is a tuple, as `(Add(), b)`."""
@@ -90,52 +94,94 @@ class Runner:
             raise InputError("a chain needs at least one step.")
         return self._run_steps("chain", x, list(map(_split_step, steps)), checked(options))
 
+    def launch(
+        self,
+        kernel: "Kernel",
+        /,
+        inputs: Mapping[Any, Any] | Sequence[tuple[Any, Any]] = (),
+        outputs: Mapping[Any, Any] | Sequence[Any] = (),
+        args: Mapping[Any, Any] | Sequence[tuple[Any, Any]] = (),
+        **options: Unpack[LaunchOptions],
+    ) -> Result:
+        """Runs a user's kernel, and looks for its faults. A crash or a hang raises `KernelFault`.
+
+        `inputs` and `args` map the kernel's parameters to tensors and to other values. `outputs` lists names, or
+        maps each to its shape, or to a dict of its shape, format, order and dtype.
+        """
+        from clgpu_ops.api.launching import Launcher, make_call
+
+        options = checked(options, LaunchOptions)
+        with self._lock:
+            device = type(self._child)("", "", sanitize=True) if options.get("sanitize") else self._child
+            launcher = Launcher(kernel, make_call(inputs, outputs, args, options, self._data), device, options)
+            return Result((), (), launcher.sweep()) if options.get("sweep") else self._result(*launcher.run())
+
+    def build(self, kernel: "Kernel", /, precision: Precision | None = None) -> "BuiltKernel":
+        """Builds a kernel's file, to learn its `signatures` and `notes`."""
+        from clgpu_ops.kernels.building import build
+
+        with self._lock:
+            return build(kernel, self._child, checked({"precision": precision}).get("precision"))
+
+    def compile(self, kernel: "Kernel", /, precision: Precision | None = None) -> bytes:
+        """The content of a file that a `Kernel` can take in place of the source, on this device."""
+        with self._lock:
+            built = self.build(kernel, precision)
+            return built.to_bytes(self._child.binary(self._child.build(built.program).handle))
+
     def upload(self, x: ArrayLike, /, **options: Unpack[Options]) -> DeviceTensor:
         """`x` on the device, under the options precision, format, order and mem."""
         array, options = as_array(x), checked(options)
         with self._lock:
-            graph = self._new_graph("upload", array, Operator.default_format, options)
+            graph = _new_graph("upload", self._home, array, Operator.default_format, options)
             graph.outputs = [value := graph.add_input(array, options.get("order"))]
             value.type = graph.place(value.type, "input")
-            return self._execute(graph, self._home, Checks(), Speed(), keep=True).tensor
+            return self._result(graph, Job(graph, self._home, Checks(), Speed(), (), keep=True).run()).tensor
 
     def _download(self, resident: Resident) -> Array:
         with self._lock:
-            graph = self._new_graph("download", resident, Operator.default_format, {})
-            graph.outputs = [graph.add_input(resident)]
-            return self._execute(graph, resident.device, Checks(), Speed(), keep=False).array
+            graph = _new_graph("download", resident.device, resident, Operator.default_format, {})
+            graph.outputs = [value := graph.add_input(resident)]
+            return Job(graph, resident.device, Checks(), Speed(), [value], keep=False).run().arrays[value]
 
-    def _run_steps(
-        self, name: str, x: Input, steps: Sequence[tuple[Operator, Sequence[Input], Any]], options: Options
-    ) -> Result:
+    def _run_steps(self, name: str, x: Input, steps: Sequence[ChainLink], options: Options) -> Result:
         require_a_check(options, "verify", "expect")
+        keep, on_step = options.get("keep", False), options.get("on_step")
         with self._lock:
-            graph = self._new_graph(name, first := self._operand(x), steps[0][0].default_format, options)
-            graph.by_step = name == "chain"
-            order = options.get("order") or (x._order if isinstance(x, DeviceTensor) else None)
-            graph.outputs = [graph.add_input(first, order)]
-            for number, (op, more, order) in enumerate(steps, start=1):
-                try:
-                    if number < len(steps) and op.output_count > 1:
-                        raise InputError("it has several outputs, so it can only be the last step.")
-                    op.check_input_count(1 + len(more))
-                    others = [graph.add_input(self._operand(each)) for each in more]
-                    graph.outputs = graph.add(op, [graph.outputs[0], *others], order)
-                except ClopsError as error:
-                    raise error if len(steps) == 1 else type(error)(f"step {number} ({op.name}): {error}") from None
-
+            first, steps = self._operand(x), [step._replace(more=list(map(self._operand, step.more))) for step in steps]
+            others = [data for step in steps for data in step.more]
             # Operators follow their inputs into the child, so that nothing is copied.
-            residents = [data for data in graph.inputs.values() if isinstance(data, Resident)]
-            device = next((each.device for each in residents if each.device is not self._home), self._home)
-            checks = Checks(options.get("verify", False), _expectations(graph, options), Tolerance.given(options))
-            result = self._execute(
-                graph, device, checks, speed_of(options), options.get("keep", False), options.get("on_step")
+            homes = [data.device for data in (first, *others) if isinstance(data, Resident)]
+            device = next((each for each in homes if each is not self._home), self._home)
+            graph = _new_graph(name, device, first, steps[0].op.default_format, options)
+            order = options.get("order") or (x._order if isinstance(x, DeviceTensor) else None)
+            add_chain(graph, graph.add_input(first, order), steps)
+            checks = Checks(
+                options.get("verify", False),
+                expectations(graph.outputs, options.get("expect")),
+                Tolerance.given(options),
             )
-        rounded = any(_dtype(data) == np.float32 for data in list(graph.inputs.values())[1:])
-        if rounded and result.report.precision == "fp16" and "precision" not in options:
+            read = (
+                [value for node in graph.nodes for value in node.outputs] if on_step else [] if keep else graph.outputs
+            )
+            result = Job(graph, device, checks, speed_of(options), read, keep).run()
+        if on_step:
+            for number, node in enumerate(graph.nodes, start=1):
+                on_step(number, node.op, [result.arrays[value] for value in node.outputs])
+        if (
+            result.report.precision == "fp16"
+            and "precision" not in options
+            and any(each.dtype == np.float32 for each in others)
+        ):
             note = f"the first input is fp16, so the others are rounded to it. {keyword(precision='fp32')} keeps them."
             result.report.notes.append(note)
-        return result
+        return self._result(graph, result)
+
+    def _result(self, graph: Graph, job: JobResult) -> Result:
+        tensors = tuple(DeviceTensor(data, value.stated_order, self._download) for value, data in job.kept.items())
+        return Result(
+            () if tensors else tuple(job.arrays[value] for value in graph.outputs), tensors, job.report, job.printed
+        )
 
     def _data(self, x: Any) -> Array | Resident:
         if not isinstance(x, DeviceTensor):
@@ -149,41 +195,15 @@ class Runner:
         data = self._data(x)
         return data.to_array() if isinstance(data, Resident) and not data.tensor.converts_to(TensorType(())) else data
 
-    def _new_graph(self, name: str, first: Array | Resident, layout: str, options: Options) -> Graph:
-        """The first input sets the default precision, and if it is on the device, the default format."""
-        if isinstance(first, Resident) and first.tensor.format in LAYOUTS:
-            layout = first.tensor.format
-        layout, precision = (
-            options.get("format") or layout,
-            options.get("precision") or default_precision(_dtype(first)),
-        )
-        mem: Storage = "buffer" if layout == PLAIN or options.get("mem") == "buffer" else "image"
-        limits = Limits(self._home.info, options.get("max_image"), options.get("max_work_group"))
-        return Graph(
-            name, limits, TensorType((), "nchw", layout, DTYPES[precision], mem), options.get("mem") == "image"
-        )
 
-    def _execute(
-        self, graph: Graph, device: Device, checks: Checks, speed: Speed, keep: bool, on_step: Any = None
-    ) -> Result:
-        read = [value for node in graph.nodes for value in node.outputs] if on_step else [] if keep else graph.outputs
-        report, arrays, kept, printed = Job(graph, device, checks, speed, read, keep).run()
-        for number, node in enumerate(graph.nodes if on_step else [], start=1):
-            on_step(number, node.op, [arrays[value] for value in node.outputs])
-        tensors = tuple(DeviceTensor(kept[value], value.stated_order, self._download) for value in kept)
-        return Result(() if keep else tuple(arrays[value] for value in graph.outputs), tensors, report, printed)
-
-
-def speed_of(options: Mapping[str, Any]) -> Speed:
-    speed = Speed(**{name: options[name] for name in Speed._fields if name in options and name != "baseline"})
-    if "baseline" not in options:
-        return speed
-    baseline = Baseline.read(os.fspath(options["baseline"]), options.get("max_slowdown", DEFAULT_SLOWDOWN))
-    return speed._replace(baseline=baseline, repeat=speed.repeat or DEFAULT_REPEAT)
-
-
-def _dtype(data: Array | Resident) -> np.dtype[Any]:
-    return np.dtype(data.tensor.dtype) if isinstance(data, Resident) else data.dtype
+def _new_graph(name: str, device: Device, first: Array | Resident, layout: str, options: Options) -> Graph:
+    """The first input sets the default precision, and if it is on the device, the default format."""
+    if isinstance(first, Resident) and first.tensor.format in LAYOUTS:
+        layout = first.tensor.format
+    layout, precision = options.get("format") or layout, options.get("precision") or default_precision(first.dtype)
+    mem: Storage = "buffer" if layout == PLAIN or options.get("mem") == "buffer" else "image"
+    default = TensorType((), "nchw", layout, DTYPES[precision], mem)
+    return Graph(name, limits_of(device, options), default, options.get("mem") == "image", by_step=name == "chain")
 
 
 def _require_operator(op: object) -> Operator:
@@ -192,18 +212,9 @@ def _require_operator(op: object) -> Operator:
     return op
 
 
-def _split_step(step: Any) -> tuple[Operator, Sequence[Input], Order | None]:
+def _split_step(step: Any) -> ChainLink:
     op, *more = step if isinstance(step, tuple) and step else (step,)
     own = more.pop() if more and isinstance(more[-1], Mapping) else {}
     if own.keys() - {"order"}:
         raise InputError(f"a step may have its own {keyword('order')}; every other option belongs to the chain.")
-    return _require_operator(op), more, checked(own).get("order")
-
-
-def _expectations(graph: Graph, options: Options) -> list[Expectation]:
-    expect: Any = options.get("expect", ())
-    arrays = [as_array(each) for each in (expect if isinstance(expect, list | tuple) else [expect])]
-    if "expect" in options and len(arrays) != len(graph.outputs):
-        outputs = plural(len(graph.outputs), "output")
-        raise InputError(f"{keyword('expect')} needs one tensor for each of {outputs}, not {len(arrays)}.")
-    return [Expectation("expect", *pair) for pair in zip(graph.outputs, arrays, strict=False)]
+    return ChainLink(_require_operator(op), more, checked(own).get("order"))

@@ -8,10 +8,10 @@ import click
 
 from clgpu_ops.api.options import Options, checked
 from clgpu_ops.checks.report import Json
+from clgpu_ops.checks.rows import columns, printable
 from clgpu_ops.cli import params
 from clgpu_ops.cli.help import Command
 from clgpu_ops.cli.session import Session
-from clgpu_ops.cli.terminal import columns, printable
 from clgpu_ops.cli.workloads import Workload, workloads
 from clgpu_ops.errors import InputError
 from clgpu_ops.ops import operators
@@ -19,7 +19,7 @@ from clgpu_ops.tensors.layout import FORMATS
 from clgpu_ops.tensors.shapes import show_shape
 
 if TYPE_CHECKING:
-    from clgpu_ops.api.runner import Runner
+    from clgpu_ops import Runner
 
 
 @click.command(

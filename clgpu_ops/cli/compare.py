@@ -1,18 +1,19 @@
 """`clops compare`."""
 
-from typing import Any
+from typing import Any, cast
 
 import click
 
-from clgpu_ops.api.options import checked
+from clgpu_ops.api.options import CommonOptions, checked
+from clgpu_ops.checks.diagnosis import check_rows
+from clgpu_ops.checks.report import Json
+from clgpu_ops.checks.rows import Row, columns
 from clgpu_ops.cli import params
-from clgpu_ops.cli.check_report import check_rows
 from clgpu_ops.cli.destinations import replaces
 from clgpu_ops.cli.help import Command
 from clgpu_ops.cli.session import Session
-from clgpu_ops.cli.terminal import Row, columns
 from clgpu_ops.errors import InputError
-from clgpu_ops.tensors.layout import ALL_FORMATS, Order, format_name
+from clgpu_ops.tensors.layout import ALL_FORMATS, Order
 from clgpu_ops.tensors.output import open_output
 from clgpu_ops.tensors.shapes import show_shape
 from clgpu_ops.tensors.types import TensorType
@@ -44,18 +45,18 @@ def compare(
     Exits 0 if they match and 1 if not. The default tolerance is rtol 1e-5 and atol 1e-5, or rtol 2e-3 and
     atol 1e-3 if either is float16. Once any of --rtol, --atol and --ulp is given, the others are 0.
     """
-    from clgpu_ops.checks import compare as engine
+    from clgpu_ops import compare
     from clgpu_ops.checks.tolerance import Tolerance
     from clgpu_ops.tensors.dtypes import dtype_name
 
-    given, layout = Tolerance.given(checked(limits)), format_name(format, ALL_FORMATS)
+    options = checked({**limits, "format": format, "order": order}, CommonOptions)
     sources = session.sources(actual, expected)
     session.claim(heatmap)
     if replaces(heatmap, sources):
         raise InputError(f"the heat map {heatmap} would replace an input. Choose another name.")
     a, e = arrays = [session.load(source) for source in sources]
-    spec, tolerance = TensorType(a.shape, order, layout), given or engine.default_tolerance(a, e)
-    check = engine.compare("compare", a, e, tolerance, spec)
+    check = compare(a, e, **options).to_dict()
+    spec, tolerance = TensorType(a.shape, order, options["format"]), Tolerance(**cast(Json, check["tolerance"]))
     if heatmap is not None and (a.shape != e.shape or not a.size):
         session.warnings.append("no heat map is drawn, since that needs elements and equal shapes.")
         heatmap = None

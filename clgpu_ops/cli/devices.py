@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import click
 
 from clgpu_ops.checks.report import Json
+from clgpu_ops.checks.rows import BLANK, Row, Styled, verdict
 from clgpu_ops.cli.help import Command
 from clgpu_ops.cli.params import report_options
 from clgpu_ops.cli.session import Session
-from clgpu_ops.cli.terminal import BLANK, Row, Styled, verdict
 from clgpu_ops.errors import DeviceError
 from clgpu_ops.tensors.shapes import plural, show_bytes, show_ints, show_shape
 

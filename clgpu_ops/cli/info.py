@@ -6,10 +6,10 @@ import click
 
 from clgpu_ops.api.options import checked
 from clgpu_ops.checks.report import Json
+from clgpu_ops.checks.rows import Row, Styled, columns
 from clgpu_ops.cli import params
 from clgpu_ops.cli.help import Command
 from clgpu_ops.cli.session import Session
-from clgpu_ops.cli.terminal import Row, Styled, columns
 from clgpu_ops.tensors.layout import Order
 from clgpu_ops.tensors.shapes import plural, show_ints, show_shape
 

@@ -4,14 +4,14 @@ import glob
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from clgpu_ops.api.options import Options, checked, require_a_check
 from clgpu_ops.checks.report import timed
+from clgpu_ops.checks.rows import BLANK
 from clgpu_ops.cli.destinations import destinations, make_folder, numbered, replaces, spare_goldens
 from clgpu_ops.cli.run_report import report_rows
 from clgpu_ops.cli.session import Session
-from clgpu_ops.cli.terminal import BLANK
 from clgpu_ops.errors import ClopsError, InputError
 from clgpu_ops.ops.base import Operator
 from clgpu_ops.tensors.arrays import Array
@@ -19,6 +19,9 @@ from clgpu_ops.tensors.layout import Order
 from clgpu_ops.tensors.output import is_stdout
 from clgpu_ops.tensors.shapes import show_shape
 from clgpu_ops.tensors.sources import Source, parse_source
+
+if TYPE_CHECKING:
+    from clgpu_ops import Result
 
 
 class FileStep(NamedTuple):
@@ -40,8 +43,6 @@ class _Run:
     batch: bool
 
     def __call__(self, source: Source, paths: Sequence[str | None], label: str | None = None) -> int:
-        from clgpu_ops.tensors.npy import save_npy
-
         session = self.session
         for path in paths:
             session.claim(path)
@@ -60,12 +61,7 @@ class _Run:
             else:
                 result = runner.run(self.steps[0].op, *first, *more[0], **options)
         report = result.report
-        for described, array, path in zip(report.outputs, result.arrays, paths, strict=True):
-            described["path"] = path
-            if path is not None:
-                with timed(timings, "save", "total"):
-                    save_npy(path, array)
-
+        save_outputs(result, paths)
         report.add_times(timings)
         names = [label or source.name, *(each.name for more in sources for each in more)]
         for described, name in zip(report.inputs, names, strict=True):
@@ -82,6 +78,16 @@ class _Run:
         make_folder(str(self.dump))
         for path, array in zip(_dump_paths(str(self.dump), number, op), arrays, strict=True):
             save_npy(path, array)
+
+
+def save_outputs(result: "Result", paths: Sequence[str | None]) -> None:
+    from clgpu_ops.tensors.npy import save_npy
+
+    for described, array, path in zip(result.report.outputs, result.arrays, paths, strict=True):
+        described["path"] = path
+        if path is not None:
+            with timed(result.report.timings_ms, "save", "total"):
+                save_npy(path, array)
 
 
 def _dump_paths(folder: str, number: int, op: Operator) -> list[str]:

@@ -130,11 +130,7 @@ def main() -> NoReturn:
     signal.signal(signal.SIGTERM, _terminate)
     session = Session()
     try:
-        try:
-            status = execute(sys.argv[1:], session)
-        finally:
-            session.close()
-        sys.exit(status)
+        sys.exit(execute(sys.argv[1:], session))
     except (KeyboardInterrupt, _Terminated) as stop:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         status = 130 if isinstance(stop, KeyboardInterrupt) else 128 + signal.SIGTERM

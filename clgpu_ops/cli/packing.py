@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from clgpu_ops.checks.report import describe_tensor
+from clgpu_ops.checks.rows import Row, Styled
 from clgpu_ops.cli import params
 from clgpu_ops.cli.destinations import destinations
 from clgpu_ops.cli.help import Command
 from clgpu_ops.cli.session import Session
-from clgpu_ops.cli.terminal import Row, Styled
 from clgpu_ops.tensors.host_memory import require_host_memory
 from clgpu_ops.tensors.layout import DTYPES, IMAGE_FORMATS, Order, Precision, format_name
 from clgpu_ops.tensors.shapes import Shape, check_shape, plural, show_shape

@@ -7,7 +7,7 @@ import click
 from clgpu_ops.cli import params
 from clgpu_ops.cli.help import Command, Option
 from clgpu_ops.cli.session import Session
-from clgpu_ops.custom.presets import PRESETS
+from clgpu_ops.kernels.presets import PRESETS
 from clgpu_ops.tensors.layout import ALL_FORMATS
 
 
@@ -16,8 +16,8 @@ def _build_options() -> list[Option]:
     return [
         option("--preset", type=params.choice(*PRESETS), help="That framework's macros, format and axis order."),
         option("-I", "include", type=params.PATH, multiple=True, metavar="DIR", help="Look for includes here."),
-        option("-D", "define", multiple=True, metavar="NAME[=VALUE]", help="Define a macro."),
-        option("--build-option", multiple=True, metavar="FLAG", help="Pass a flag to the compiler."),
+        option("-D", "defines", multiple=True, metavar="NAME[=VALUE]", help="Define a macro."),
+        option("--build-option", "build_options", multiple=True, metavar="FLAG", help="Pass a flag to the compiler."),
         option("--fix-samplers", is_flag=True, help="Mend normalized samplers used with integer coordinates."),
         params.precision_option(),
     ]
@@ -26,7 +26,7 @@ def _build_options() -> list[Option]:
 def _call_options() -> list[Option]:
     option, check = params.in_section("Options"), params.in_section("Checks")
     return [
-        option("--kernel", metavar="NAME", help="Needed if the file has several."),
+        option("--kernel", "name", metavar="NAME", help="Needed if the file has several."),
         option("--list", "listing", is_flag=True, help="Show each signature, and a command to start from."),
         option("--in", "inputs", multiple=True, metavar="NAME=INPUT", help="An image or buffer to read."),
         option("--out", "outputs", multiple=True, metavar="NAME[=FILE]", help="One to write; it may also be an --in."),
@@ -40,7 +40,7 @@ def _call_options() -> list[Option]:
             metavar="SIZES",
             help="image (the default), blocks, or X[,Y[,Z]].",
         ),
-        option("--local", "local_size", metavar="X,Y[,Z]", help="The work-group size. Default: the driver's."),
+        option("--local", metavar="X,Y[,Z]", help="The work-group size. Default: the driver's."),
         option("--round-global", is_flag=True, help="Round the global size up to --local."),
         check("--expect", multiple=True, metavar="[NAME=]FILE", help="Check an output against this tensor."),
         check("--reference", metavar="FILE.py:FUNCTION", help="Check against this function of the inputs."),
@@ -88,14 +88,9 @@ def run(session: Session, /, **values: Any) -> int:
     --arg, --global and --local take arithmetic over NAME.n, .c, .h, .w, .c4, .width, .height, .size and
     global.x, .y, .z, with ceil_div, round_up, min and max.
     """
-    if values["listing"]:
-        from clgpu_ops.cli.kernel_file import list_kernels
+    from clgpu_ops.cli.user_kernel import list_kernels, run_kernel
 
-        list_kernels(session, values)
-        return 0
-    from clgpu_ops.cli.user_kernel import run_kernel
-
-    return run_kernel(session, values)
+    return (list_kernels if values["listing"] else run_kernel)(session, values)
 
 
 @click.command(
@@ -115,6 +110,6 @@ def compile(session: Session, /, **values: Any) -> None:
 
     'clops run' takes the result in place of the source.
     """
-    from clgpu_ops.cli.kernel_file import compile_file
+    from clgpu_ops.cli.user_kernel import compile_file
 
     compile_file(session, values)

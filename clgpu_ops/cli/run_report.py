@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from clgpu_ops.checks.diagnosis import check_rows
 from clgpu_ops.checks.report import LaunchRecord, Report, StepRecord, TuningRecord
-from clgpu_ops.cli.check_report import check_rows
-from clgpu_ops.cli.terminal import Row, Styled, columns, show_size
+from clgpu_ops.checks.rows import Row, Styled, columns
 from clgpu_ops.tensors.shapes import show_ints, show_shape
 
 _EMULATED = ", with half storage and float arithmetic"
@@ -74,6 +74,10 @@ def _tuning_rows(tuning: TuningRecord) -> Iterator[Row]:
         yield "", Styled(f"{each['status']}: {each['variant']}{local}: {each['reason']}", "dim")
 
 
+def _storage(image: list[int] | None) -> str:
+    return "buffer" if image is None else f"image {show_shape(image)}"
+
+
 def _local(size: list[int] | None) -> str:
     return "by the driver" if size is None else show_ints(size)
 
@@ -87,8 +91,7 @@ def _figure(value: float) -> str:
 def _tensor_rows(report: Report) -> Iterator[Row]:
     tensors = [("input", each) for each in report.inputs] + [("output", each) for each in report.outputs]
     cells = [
-        (show_shape(each["shape"]), each["order"], f"{each['format']} {each['mem']} {show_size(each['image'])}".strip())
-        for _, each in tensors
+        (show_shape(each["shape"]), each["order"], f"{each['format']} {_storage(each['image'])}") for _, each in tensors
     ]
     names = max(len(each.get("name", "")) for _, each in tensors)
     for (role, each), text in zip(tensors, columns(cells), strict=True):

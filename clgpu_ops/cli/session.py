@@ -12,7 +12,8 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, TextIO
 
 from clgpu_ops.checks.report import SCHEMA, Check
-from clgpu_ops.cli.terminal import Row, is_terminal, printable, wrapped, write_rows
+from clgpu_ops.checks.rows import Row, printable
+from clgpu_ops.cli.terminal import is_terminal, wrapped, write_rows
 from clgpu_ops.errors import ClopsError, DeviceError, InputError
 from clgpu_ops.tensors.output import STANDARD_STREAM, check_writable, is_stdout
 from clgpu_ops.tensors.sources import Source, parse_source
@@ -20,8 +21,7 @@ from clgpu_ops.tensors.sources import Source, parse_source
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from clgpu_ops.api.runner import Runner
-    from clgpu_ops.custom.worker import Worker
+    from clgpu_ops import Runner
 
 INTERNAL_ERROR = 70
 
@@ -35,30 +35,17 @@ class Session:
     suites: tuple[str, ...] = ()  # Those that this command is a case of, outermost first.
     default_device: tuple[str | None, str | None] = (None, None)
     warnings: list[str] = field(default_factory=list)
-    runners: dict[tuple[str | None, str | None], Runner] = field(default_factory=dict)
-    workers: dict[tuple[str | None, str | None, bool], Worker] = field(default_factory=dict)
+    runners: dict[tuple[str | None, str | None, bool], Runner] = field(default_factory=dict)
 
-    def runner(self, platform: str | None, device: str | None) -> Runner:
-        from clgpu_ops.api.runner import Runner
+    def runner(self, platform: str | None, device: str | None, isolate: bool = False) -> Runner:
+        """With `isolate`, this process need not load a driver that only the child will use."""
+        from clgpu_ops import Runner
 
         if (platform, device) == (None, None):
             platform, device = self.default_device
-        if (platform, device) not in self.runners:
-            self.runners[platform, device] = Runner(platform=platform, device=device)
-        return self.runners[platform, device]
-
-    def worker(self, platform: str | None, device: str | None, sanitize: bool = False) -> Worker:
-        """The child process that runs the user's own kernels."""
-        from clgpu_ops.custom.worker import Worker
-
-        key = *(self.default_device if (platform, device) == (None, None) else (platform, device)), sanitize
-        if key not in self.workers:
-            self.workers[key] = Worker(*key)
-        return self.workers[key]
-
-    def close(self) -> None:
-        for worker in self.workers.values():
-            worker.stop()
+        if (platform, device, isolate) not in self.runners:
+            self.runners[platform, device, isolate] = Runner(platform=platform, device=device, isolate=isolate)
+        return self.runners[platform, device, isolate]
 
     def sources(self, *texts: str) -> list[Source]:
         """All the tensors that one command reads."""

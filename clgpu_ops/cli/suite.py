@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING
 import click
 
 from clgpu_ops.checks.report import Json
+from clgpu_ops.checks.rows import printable
 from clgpu_ops.cli import params
 from clgpu_ops.cli.help import Command
 from clgpu_ops.cli.main import execute
 from clgpu_ops.cli.session import Session
-from clgpu_ops.cli.terminal import printable
 from clgpu_ops.errors import InputError
 from clgpu_ops.tensors.output import open_output
 

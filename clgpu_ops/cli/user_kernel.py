@@ -1,109 +1,85 @@
-"""Carries out `clops run`."""
+"""Carries out `clops run` and `clops compile`."""
 
 import os
 import re
+import shlex
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from clgpu_ops.api.options import Options, checked
-from clgpu_ops.api.runner import speed_of
-from clgpu_ops.checks.report import timed
-from clgpu_ops.cli.destinations import spare_goldens
+from clgpu_ops import Kernel
+from clgpu_ops.api.options import LaunchOptions
+from clgpu_ops.checks.diagnosis import check_rows
+from clgpu_ops.checks.report import Json, Report, SweepRecord
+from clgpu_ops.checks.rows import printable
+from clgpu_ops.cli.destinations import replaces, spare_goldens
+from clgpu_ops.cli.jobs import save_outputs
+from clgpu_ops.cli.params import flag
 from clgpu_ops.cli.run_report import report_rows
 from clgpu_ops.cli.session import Session
-from clgpu_ops.cli.sweep import sweep
-from clgpu_ops.custom import binding, tuner
-from clgpu_ops.custom.binding import CallText
-from clgpu_ops.custom.building import Recipe
-from clgpu_ops.custom.kernel import Kernel
-from clgpu_ops.custom.reference import Reference
-from clgpu_ops.custom.tensors import TensorText
-from clgpu_ops.custom.trial import Checks
 from clgpu_ops.errors import InputError
-from clgpu_ops.tensors.npy import save_npy
-from clgpu_ops.tensors.sources import Source
-from clgpu_ops.tuning.baseline import Baseline
+from clgpu_ops.tensors.output import open_output
+from clgpu_ops.tensors.sources import KERNEL_INPUT_KEYS, KERNEL_OUTPUT_KEYS, RANDOM, Source, random_source, split_keys
+
+if TYPE_CHECKING:
+    from clgpu_ops import Runner
 
 Values = dict[str, Any]
 
-# Options that mean more here than for an operator.
-_OWN = ("format", "expect")
+
+def _open(session: Session, values: Values) -> tuple["Runner", Kernel]:
+    building = {key: values[key] for key in ("preset", "defines", "include", "build_options", "fix_samplers")}
+    kernel = Kernel(values["file"], values.get("name"), **building)
+    return session.runner(values["platform"], values["device"], isolate=True), kernel
 
 
 def run_kernel(session: Session, values: Values) -> int:
-    shared = checked({key: values[key] for key in Options.__annotations__ if key in values and key not in _OWN})
-    baseline = speed_of(shared).baseline
-    options: Any = {"repeat": baseline and 30, **shared}
-    kernel = _kernel(session, values, options)
-    if not values["sweep"]:
-        return _once(session, kernel, values, baseline)
-    if not kernel.call.inputs or values["expect"]:
-        raise InputError("--sweep varies the first --in, so it needs one, and --reference in place of --expect.")
-    if baseline or options.get("tune"):
-        raise InputError("--sweep tries many shapes, and --tune and --baseline are for one. Run them apart.")
-    return sweep(session, kernel, _checks(kernel, values, {}))
+    options = {key: values[key] for key in LaunchOptions.__annotations__ if key in values and key != "expect"}
+    inputs, outputs = list(map(_split_name, values["inputs"])), list(map(_parse_output, values["outputs"]))
+    if nameless := [text for text in values["args"] if "=" not in text]:
+        raise InputError(f"--arg {nameless[0]} is not NAME=VALUE.")
+    named = [(None, text) if os.path.lexists(text) else _split_name(text) for text in values["expect"]]
+    if len(dict(named)) < len(named):
+        raise InputError("--expect is given twice for one output. Give NAME=FILE once for each that you check.")
+    files = [split_keys(text, KERNEL_INPUT_KEYS)[0] for _, text in inputs if not text.startswith(RANDOM)]
+    goldens = session.sources(*(text for _, text in named), *files)[: len(named)]
+    paths = [] if values["sweep"] else _output_paths(session, values, [path for _, path, _ in outputs], goldens)
+    if named:
+        options["expect"] = {name: session.load(source) for (name, _), source in zip(named, goldens, strict=True)}
 
-
-def _kernel(session: Session, values: Values, options: Options) -> Kernel:
-    variants, recipe = tuner.variants(values["tune_define"]), Recipe.of(values)
-    if options.keys() & {"rtol", "atol", "ulp"} and not (values["expect"] or values["reference"]):
-        raise InputError("--rtol, --atol and --ulp set a check's tolerance. Add --expect or --reference.")
-    call = CallText(
-        [TensorText.parse(text) for text in values["inputs"]],
-        [TensorText.parse(text, output=True) for text in values["outputs"]],
-        **{key: values[key] for key in ("args", "global_size", "local_size", "round_global")},
-        fix_samplers=recipe.fix_samplers or recipe.preset == "paddle",
-    )
-    session.sources(*(text.path for text in call.inputs if not text.is_random))
-    worker = session.worker(values["platform"], values["device"], values["sanitize"])
-    return Kernel(recipe, call, variants, values["format"], options, worker, session.load)
-
-
-def _once(session: Session, kernel: Kernel, values: Values, baseline: Baseline | None) -> int:
-    if baseline:
-        baseline.require_device(kernel.worker.device().summary)
-    goldens = _goldens(session, kernel, values)
-    paths = _paths(session, kernel, values, list(goldens.values()))
-    checks = _checks(kernel, values, goldens)
-    with session.progress_bar("tune", bool(kernel.options.get("tune"))) as show:
-        trial, outputs, report = tuner.best_run(kernel, checks, session.warnings, show)
-    if baseline:
-        report.checks.append(baseline.check(report))
-    sys.stderr.write(trial.printed)
-    for described, array, path in zip(report.outputs, outputs.values(), paths, strict=True):
-        described["path"] = path
-        if path is not None:
-            with timed(kernel.timings, "save", "total"):
-                save_npy(path, array)
-    for phase, ms in kernel.timings.items():
-        report.timings_ms[phase] += ms
+    runner, kernel = _open(session, values)
+    args = [tuple(text.split("=", 1)) for text in values["args"]]
+    with session.progress_bar("sweep" if values["sweep"] else "tune", values["sweep"] or values["tune"]) as show:
+        result = runner.launch(
+            kernel, inputs, [(name, keys) for name, _, keys in outputs], args, **options, on_progress=show
+        )
+    report = result.report
+    if report.sweep:
+        return _report_sweep(session, report, report.sweep, values)
+    sys.stderr.write(result.printed)
+    save_outputs(result, paths)
     session.report(report.to_dict(), lambda: report_rows(report))
     return session.verdict(report.checks)
 
 
-def _checks(kernel: Kernel, values: Values, goldens: dict[str, Source]) -> Checks:
-    timeout = values["timeout"] if values["timeout"] is not None else 600 if values["sanitize"] else 60
-    if not 0 < timeout < 1e6:
-        raise InputError(f"--timeout takes seconds above 0 and below a million, not {timeout:g}.")
-    reference = Reference(values["reference"]) if values["reference"] else None
-    arrays = {name: kernel.load(source) for name, source in goldens.items()}
-    return Checks(timeout, values["allow_unwritten"], values["check_padding"], reference, arrays)
+def _split_name(text: str) -> tuple[str | None, str]:
+    """`[NAME=]REST`."""
+    found = re.fullmatch(r"(\w+)=(.*)", text, re.S)
+    return (found[1], found[2]) if found else (None, text)
 
 
-def _goldens(session: Session, kernel: Kernel, values: Values) -> dict[str, Source]:
-    outputs, goldens = [str(text.name) for text in kernel.call.outputs], {}
-    for text in values["expect"]:
-        found = None if os.path.lexists(text) else re.fullmatch(r"(\w+)=(.*)", text, re.S)
-        name = binding.find(kernel.signature, found[1]).name if found else outputs[0]
-        if name not in outputs or name in goldens:
-            raise InputError(f"--expect {text}: give NAME=FILE once for each of {', '.join(outputs)} that you check.")
-        (goldens[name],) = session.sources(found[2] if found else text)
-    return goldens
+def _parse_output(text: str) -> tuple[str | None, str | None, dict[str, str]]:
+    """The name, file and keys of `[NAME=]FILE[:key=value...]` or `NAME[:key=value...]`."""
+    fileless = re.fullmatch(r"(\w+)(:.*|)", text, re.S)
+    name, rest = (fileless[1], fileless[2]) if fileless else _split_name(text)
+    # The stand-in lets keys follow an empty path.
+    path, keys = split_keys("?" + rest if rest.startswith(":") else rest, KERNEL_OUTPUT_KEYS)
+    if unknown := re.search(r":(\w+)=", path):
+        raise InputError(f"--out {text}: unknown key {unknown[1]!r}. The keys are {', '.join(KERNEL_OUTPUT_KEYS)}.")
+    return name, None if rest.startswith(":") else path or None, keys
 
 
-def _paths(session: Session, kernel: Kernel, values: Values, goldens: list[Source]) -> list[str | None]:
-    paths = [text.path or None for text in kernel.call.outputs]
-    if values["output"] is not None:
+def _output_paths(session: Session, values: Values, paths: list[str | None], goldens: list[Source]) -> list[str | None]:
+    if values["output"] is not None and paths:
         if paths[0] or values["no_output"]:
             raise InputError("-o conflicts with a file on the first --out, and with --no-output. Keep one.")
         paths[0] = values["output"]
@@ -115,3 +91,59 @@ def _paths(session: Session, kernel: Kernel, values: Values, goldens: list[Sourc
     for path in paths:
         session.claim(spare_goldens(session, path, goldens, chosen=True))
     return paths
+
+
+def _report_sweep(session: Session, report: Report, sweep: SweepRecord, values: Values) -> int:
+    """The report, with a command that runs the failing shape alone."""
+    if sweep["failing_shape"] is not None:
+        name, text = _split_name(values["inputs"][0])
+        keys = [
+            f":{key}={value}"
+            for key, value in split_keys(text, KERNEL_INPUT_KEYS)[1].items()
+            if key not in ("key", "shape")
+        ]
+        first = f"{name}=" * bool(name) + random_source(tuple(sweep["failing_shape"])) + "".join(keys)
+        words = [word for word in session.args if word != "--sweep"]
+        index = next(i for i, word in enumerate(words) if word.partition("=")[0] == "--in")
+        words[index : index + (2 if words[index] == "--in" else 1)] = ["--in", first]
+        precision = ["--precision", "fp16"] * (report.precision == "fp16" and not values["precision"])
+        sweep["command"] = shlex.join(["clops", *words, *precision])
+    rows = [("device", report.device["name"]), *(row for check in report.checks for row in check_rows(check))]
+    session.report(report.to_dict(), lambda: rows)
+    if sweep["command"]:
+        session.text(f"\nTo reproduce it:\n{sweep['command']}")
+    return session.verdict(report.checks)
+
+
+def list_kernels(session: Session, values: Values) -> int:
+    runner, kernel = _open(session, values)
+    built = runner.build(kernel, values["precision"])
+    start = ["clops", *(word for word in session.args if word not in ("--list", "--json"))]
+    kernels: list[Json] = []
+    for signature in [built.signature(kernel.name)] if kernel.name else built.signatures:
+        parts = [shlex.join(start + ["--kernel", signature.name] * (not kernel.name))]
+        parts += [flag(*signature.suggestion(each)) for each in signature.parameters]
+        parts += ["--global blocks"] * (signature.grid_rank == 3)
+        session.text("\n".join(map(printable, str(signature).split("\n"))) + "\n\n" + " \\\n  ".join(parts) + "\n")
+        arguments = [{"name": p.name, "type": p.declaration, "kind": p.kind} for p in signature.parameters]
+        kernels.append(
+            {"name": signature.name, "place": signature.place, "arguments": arguments, "command": " ".join(parts)}
+        )
+    session.report({"op": "run", "kernels": kernels, "notes": list(built.notes)}, list)
+    return 0
+
+
+def compile_file(session: Session, values: Values) -> None:
+    session.claim(path := values["output"])
+    if replaces(path, [Source(values["file"])]):
+        raise InputError(f"the output {path} would replace the source. Choose another name.")
+    runner, kernel = _open(session, values)
+    built, data = runner.build(kernel, values["precision"]), runner.compile(kernel, values["precision"])
+    with open_output(path) as stream:
+        stream.write(data)
+    names, device = [each.name for each in built.signatures], runner.device.summary
+    warnings = [each.warning for each in built.signatures if each.warning]
+    warnings += [f"{each.name}: {each.problem}" for each in built.signatures if each.problem]
+    facts = {"op": "compile", "device": device, "kernels": names, "path": path, "notes": list(built.notes)}
+    rows = [("device", device["name"]), ("kernels", ", ".join(names)), ("output", path)]
+    session.report({**facts, "warnings": warnings}, lambda: rows)

@@ -10,7 +10,7 @@ from clgpu_ops.checks.compare import compare
 from clgpu_ops.checks.report import Check, Report
 from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.graph.graph import Graph, Node, Value
-from clgpu_ops.plan.memory import Resident
+from clgpu_ops.plan.memory import on_host
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import count_beyond_fp16, numeric
 from clgpu_ops.tensors.shapes import json_number, plural
@@ -18,9 +18,7 @@ from clgpu_ops.tensors.shapes import json_number, plural
 
 def verify(graph: Graph, arrays: Mapping[Value, Array], tolerance: Tolerance | None, report: Report) -> None:
     """A node is checked on the inputs that it really had, so the first to fail is at fault."""
-    inputs = {
-        value: data.to_array() if isinstance(data, Resident) else numeric(data) for value, data in graph.inputs.items()
-    }
+    inputs = {value: numeric(on_host(data)) for value, data in graph.inputs.items()}
     actual, unrounded, verdict = {**inputs, **arrays}, dict[Value, Array](), list[Check]()
     with np.errstate(all="ignore"):
         for index, node in enumerate(graph.nodes):

@@ -78,6 +78,7 @@ class Resident:
 
     def __init__(self, type: TensorType, device: Device, handle: Handle) -> None:
         self.tensor, self.device = type.new(), device
+        self.shape, self.dtype = type.shape, np.dtype(type.dtype)
         self._copies = weakref.WeakKeyDictionary({device: (device.generation, handle)})
         self._backup: Array | None = None
 
@@ -102,6 +103,10 @@ class Resident:
         if self._backup is None:
             raise DeviceError("the tensor was lost when a kernel's fault ended the child process. Make it again.")
         return self._backup
+
+
+def on_host(data: Array | Resident) -> Array:
+    return data.to_array() if isinstance(data, Resident) else data
 
 
 def as_values(array: Array, tensor: TensorType) -> Array:

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 
 from clgpu_ops.errors import InputError
 from clgpu_ops.tensors.output import STANDARD_STREAM
-from clgpu_ops.tensors.shapes import Shape, parse_shape
+from clgpu_ops.tensors.shapes import Shape, parse_shape, show_shape
 
 KEYS = ("key", "dtype", "shape", "seed")
+KERNEL_OUTPUT_KEYS = ("format", "order", "dtype", "shape")
+KERNEL_INPUT_KEYS = (*KEYS, "format", "order")
 STDIN_WITH_KEYS = "<stdin>"
 RANDOM = "random:"
 
@@ -69,6 +71,10 @@ def parse_source(text: str) -> Source:
         raise InputError(f"{text}: only random: values take a seed. Remove ':seed='.")
     shape = parse_shape(keys["shape"]) if "shape" in keys else None
     return Source(STANDARD_STREAM if path == STDIN_WITH_KEYS else path, keys.get("key"), keys.get("dtype"), shape)
+
+
+def random_source(shape: Shape) -> str:
+    return RANDOM + (show_shape(shape) if shape else "()")
 
 
 def split_words(text: str) -> list[str]:

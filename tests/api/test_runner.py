@@ -18,7 +18,7 @@ from clgpu_ops.tensors.types import TensorType
 
 
 def test_every_public_name_loads():
-    assert all(isinstance(getattr(clgpu_ops, name), type) for name in clgpu_ops.__all__)
+    assert all(callable(getattr(clgpu_ops, name)) for name in clgpu_ops.__all__)
     assert not hasattr(clgpu_ops, "Nothing")
 
 

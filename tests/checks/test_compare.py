@@ -8,9 +8,7 @@ import pytest
 from helpers import FORMATS, ar, assert_same, cli, clops, normal
 from PIL import Image
 
-from clgpu_ops import Scale
-from clgpu_ops.checks.compare import compare
-from clgpu_ops.checks.tolerance import Tolerance
+from clgpu_ops import Scale, compare
 from clgpu_ops.tensors.packing import pack, unpack
 from clgpu_ops.tensors.types import TensorType
 
@@ -20,8 +18,7 @@ SHAPES = [(2, 5, 3, 7), (3, 6, 4, 4), (2, 7, 9, 5), (4, 13, 6, 3), (2, 35, 17, 1
 
 
 def outcome(actual, expected, order="nchw", **tolerance):
-    actual, expected = np.asarray(actual), np.asarray(expected)
-    return compare("compare", actual, expected, Tolerance.given(tolerance), TensorType(actual.shape, order))
+    return compare(actual, expected, order=order, **tolerance).to_dict()
 
 
 def patterns(actual, expected, order="nchw", **tolerance):

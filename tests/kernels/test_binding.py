@@ -9,7 +9,7 @@ import pytest
 from helpers import AT, IMAGES, SAMPLER, ar, assert_same, cli, kernel, normal
 
 from clgpu_ops import InputError
-from clgpu_ops.custom.expressions import evaluate
+from clgpu_ops.kernels.expressions import evaluate
 from clgpu_ops.tensors.packing import pack
 from clgpu_ops.tensors.types import TensorType
 

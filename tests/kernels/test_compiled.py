@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from helpers import DATA, assert_same, cli, clops, on_buffers
 
-from clgpu_ops.custom.spirv import signatures
+from clgpu_ops.kernels.spirv import signatures
 
 pytestmark = pytest.mark.usefixtures("folder")
 

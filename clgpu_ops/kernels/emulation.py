@@ -2,8 +2,8 @@
 
 import re
 
-from clgpu_ops.custom.analysis import HALF_LITERAL
-from clgpu_ops.custom.source import Line, define_lines
+from clgpu_ops.kernels.analysis import HALF_LITERAL
+from clgpu_ops.kernels.source import Line, define_lines
 from clgpu_ops.ops.sources import KERNEL_FOLDER
 
 NOTE = (

@@ -86,12 +86,22 @@ def _look_up(name: str, scope: Scope) -> Number:
     return value
 
 
-def evaluate_list(text: str, scope: Scope) -> list[Number]:
-    """Expressions between commas, where `input.shape` stands for all its sizes. Plain sizes may be `2x5x3`."""
-    if re.fullmatch(r"\d+(x\d+)+", text) and not text.startswith("0x"):
-        return [int(part) for part in text.split("x")]
+def evaluate_list(given: Any, scope: Scope) -> list[Number]:
+    """The numbers in a number, a text, or nested sequences of them.
+
+    A text is expressions between commas, where `input.shape` stands for all its sizes, or plain sizes as `2x5x3`.
+    """
+    given = given.tolist() if hasattr(given, "tolist") else given
+    if isinstance(given, int | float):
+        return [int(given) if isinstance(given, bool) else given]
+    if isinstance(given, list | tuple):
+        return [number for each in given for number in evaluate_list(each, scope)]
+    if not isinstance(given, str):
+        raise InputError(f"{given!r} is not a number, a text of arithmetic or a list of those.")
+    if re.fullmatch(r"\d+(x\d+)+", given) and not given.startswith("0x"):
+        return [int(part) for part in given.split("x")]
     values: list[Number] = []
-    for part in split_list(text):
+    for part in split_list(given):
         named = scope.get(part.strip())
         values += named if isinstance(named, tuple) else [evaluate(part, scope)]
     return values
@@ -103,8 +113,9 @@ def whole(value: Number, what: str) -> int:
     return int(value)
 
 
-def sizes(text: str, scope: Scope, what: str) -> tuple[int, ...]:
-    values = tuple(whole(value, what) for value in evaluate_list(text, scope)) if text != "()" else ()
+def sizes(given: Any, scope: Scope, what: str) -> tuple[int, ...]:
+    """A shape or work size. `what` names it in an error."""
+    values = tuple(whole(value, what) for value in evaluate_list([] if str(given) == "()" else given, scope))
     if min(values, default=1) < 1:
         raise InputError(f"{what} comes to {','.join(map(str, values))}, and each size must be 1 or more.")
     return values

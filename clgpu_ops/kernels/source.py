@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from clgpu_ops.errors import InputError
+from clgpu_ops.errors import InputError, keyword
 
 _COMMENT_OR_LITERAL = re.compile(r"""//(?:\\\n|[^\n])*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""", re.S)
 _INCLUDE = re.compile(r'\s*#\s*include\s*(?:"([^"]+)"|<([^>]+)>)')
@@ -27,6 +27,8 @@ class Line(NamedTuple):
 
 @dataclass(frozen=True)
 class Text:
+    """The lines that go to the compiler. Each knows where it came from."""
+
     lines: tuple[Line, ...]
 
     @property
@@ -57,7 +59,7 @@ def flatten(path: str, data: bytes, folders: Sequence[str]) -> tuple[Line, ...]:
     """The lines of the file that holds `data`, without comments, and with its includes in place."""
     for folder in folders:
         if not Path(folder).is_dir():
-            raise InputError(f"-I {folder} is not a folder.")
+            raise InputError(f"{keyword(include=folder)} is not a folder.")
     return tuple(_lines(Path(path), data, [Path(folder) for folder in folders], ()))
 
 
@@ -79,7 +81,7 @@ def _lines(path: Path, data: bytes, folders: list[Path], open_files: tuple[Path,
         found = next((each / wanted for each in (path.parent, *folders) if (each / wanted).is_file()), None)
         if found is None:
             # Left to the compiler, since the include may stand in a false #if.
-            yield Line(f'#error "{wanted}" is not found. Add its folder with -I.', name, number)
+            yield Line(f'#error "{wanted}" is not found. Add its folder with {keyword("include")}.', name, number)
         elif found.resolve() not in (*open_files, real):
             yield from _lines(found, read_bytes(found), folders, (*open_files, real))
     if guard:
@@ -96,7 +98,7 @@ def parse_defines(texts: Sequence[str]) -> dict[str, str]:
     for text in texts:
         found = re.fullmatch(r"([A-Za-z_]\w*(?:\([\w\s,.]*\))?)(?:=([^\r\n]*(?<!\\)))?", text, re.ASCII)
         if not found:
-            raise InputError(f"-D {text!r} is not NAME or NAME=VALUE on one line.")
+            raise InputError(f"{keyword('defines')} {text!r} is not NAME or NAME=VALUE on one line.")
         defines[found[1]] = "1" if found[2] is None else found[2]
     return defines
 

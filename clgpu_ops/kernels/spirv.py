@@ -3,8 +3,8 @@
 import struct
 from collections.abc import Iterator
 
-from clgpu_ops.custom.signature import SCALARS, CType, Kind, Parameter, Signature, array_type, struct_type, vector_type
 from clgpu_ops.errors import InputError
+from clgpu_ops.kernels.signature import SCALARS, CType, Kind, Parameter, Signature, array_type, struct_type, vector_type
 
 MAGIC = b"\x03\x02\x23\x07"
 

@@ -1,9 +1,9 @@
-"""The rows that tell a check's outcome."""
+"""Tells a check's outcome in words."""
 
 from collections.abc import Iterator
 
 from clgpu_ops.checks.report import Check, Figure, Json
-from clgpu_ops.cli.terminal import Row, Styled, columns, verdict
+from clgpu_ops.checks.rows import Row, Styled, columns, verdict
 from clgpu_ops.tensors.shapes import show_ints
 
 _BAR = 30

@@ -31,7 +31,7 @@ def awkward_shapes(axes: str) -> list[Shape]:
 
 @dataclass
 class Sweep:
-    """`passes` runs one shape. It raises `InputError` for one that the arguments or the reference cannot take."""
+    """The search. `passes` runs one shape, and raises `InputError` if the arguments or reference cannot take it."""
 
     axes: str
     given: Shape
@@ -39,15 +39,16 @@ class Sweep:
     results: dict[Shape, bool | None] = field(default_factory=dict)
     refusal: str = ""
 
-    def smallest_failure(self, advance: Callable[[], None]) -> Shape | None:
-        for shape in [*awkward_shapes(self.axes), self.given]:
+    def smallest_failure(self, on_progress: Callable[[float], None]) -> Shape | None:
+        shapes = [*awkward_shapes(self.axes), self.given]
+        for done, shape in enumerate(shapes, start=1):
             if self._fails(shape):
                 while smaller := next(filter(self._fails, self._smaller(shape)), None):
                     shape = smaller
                 return shape
-            advance()
+            on_progress(done / len(shapes))
         if (passed := list(self.results.values()).count(True)) < min(3, len(self.results)):
-            raise InputError(f"--sweep could run only {passed} of {len(self.results)} shapes. {self.refusal}")
+            raise InputError(f"the sweep could run only {passed} of {len(self.results)} shapes. {self.refusal}")
         return None
 
     def _fails(self, shape: Shape) -> bool:

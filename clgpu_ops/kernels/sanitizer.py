@@ -3,7 +3,7 @@
 import re
 
 from clgpu_ops.checks.report import Check, Json
-from clgpu_ops.custom.source import Text
+from clgpu_ops.kernels.source import Text
 from clgpu_ops.tensors.shapes import plural
 
 

@@ -1,41 +1,50 @@
-"""Turns the text of `--arg` into a value of the declared type."""
+"""Turns what is given for a scalar, vector, struct, sampler or local array into a kernel argument."""
 
 import re
+from typing import Any
 
 import numpy as np
 
-from clgpu_ops.custom.expressions import Number, Scope, evaluate, evaluate_list, whole
-from clgpu_ops.custom.signature import Parameter
-from clgpu_ops.errors import InputError
-from clgpu_ops.runtime.messages import Argument, Local, Memory, Sampler
-from clgpu_ops.tensors.layout import PLAIN
+from clgpu_ops.device.base import LocalMemory, Sampler
+from clgpu_ops.errors import InputError, keyword
+from clgpu_ops.kernels.expressions import Number, Scope, evaluate_list, sizes, whole
+from clgpu_ops.kernels.signature import Parameter
 from clgpu_ops.tensors.shapes import plural
-from clgpu_ops.tensors.types import TensorType
 
 UNUSED = "unused"
-_ADDRESSING = ("none", "clamp", "clamp_to_edge", "repeat", "mirrored_repeat")
-_SAMPLER_WORDS = ("normalized", "unnormalized", *_ADDRESSING, "nearest", "linear")
+# OpenCL's cl_addressing_mode and cl_filter_mode.
+_ADDRESSING = dict(
+    zip(("none", "clamp_to_edge", "clamp", "repeat", "mirrored_repeat"), range(0x1130, 0x1135), strict=True)
+)
+_FILTERS = {"nearest": 0x1140, "linear": 0x1141}
+_SAMPLER_WORDS = ("normalized", "unnormalized", *_ADDRESSING, *_FILTERS)
 
 
-def argument(parameter: Parameter, text: str, scope: Scope, emulated: bool) -> Argument:
+def is_unused(given: object) -> bool:
+    return isinstance(given, str) and given == UNUSED
+
+
+def argument(parameter: Parameter, given: Any, scope: Scope, emulated: bool) -> bytes | LocalMemory | Sampler:
     if parameter.kind == "sampler":
-        return _sampler(text)
+        return _sampler(str(given))
     if parameter.kind == "local":
-        size = 16 if text == UNUSED else whole(evaluate(text, scope), "local memory")
-        if size < 1:
-            raise InputError(f"local memory takes 1 byte or more, not {size}.")
-        return Local(size * (2 if emulated and parameter.dtype == "float16" else 1))
-    if parameter.kind == "value":
-        return _packed(parameter, [0] if text == UNUSED else numbers(text, scope), emulated)
-    if text != UNUSED:
-        raise InputError("it is a tensor. Bind it with --in or --out, or give it the value 'unused'.")
-    spec = TensorType((1, 4, 1, 1)) if parameter.kind == "image" else TensorType((1024,), format=PLAIN, mem="buffer")
-    return Memory(parameter.name, spec, np.zeros(spec.size, np.float32), constant=parameter.constant)
+        size = (16,) if is_unused(given) else sizes(given, scope, "local memory")
+        if len(size) != 1:
+            raise InputError("local memory takes one number of bytes.")
+        return LocalMemory(size[0] * (2 if emulated and parameter.dtype == "float16" else 1))
+    if parameter.kind != "value":
+        raise InputError(f"it is a tensor. Bind it with {keyword('inputs')} or {keyword('outputs')}, or give 'unused'.")
+    return _packed(parameter, [0] if is_unused(given) else numbers(given, scope), emulated)
 
 
-def numbers(text: str, scope: Scope) -> list[Number]:
-    """Braces may group the members of a struct."""
-    return evaluate_list(text.replace("{", "").replace("}", ""), scope)
+def numbers(given: Any, scope: Scope) -> list[Number]:
+    """In a text, braces may group the members of a struct."""
+    return evaluate_list(re.sub("[{}]", "", given) if isinstance(given, str) else given, scope)
+
+
+def unnormalized(sampler: Sampler) -> Sampler:
+    repeats = sampler.addressing >= _ADDRESSING["repeat"]
+    return sampler._replace(normalized=False, addressing=_ADDRESSING["clamp"] if repeats else sampler.addressing)
 
 
 def _packed(parameter: Parameter, values: list[Number], emulated: bool) -> bytes:
@@ -70,4 +79,6 @@ def _sampler(text: str) -> Sampler:
         raise InputError(f"a sampler takes words from {', '.join(_SAMPLER_WORDS)}, with one addressing mode.")
     if "repeat" in addressing[0] and "normalized" not in words:
         raise InputError(f"{addressing[0]} needs a normalized sampler.")
-    return Sampler("normalized" in words, addressing[0], "linear" if "linear" in words else "nearest")
+    return Sampler(
+        "normalized" in words, _ADDRESSING[addressing[0]], _FILTERS["linear" if "linear" in words else "nearest"]
+    )

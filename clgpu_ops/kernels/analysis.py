@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from clgpu_ops.custom.expressions import evaluate, split_list
-from clgpu_ops.custom.signature import CType, array_type, builtin_type, struct_type
 from clgpu_ops.errors import InputError
+from clgpu_ops.kernels.expressions import evaluate, split_list
+from clgpu_ops.kernels.signature import CType, array_type, builtin_type, struct_type
 
 _QUALIFIERS = r"\b(?:__)?(?:const|volatile|restrict|global|local|constant|private|signed|static)\b"
 _ATTRIBUTE = r"__attribute__\s*\(\((?:[^()]|\([^()]*\))*\)\)"

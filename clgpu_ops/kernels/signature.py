@@ -1,9 +1,12 @@
 """A kernel's parameters, and how their values lie in memory."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from clgpu_ops.errors import InputError
 from clgpu_ops.tensors.shapes import round_up
 
 Kind = Literal["image", "buffer", "local", "value", "sampler", "unsupported"]
@@ -62,7 +65,7 @@ def struct_type(members: list[CType], packed: bool = False) -> CType:
 
 @dataclass(frozen=True)
 class Parameter:
-    """`size` and `scalars` describe a value, or what a pointer points at; they are empty if that is unknown."""
+    """One parameter of a kernel. `size` and `scalars` describe a value, or what a pointer points at, if known."""
 
     name: str
     declaration: str
@@ -83,7 +86,7 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Signature:
-    """A kernel with a `problem` is listed, but cannot be run."""
+    """A kernel's name and parameters. One with a `problem` is listed, but cannot be run."""
 
     name: str
     parameters: tuple[Parameter, ...]
@@ -95,6 +98,34 @@ class Signature:
     def __str__(self) -> str:
         lines = [f"  {index:2}  {each.declaration} {each.name}" for index, each in enumerate(self.parameters)]
         return "\n".join([f"kernel {self.name} ({self.place})", *lines])
+
+    def find(self, name: str) -> Parameter:
+        """The parameter with that name, or at that position."""
+        for index, parameter in enumerate(self.parameters):
+            if name in (parameter.name, str(index)):
+                return parameter
+        raise InputError(f"kernel {self.name} has no argument {name!r}.")
+
+    def suggestion(self, parameter: Parameter) -> tuple[str, dict[str, str | None]]:
+        """A keyword of `Runner.launch`, and an entry of it that would bind `parameter`, as a starting point."""
+        name = parameter.name
+        if parameter.kind in ("image", "buffer"):
+            writable = [each for each in self.parameters if each.writable]
+            sure = [each for each in writable if not each.readable or re.search("out|dst|result", each.name, re.I)]
+            is_output = parameter in (sure or writable[-1:])
+            return ("outputs", {name: None}) if is_output else ("inputs", {name: "random:2x5x3x7"})
+        if name[:-1] == "global_size_dim" and name[-1] in "012":
+            return "args", {name: f"global.{'xyz'[int(name[-1])]}"}
+        ones = ",".join("1" * len(parameter.scalars))
+        return "args", {name: {"sampler": "clamp,nearest", "local": "1024"}.get(parameter.kind, ones)}
+
+    @contextmanager
+    def shown(self, context: str = "") -> Iterator[None]:
+        """Adds the signature to an error about an argument."""
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"{context}{error}\n{self}") from error
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Signature":

@@ -1,4 +1,4 @@
-"""A user's program, and the file that `clops compile` stores it in.
+"""A kernel file built for one device, and the file that `clops compile` stores it in.
 
 The file is a line with the format's version, a line with the SHA-256 of the rest, a line of JSON, and the
 device's binary.
@@ -11,10 +11,10 @@ from dataclasses import asdict, dataclass
 from difflib import get_close_matches
 from typing import Any
 
-from clgpu_ops.custom.signature import Signature
-from clgpu_ops.custom.source import Text
-from clgpu_ops.errors import InputError
-from clgpu_ops.runtime.messages import Code
+from clgpu_ops.device.base import Program
+from clgpu_ops.errors import InputError, keyword
+from clgpu_ops.kernels.signature import Signature
+from clgpu_ops.kernels.source import Text
 from clgpu_ops.tensors.layout import Precision
 
 MAGIC = b"clops compiled kernel "
@@ -22,39 +22,41 @@ VERSION = 1
 
 
 @dataclass(frozen=True)
-class Program:
-    code: Code
+class BuiltKernel:
+    program: Program
     signatures: list[Signature]
-    device: dict[str, str]
+    device: dict[str, str]  # Its identity.
     precision: Precision
     preset: str | None
-    emulated: bool = False
+    emulated: bool = False  # Whether its half arithmetic is done in float.
     notes: tuple[str, ...] = ()
     text: Text | None = None
 
-    def kernel(self, name: str | None) -> Signature:
+    def signature(self, name: str | None) -> Signature:
         names = [signature.name for signature in self.signatures]
         if name is None and len(names) > 1:
-            raise InputError(f"the file has {len(names)} kernels. Choose one with --kernel: {', '.join(names)}.")
+            raise InputError(
+                f"the file has {len(names)} kernels. Choose one with {keyword('name')}: {', '.join(names)}."
+            )
         if name is not None and name not in names:
             close = get_close_matches(name, names, 1) + names
             raise InputError(
-                f"there is no kernel {name!r} under these -D options. Choose from: {', '.join(dict.fromkeys(close))}."
+                f"there is no kernel {name!r} under these macros. Choose from: {', '.join(dict.fromkeys(close))}."
             )
         return self.signatures[0 if name is None else names.index(name)]
 
-
-def to_bytes(program: Program, binary: bytes) -> bytes:
-    facts = {
-        "device": program.device,
-        "precision": program.precision,
-        "preset": program.preset,
-        "emulated": program.emulated,
-        "notes": program.notes,
-        "kernels": [asdict(signature) for signature in program.signatures],
-    }
-    body = json.dumps(facts).encode() + b"\n" + binary
-    return b"%s%d\n%s\n%s" % (MAGIC, VERSION, hashlib.sha256(body).hexdigest().encode(), body)
+    def to_bytes(self, binary: bytes) -> bytes:
+        """The compiled file, given the driver's binary."""
+        facts = {
+            "device": self.device,
+            "precision": self.precision,
+            "preset": self.preset,
+            "emulated": self.emulated,
+            "notes": self.notes,
+            "kernels": [asdict(signature) for signature in self.signatures],
+        }
+        body = json.dumps(facts).encode() + b"\n" + binary
+        return b"%s%d\n%s\n%s" % (MAGIC, VERSION, hashlib.sha256(body).hexdigest().encode(), body)
 
 
 def is_compiled(data: bytes) -> bool:
@@ -62,7 +64,7 @@ def is_compiled(data: bytes) -> bool:
     return data.startswith(MAGIC) or re.match(rb".{0,40}[0-9a-f]{64}\n\{", data, re.S) is not None
 
 
-def from_bytes(data: bytes, path: str) -> Program:
+def from_bytes(data: bytes, path: str) -> BuiltKernel:
     found = re.match(MAGIC + rb"(\d+)\n(\w+)\n", data)
     if found and int(found[1]) > VERSION:
         raise InputError(f"{path} has format version {int(found[1])}, and this clops reads {VERSION}. Upgrade clops.")
@@ -73,4 +75,4 @@ def from_bytes(data: bytes, path: str) -> Program:
     line, _, binary = body.partition(b"\n")
     facts: dict[str, Any] = json.loads(line)
     signatures = [Signature.from_dict(each) for each in facts.pop("kernels")]
-    return Program(Code("binary", binary), signatures, **{**facts, "notes": tuple(facts["notes"])})
+    return BuiltKernel(Program("binary", binary), signatures, **{**facts, "notes": tuple(facts["notes"])})

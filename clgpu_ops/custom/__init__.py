@@ -1,1 +1,0 @@
-"""The user's own kernels: source, signature, arguments, isolation and fault finding."""

@@ -1,0 +1,133 @@
+"""`Binder`: the front end for a user's kernel. It makes the graph of one call, under any macro values or inputs."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from itertools import product
+
+from clgpu_ops.checks.report import describe_tensor, timed
+from clgpu_ops.device.base import OCLGRIND, Device, LocalMemory
+from clgpu_ops.errors import DeviceError, InputError, keyword
+from clgpu_ops.graph.graph import Graph
+from clgpu_ops.kernels.binding import Binding
+from clgpu_ops.kernels.building import build
+from clgpu_ops.kernels.call import Call, named
+from clgpu_ops.kernels.kernel import Kernel, macro_value
+from clgpu_ops.kernels.operator import BoundKernel
+from clgpu_ops.kernels.presets import NO_PRESET, PRESETS
+from clgpu_ops.kernels.source import parse_defines
+from clgpu_ops.kernels.tensors import read_input
+from clgpu_ops.plan.limits import Limits
+from clgpu_ops.tensors.arrays import Array
+from clgpu_ops.tensors.dtypes import default_precision
+from clgpu_ops.tensors.layout import DTYPES, Precision
+from clgpu_ops.tensors.loading import load
+from clgpu_ops.tensors.shapes import round_up, show_bytes, show_ints
+from clgpu_ops.tensors.sources import Source
+from clgpu_ops.tensors.types import TensorType
+from clgpu_ops.tuning.store import key_of
+
+
+def macro_variants(given: Mapping[str, Iterable[object]] | Sequence[str]) -> list[str]:
+    """Each combination of the values to tune over, as `TILE=1 UNROLL=2`. The first is the default."""
+    if isinstance(given, Mapping):
+        given = [f"{name}={v if isinstance(v, str) else ','.join(map(macro_value, v))}" for name, v in given.items()]
+    lists: dict[str, list[str]] = {}
+    for text in given:
+        if not re.fullmatch(r"[A-Za-z_]\w*=[^\s,]+(,[^\s,]+)*", text):
+            raise InputError(f"{keyword('tune_define')} {text!r} is not NAME=VALUE,VALUE,... with no spaces.")
+        name, _, values = text.partition("=")
+        if name in lists:
+            raise InputError(f"{keyword('tune_define')} names {name} twice. Give its values once, as {name}=1,2.")
+        lists[name] = [f"{name}={value}" for value in dict.fromkeys(values.split(","))]
+    return [" ".join(each) for each in product(*lists.values())]
+
+
+class Binder:
+    """Making one builds the kernel, and checks the call's names against its signature."""
+
+    def __init__(self, kernel: Kernel, call: Call, variants: Sequence[str], device: Device, limits: Limits) -> None:
+        self.kernel, self.variants, self._limits = kernel, variants, limits
+        self.phase_ms: dict[str, float] = {}
+        self.warnings: list[str] = []  # About the input files.
+        self._load = cache(self._load_timed)
+        self._build = cache(partial(build, kernel, device, call.precision, self._input_precision(call)))
+        with timed(self.phase_ms, "build", "total"):
+            self.built = self._build(variants[0])
+        self.signature = self.built.signature(kernel.name)
+        if self.signature.problem:
+            raise InputError(f"kernel {self.signature.name} cannot be run: {self.signature.problem}")
+        self.call = named(self.signature, call)
+        preset = PRESETS.get(self.built.preset or "", NO_PRESET)
+        # Oclgrind must see a buffer's true end, so there it has no guards.
+        self._default = TensorType(
+            (1, 1, 1, 1),
+            call.order or preset.order,
+            call.format or preset.format,
+            DTYPES[self.built.precision],
+            guarded=limits.device.platform != OCLGRIND,
+        )
+
+    def operator(self, call: Call, tolerance: Sequence[float | None] = ()) -> BoundKernel:
+        """`tolerance` is the rtol, atol and ulp under which the tuner compares macro values."""
+        bind = cache(partial(self._bind, call))
+        key = self._tuning_key(bind(self.variants[0]), tolerance)
+        return BoundKernel(bind=bind, variants=self.variants, tuning_key=key)
+
+    def graph(self, op: BoundKernel) -> Graph:
+        graph, binding = Graph(op.name, self._limits, self._default), op.binding
+        graph.outputs = graph.add(op, [graph.add_input(each.data, name=name) for name, each in binding.inputs.items()])
+        for name, value in zip(binding.outputs, graph.outputs, strict=True):
+            stated = binding.call.order or value.type.order != "nchw"
+            value.name, value.stated_order = name, value.type.order if stated else None
+        return graph
+
+    def _bind(self, call: Call, variant: str) -> Binding:
+        built, fix_samplers = self._build(variant), self.kernel.fix_samplers or self.kernel.preset == "paddle"
+        signature, default = built.signature(self.kernel.name), replace(self._default, widened=built.emulated)
+        binding = Binding(built, signature, call, default, self._numbers(variant), self._load, fix_samplers)
+        device = self._limits.device
+        local = sum(each.nbytes for each in binding.values.values() if isinstance(each, LocalMemory))
+        constant = max(
+            (each.type.nbytes for name, each in binding.inputs.items() if signature.find(name).constant), default=0
+        )
+        for kind, size, most in (("local", local, device.local_memory), ("constant", constant, device.constant_memory)):
+            if size > most:
+                needed = f"{show_bytes(size)} of {kind} memory"
+                raise DeviceError(f"the kernel needs {needed}, and the device has {show_bytes(most)}.")
+        return binding
+
+    def _numbers(self, variant: str) -> dict[str, int]:
+        """The macros that arithmetic may use."""
+        defines = self.kernel.defines | parse_defines(variant.split())
+        return {name: int(value) for name, value in defines.items() if re.fullmatch(r"-?\d{1,18}", value)}
+
+    def _load_timed(self, source: Source) -> Array:
+        with timed(self.phase_ms, "load", "total"):
+            return load(source, self.warnings)
+
+    def _input_precision(self, call: Call) -> Precision:
+        """The first input sets the default precision."""
+        if not call.inputs:
+            return "fp32"
+        if call.inputs[0].keys.get("dtype") in ("float16", "fp16"):
+            return "fp16"
+        return default_precision(read_input(call.inputs[0], self._numbers(self.variants[0]), self._load).data.dtype)
+
+    def _tuning_key(self, binding: Binding, tolerance: Sequence[float | None]) -> str:
+        """Stored tuning files hold these keys, so what goes into one must not change."""
+        tensors = [describe_tensor(each.type, name) for name, each in binding.inputs.items()]
+        tensors += [describe_tensor(type, name) for name, type in binding.outputs.items()]
+        program, device, given = binding.built.program, binding.built.device, binding.call.global_size
+        about = {"device": device["name"], "driver": device["driver"], "kernel": binding.signature.name}
+        total = list(map(round_up, binding.grid, binding.local)) if binding.local else binding.grid
+        sizes = (
+            show_ints(given) if isinstance(given, list | tuple) else str(given),
+            total,
+            binding.local,
+            repr(binding.numbers),
+        )
+        # A macro's value that won under a loose tolerance must not serve a run with a tight one.
+        choices = sorted(self.variants), tolerance if len(self.variants) > 1 else [], self._limits.max_work_group
+        return key_of(device, program.code.hex(), program.options, about, tensors, sizes, choices)

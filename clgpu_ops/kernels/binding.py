@@ -1,0 +1,133 @@
+"""Evaluates a call against a kernel's signature: the tensors' types, the arguments' bytes and the work sizes."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from clgpu_ops.device.base import LocalMemory, Sampler
+from clgpu_ops.errors import InputError, keyword
+from clgpu_ops.kernels import values
+from clgpu_ops.kernels.built import BuiltKernel
+from clgpu_ops.kernels.call import Call, TensorArgument
+from clgpu_ops.kernels.expressions import Number, Scope, sizes
+from clgpu_ops.kernels.signature import Parameter, Signature
+from clgpu_ops.kernels.tensors import converted, given_shape, lay_out, read_input, size_names
+from clgpu_ops.plan.memory import Resident
+from clgpu_ops.tensors.arrays import Array
+from clgpu_ops.tensors.layout import PLAIN
+from clgpu_ops.tensors.shapes import Shape, show_ints
+from clgpu_ops.tensors.sources import Source
+from clgpu_ops.tensors.types import TensorType
+from clgpu_ops.tensors.worksize import size3
+
+
+class BoundInput(NamedTuple):
+    type: TensorType
+    data: Array | Resident
+    source: str | None = None
+
+
+class Binding:
+    """`call` has been through `named`. A tensor that is updated in place is among both `inputs` and `outputs`.
+
+    `default` has the format, order and type of a tensor that states none, and `scope` the macros that are numbers.
+    """
+
+    def __init__(
+        self,
+        built: BuiltKernel,
+        signature: Signature,
+        call: Call,
+        default: TensorType,
+        scope: Scope,
+        load: Callable[[Source], Array],
+        fix_samplers: bool,
+    ) -> None:
+        self.built, self.signature, self.call, self._default, self._scope = built, signature, call, default, dict(scope)
+        self.notes, self.warnings = list(built.notes), [signature.warning] if signature.warning else []
+        self.inputs = {str(each.name): self._input(each, load) for each in call.inputs}
+        self.outputs = {str(each.name): self._output(each) for each in call.outputs}
+        self.grid, self.local = self._work_sizes()
+        self.warnings += self._likely_mistakes()
+        self.placeholders: dict[str, BoundInput] = {}  # Zeros, for the tensors that are declared unused.
+        self.values: dict[str, bytes | LocalMemory | Sampler] = {}
+        self.numbers: dict[str, list[Number]] = {}
+        for name, given in call.args:
+            with signature.shown(f"{keyword(args={name: given})}: "):
+                self._argument(signature.find(name), given, fix_samplers)
+
+    def _input(self, given: TensorArgument, load: Callable[[Source], Array]) -> BoundInput:
+        name, found, shape = str(given.name), read_input(given, self._scope, load), given_shape(given, self._scope)
+        keys = {key: value for key, value in given.keys.items() if key != "dtype" or not found.raw}
+        with self.signature.shown():
+            type = lay_out(self.signature.find(name), keys, found.data.shape if shape is None else shape, self._default)
+            data = converted(found, type, name, self.notes, self.warnings)
+        self._scope |= size_names(name, type)
+        return BoundInput(type, data, found.source.name if found.source else None)
+
+    def _output(self, given: TensorArgument) -> TensorType:
+        name, shape = str(given.name), given_shape(given, self._scope)
+        if name in self.inputs:
+            if given.keys:
+                raise InputError(f"{name} is updated in place, so its keys belong on {keyword('inputs')}.")
+            return self.inputs[name].type
+        if shape is None and not self.inputs:
+            raise InputError(
+                f"there is no input to take the shape of {name} from. Give its shape in {keyword('outputs')}."
+            )
+        shape = next(iter(self.inputs.values())).type.shape if shape is None else shape
+        with self.signature.shown():
+            type = lay_out(self.signature.find(name), given.keys, shape, self._default)
+        self._scope |= size_names(name, type)
+        return type
+
+    def _work_sizes(self) -> tuple[Shape, Shape | None]:
+        first, given, option = next(iter(self.outputs.values())), self.call.global_size, keyword("global_size")
+        presets = {"image": (first.size,) if first.format == PLAIN else first.image, "blocks": first.default_work_size}
+        grid = presets.get(str(given)) or sizes(given, self._scope, option)
+        if not 1 <= len(grid) <= 3 or max(grid) >= 2**31:
+            raise InputError(f"{option} takes image, blocks, or 1 to 3 sizes below 2^31, not {show_ints(grid)}.")
+        # Kernels compare their ids with the size before any rounding.
+        self._scope |= {f"global.{axis}": size for axis, size in zip("xyz", size3(grid), strict=True)}
+        if self.call.local is None:
+            return grid, None
+        local = sizes(self.call.local, self._scope, keyword("local"))
+        if len(local) > 3 or max(local[len(grid) :], default=1) > 1:
+            raise InputError(f"{keyword(local=local)} has more axes than the global size {show_ints(grid)}.")
+        return grid, (*local, 1, 1, 1)[: len(grid)]
+
+    def _likely_mistakes(self) -> Iterator[str]:
+        """Bindings that are legal, but seldom what was meant."""
+        if len(self.grid) < (rank := self.signature.grid_rank):
+            yield f"get_global_id({rank - 1}) is always 0 here. Try {keyword(global_size='blocks')}."
+        if self.built.emulated and self.built.precision == "fp32":
+            yield f"the kernel computes in half, and images are in fp32. Add {keyword(precision='fp16')}."
+        types = {name: each.type for name, each in self.inputs.items()} | self.outputs
+        for name, type in types.items():
+            parameter = self.signature.find(name)
+            if type.format == PLAIN and parameter.size and type.nbytes % parameter.size:
+                yield f"{name} ends inside an element of {parameter.declaration}. An image's format would pad it."
+            is_first = name == next(iter(self.inputs), name)
+            if (type.mem, type.order, len(type.shape)) == ("image", "nchw", 1) and not is_first:
+                yield f"{name} lies along W with one channel. For one value a channel, give it the order nhwc."
+
+    def _argument(self, parameter: Parameter, given: Any, fix_samplers: bool) -> None:
+        name = parameter.name
+        if parameter.kind in ("image", "buffer") and values.is_unused(given):
+            guarded = self._default.guarded and not parameter.constant
+            buffer = TensorType((1024,), format=PLAIN, mem="buffer", guarded=guarded)
+            type = TensorType((1, 4, 1, 1)) if parameter.kind == "image" else buffer
+            self.placeholders[name] = BoundInput(type, np.zeros(type.shape, np.float32))
+            return
+        value = self.values[name] = values.argument(parameter, given, self._scope, self.built.emulated)
+        if parameter.kind == "value" and not values.is_unused(given):
+            self.numbers[name] = values.numbers(given, self._scope)
+        if isinstance(value, Sampler) and value.normalized and parameter.integer_coordinates:
+            fault = f"the normalized sampler {name} is used with integer coordinates"
+            if fix_samplers:
+                self.notes.append(f"{fault}, so it was made unnormalized.")
+                self.values[name] = values.unnormalized(value)
+            else:
+                remedy = f"Leave out 'normalized', or use {keyword(fix_samplers=True)}."
+                self.warnings.append(f"{fault}, which is undefined. {remedy}")

@@ -1,0 +1,47 @@
+"""`Kernel`: a user's kernel file, and how to build it."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+
+from clgpu_ops.errors import InputError, keyword
+from clgpu_ops.kernels.presets import PRESETS
+from clgpu_ops.kernels.source import parse_defines
+
+StrPath = str | PathLike[str]
+
+
+class Kernel:
+    """A file of OpenCL C or SPIR-V, or one from `clops compile`. It is read and built when a runner needs it.
+
+    `name` chooses among several kernels. `preset` adds a framework's macros, format and axis order. `defines` are
+    macros, as a mapping or as NAME=VALUE texts, and `include` lists folders of headers.
+    """
+
+    def __init__(
+        self,
+        file: StrPath,
+        name: str | None = None,
+        *,
+        preset: str | None = None,
+        defines: Mapping[str, object] | Sequence[str] = (),
+        include: StrPath | Sequence[StrPath] = (),
+        build_options: str | Sequence[str] = (),
+        fix_samplers: bool = False,
+    ) -> None:
+        if preset is not None and preset not in PRESETS:
+            raise InputError(f"{keyword('preset')} takes {' or '.join(PRESETS)}, not {preset!r}.")
+        if isinstance(defines, Mapping):
+            defines = [name if value is None else f"{name}={macro_value(value)}" for name, value in defines.items()]
+        self.file, self.name, self.preset, self.fix_samplers = os.fspath(file), name, preset, fix_samplers
+        self.defines = parse_defines(_listed(defines))
+        self.include, self.build_options = _listed(include), _listed(build_options)
+
+
+def macro_value(value: object) -> str:
+    """C has no True or False, and would take either for 0 in an #if."""
+    return {"True": "1", "False": "0"}.get(str(value), str(value)) if not isinstance(value, str) else value
+
+
+def _listed(given: StrPath | Iterable[StrPath]) -> list[str]:
+    return [os.fspath(each) for each in ([given] if isinstance(given, str | PathLike) else given)]

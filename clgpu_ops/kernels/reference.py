@@ -1,0 +1,99 @@
+"""The user's NumPy function, which says what a kernel should compute."""
+
+import inspect
+import runpy
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from clgpu_ops.errors import InputError, keyword
+from clgpu_ops.kernels.binding import Binding
+from clgpu_ops.plan.memory import as_values, on_host
+from clgpu_ops.tensors.arrays import Array
+from clgpu_ops.tensors.dtypes import check_dtype
+from clgpu_ops.tensors.shapes import plural
+
+
+class Reference:
+    """A function, or the text `FILE.py:FUNCTION`."""
+
+    def __init__(self, given: Callable[..., Any] | str) -> None:
+        self._path, self._name = "", getattr(given, "__name__", str(given))
+        function: Any = given
+        if not callable(given):
+            self._path, _, name = self._name.rpartition(":")
+            if not self._path or not name.isidentifier():
+                raise InputError(f"{keyword('reference')} takes a function, as FILE.py:FUNCTION, not {given!r}.")
+            if not Path(self._path).is_file():
+                raise InputError(f"{self._path}: no such file.")
+            with self._running():
+                function = runpy.run_path(self._path, run_name="reference").get(name)
+            if not callable(function):
+                raise InputError(f"{self._path} defines no function {name!r}.")
+        self._function = function
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        """A file may import its neighbours, and what it prints stays out of the report."""
+        try:
+            with ExitStack() as stack, np.errstate(all="ignore"):
+                if self._path:
+                    sys.path.insert(0, folder := str(Path(self._path).resolve().parent))
+                    stack.callback(sys.path.remove, folder)
+                    stack.enter_context(redirect_stdout(sys.stderr))
+                yield
+        except (Exception, SystemExit) as error:
+            lines = [
+                frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == self._path
+            ]
+            where = f" at line {lines[-1]}" if lines else ""
+            raise InputError(f"the reference {self._name} failed{where}: {type(error).__name__}: {error}") from error
+
+    def __call__(self, binding: Binding) -> dict[str, Array]:
+        """The expected value of each output that the function gives."""
+        in_order, by_name = self._arguments(binding)
+        with self._running():
+            result = self._function(*in_order, **by_name)
+            if not isinstance(result, Mapping):
+                parts = (
+                    result
+                    if isinstance(result, tuple) or (isinstance(result, list) and len(binding.outputs) > 1)
+                    else (result,)
+                )
+                if len(parts) != len(binding.outputs):
+                    raise ValueError(
+                        f"it gave {plural(len(parts), 'array')} for {plural(len(binding.outputs), 'output')}"
+                    )
+                result = dict(zip(binding.outputs, parts, strict=True))
+            if not result or result.keys() - binding.outputs.keys():
+                raise ValueError(f"it gave {list(result)}, and the outputs are {list(binding.outputs)}")
+            expected = {name: np.asarray(value) for name, value in result.items()}
+        for name, array in expected.items():
+            check_dtype(array.dtype, f"the reference's {name}")
+        return expected
+
+    def _arguments(self, binding: Binding) -> tuple[list[Array], dict[str, Any]]:
+        """Parameters get what they name. A NumPy ufunc, whose parameters have no names, gets the inputs in order."""
+        inputs = {
+            name: np.array(as_values(on_host(data), type), np.float32 if type.dtype == "float16" else None).reshape(
+                type.shape
+            )
+            for name, (type, data, _) in binding.inputs.items()
+        }
+        if isinstance(self._function, np.ufunc):
+            return list(inputs.values())[: self._function.nin], {}
+        offered = {name: each[0] if len(each) == 1 else tuple(each) for name, each in binding.numbers.items()} | inputs
+        arguments: dict[str, Any] = {}
+        for name, parameter in inspect.signature(self._function).parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                arguments = inputs | arguments
+            elif (known := name if name in offered else name.removesuffix("_")) in offered:
+                arguments[name] = offered[known]
+            elif parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL:
+                raise InputError(f"the reference takes {name}, and the kernel's arguments are {', '.join(offered)}.")
+        return [], arguments

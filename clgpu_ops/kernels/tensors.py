@@ -1,0 +1,118 @@
+"""A kernel's tensors: where an input's values come from, and the type that each tensor has on the device."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from math import prod
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from clgpu_ops.device.base import CHANNEL_TYPES
+from clgpu_ops.errors import InputError
+from clgpu_ops.kernels.call import TensorArgument
+from clgpu_ops.kernels.expressions import Number, Scope, sizes
+from clgpu_ops.kernels.signature import Parameter
+from clgpu_ops.plan.memory import Resident, on_host
+from clgpu_ops.tensors import dtypes
+from clgpu_ops.tensors.arrays import Array
+from clgpu_ops.tensors.host_memory import require_host_memory
+from clgpu_ops.tensors.layout import ALL_FORMATS, DTYPES, PLAIN, format_name
+from clgpu_ops.tensors.shapes import Shape, check_shape, show_shape
+from clgpu_ops.tensors.sources import RANDOM, Source, parse_source
+from clgpu_ops.tensors.types import TensorType
+
+
+class Input(NamedTuple):
+    """An input's values. One from a file or random:SHAPE has its `source`."""
+
+    data: Array | Resident
+    source: Source | None = None
+    raw: bool = False  # Whether it is a raw dump, whose dtype key describes the file and not the tensor.
+
+
+def read_input(given: TensorArgument, scope: Scope, load: Callable[[Source], Array]) -> Input:
+    if not isinstance(given.data, str):
+        return Input(cast(Array | Resident, given.data))
+    path = given.data
+    if path.startswith(RANDOM):
+        path = RANDOM + ",".join(map(str, sizes(path[len(RANDOM) :], scope, f"the shape of {given.name}")))
+    source = parse_source(path + "".join(f":{key}={given.keys[key]}" for key in ("key", "seed") if key in given.keys))
+    if source.path is None or _has_header(source):
+        return Input(load(source), source)
+    described = replace(source, dtype=given.keys.get("dtype"), shape=given_shape(given, scope))
+    return Input(load(described), source, raw=True)
+
+
+def given_shape(given: TensorArgument, scope: Scope) -> Shape | None:
+    return sizes(given.keys["shape"], scope, f"the shape of {given.name}") if "shape" in given.keys else None
+
+
+def _has_header(source: Source) -> bool:
+    """A stream cannot be looked at twice, so there the keys describe a raw dump."""
+    try:
+        with open(source.file or "", "rb") as stream:
+            return stream.read(2) in (b"\x93N", b"PK")
+    except OSError:
+        return False
+
+
+def lay_out(parameter: Parameter, keys: Mapping[str, Any], shape: Shape, default: TensorType) -> TensorType:
+    """How `parameter` holds a tensor of that shape. What `keys` and the declaration leave open is as in `default`."""
+    check_shape(shape)
+    if 0 in shape:
+        raise InputError(f"{parameter.name} is empty ({show_shape(shape)}), and OpenCL has no empty objects.")
+    is_image, declared = parameter.kind == "image", parameter.dtype
+    layout = format_name(keys["format"], ALL_FORMATS) if "format" in keys else default.format if is_image else PLAIN
+    order = keys.get("order", default.order).lower()
+    if order not in ("nchw", "nhwc"):
+        raise InputError(f"the order of {parameter.name} is nchw or nhwc, not {order!r}.")
+    if is_image and layout == PLAIN:
+        raise InputError(f"{parameter.name} is an image, and plain is a buffer's format. Choose another.")
+    dtype = dtypes.dtype_name(dtypes.parse_dtype(keys["dtype"])) if "dtype" in keys else declared or default.dtype
+    if (is_image and dtype not in CHANNEL_TYPES) or dtype in ("bool", "bfloat16"):
+        raise InputError(f"{parameter.name} cannot hold {dtype}. Use one of {', '.join(CHANNEL_TYPES)}.")
+    # Bytes may hold anything, 16-bit words may hold halves, and a sign makes no difference to storage.
+    same_bits = declared and (dtype.lstrip("u") == declared.lstrip("u") or (dtype, declared) == ("float16", "uint16"))
+    if declared not in (None, "int8", "uint8") and not same_bits:
+        raise InputError(f"{parameter.name} is {parameter.declaration}, so it holds {declared}, not {dtype}.")
+    return TensorType(
+        shape,
+        order,
+        layout,
+        dtype,
+        "image" if is_image else "buffer",
+        widened=default.widened and declared == "float16",
+        guarded=default.guarded and not (is_image or parameter.constant),
+        dirty_lanes=True,
+    )
+
+
+def converted(given: Input, type: TensorType, name: str, notes: list[str], warnings: list[str]) -> Array | Resident:
+    """An input's values in the shape and element type of `type`. A device tensor stays there if it can."""
+    data, label = given.data, given.source.name if given.source else name
+    if prod(data.shape) != type.size:
+        raise InputError(f"{label} is {show_shape(data.shape)}, which cannot be {show_shape(type.shape)}.")
+    if isinstance(data, Resident) and data.tensor.converts_to(type):
+        return data
+    require_host_memory(3 * type.nbytes, name)
+    array = on_host(data).reshape(type.shape)
+    if type.dtype in DTYPES.values():
+        return dtypes.in_precision(array, dtypes.default_precision(np.dtype(type.dtype)), label, notes, warnings)
+    array = dtypes.numeric(array)
+    if given.source and given.source.path is None and "int" in type.dtype:
+        array = np.rint(4 * np.abs(array))
+    with np.errstate(all="ignore"):
+        values = np.asarray(array).astype(type.dtype, order="C")
+    if "int" in type.dtype and not np.array_equal(values, array):
+        raise InputError(f"{name} holds {type.dtype}, and {label} has values that do not fit that.")
+    return values
+
+
+def size_names(name: str, type: TensorType) -> dict[str, Number | Shape]:
+    """What arithmetic may use of a tensor, such as x.w and x.shape."""
+    width, height = (type.size, 1) if type.format == PLAIN else type.image
+    facts = {axis: type.extents[axis] for axis in "nchw"}
+    if type.axes != type.order:  # A filter's n and c are its first two axes, as written.
+        facts["n"], facts["c"] = type.shape[:2]
+    more = {"c4": -(-facts["c"] // 4), "width": width, "height": height, "size": type.size, "shape": type.shape}
+    return {f"{name}.{key}": cast(Number | Shape, value) for key, value in {**facts, **more}.items()}

@@ -1,1 +1,0 @@
-"""Devices, programs, device tensors and launches: the only importer of pyopencl."""
