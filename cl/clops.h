@@ -5,7 +5,7 @@
 // after the memory object. Shapes and layouts are data, so a new one costs no compile.
 //
 // The host refuses tensors of 2^31 elements or more, so every index fits an int.
-// The structs mirror clgpu_ops/tensors/launch.py.
+// The structs mirror clgpu_ops/ops/launches.py.
 
 // A fused multiply-add rounds once, and would make results differ between devices.
 #pragma OPENCL FP_CONTRACT OFF
@@ -38,6 +38,8 @@ typedef struct {
 #define INPUT(t) JOIN(INPUT_, t##_STORAGE) t, const Tensor t##_info
 #define OUTPUT(t) JOIN(OUTPUT_, t##_STORAGE) t, const Tensor t##_info
 #define INFO(t) JOIN(t, _info)
+// Hands a tensor on to a function that declares it with INPUT or OUTPUT.
+#define PASS(t) t, t##_info
 
 // Sets *p to this work-item's texel of t. False for a work-item past the tensor's edge.
 #define owns(t, p) locate(INFO(t), get_global_id(0), get_global_id(2), p)

@@ -58,7 +58,7 @@ __kernel void gather(INPUT(x), OUTPUT(out), TABLE n, BLOCKS c, TABLE h, TABLE w,
   Pos p, q;
   const int owned = owns_pair(out, &p, &q);
   if (!owned) return;
-  const float4 a = fetch(x, x_info, n, c, h, w, padding, p), b = fetch(x, x_info, n, c, h, w, padding, q);
+  const float4 a = fetch(PASS(x), n, c, h, w, padding, p), b = fetch(PASS(x), n, c, h, w, padding, q);
   STORE(out, p, a);
   if (owned == 2) STORE(out, q, b);
 }

@@ -15,6 +15,7 @@ from clgpu_ops.tensors.types import Tensor, TensorType
 from clgpu_ops.tensors.worksize import Size3, cpu_group, gpu_group, grid_axes, texel_grid
 
 Named = Mapping[str, Tensor]  # By their names in the kernel.
+Defines = dict[str, int | str]  # Macros for the compiler.
 
 _CPU_RUN = 256
 

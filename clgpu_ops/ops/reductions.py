@@ -12,7 +12,7 @@ from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types, largest
 from clgpu_ops.ops.elementwise import Function, apply_functions
 from clgpu_ops.ops.fields import normal_axes, normal_axis, option
 from clgpu_ops.ops.launches import fill, reshape
-from clgpu_ops.ops.teams import reduction, softmax_in_one
+from clgpu_ops.ops.tree_reduction import one_pass_softmax, reduction
 from clgpu_ops.plan.launch import Launch
 from clgpu_ops.tensors.arrays import Array, np
 from clgpu_ops.tensors.layout import Order, axis_names
@@ -127,7 +127,7 @@ class Softmax(Operator):
     def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
         (x,), (out,) = operands, outputs
         name = axis_name(x, self.axis)
-        if launch := softmax_in_one(x, name, out):
+        if launch := one_pass_softmax(x, name, out):
             return [launch]
         peak, powers, total = x.scratch(**{name: 1}).new(), x.scratch().new(), x.scratch(**{name: 1}).new()
         return [
