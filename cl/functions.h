@@ -1,4 +1,4 @@
-// The steps of elementwise.cl. Each takes the running value a, its operand b if it has one, and two constants k.
+// The functions of the elementwise operators. Each takes the running value a, its operand b if it has one, and two constants k.
 
 #define STEP(name, result) static inline float4 step_##name(float4 a, float4 b, float2 k) { return result; }
 

@@ -1,4 +1,4 @@
-"""What the elementwise operators share: each is a list of steps of cl/elementwise.cl, so that they can be fused."""
+"""What the elementwise operators share: each is a list of functions, so that several can be fused into one launch."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -9,31 +9,32 @@ from typing import Any, NamedTuple
 from clgpu_ops.errors import InputError
 from clgpu_ops.ops.base import Operator, Tensors, Types
 from clgpu_ops.ops.gather import gather
-from clgpu_ops.ops.launches import divisor, launch, per_pair
+from clgpu_ops.ops.launches import Defines, divisor, launch, per_pair
 from clgpu_ops.plan.launch import Launch, Scalar, first_of
 from clgpu_ops.tensors.layout import PLAIN, strides
 from clgpu_ops.tensors.shapes import Shape, ceil_div, show_shape, with_rank
 from clgpu_ops.tensors.types import Tensor, TensorType
 from clgpu_ops.tensors.worksize import GPU_GROUP, fill_group
 
-_MOST_STEPS = 8
+_MOST_STEPS = 8  # As in cl/fusion.h.
 _CPU_PAIRS = 512
-_DEAR = {"tanh", "gelu", "gelu_tanh", "log", "sin", "cos", "pow"}
+# The functions whose arithmetic takes longer than loading and storing in fp16.
+_COMPUTE_BOUND = {"tanh", "gelu", "gelu_tanh", "log", "sin", "cos", "pow"}
 
 
 class Function(NamedTuple):
-    """A function of cl/functions.h. `stored` marks a result that an unfused run would write to memory."""
+    """One call of a function in cl/functions.h."""
 
-    function: str
+    name: str
     operand: Tensor | None = None
     constants: tuple[float, ...] = ()  # Up to two.
-    stored: bool = False
+    stored: bool = False  # Whether an unfused run would write its result to memory, and so round it.
 
 
 class Elementwise(Operator):
     @abstractmethod
     def functions(self, others: Tensors) -> list[Function]:
-        """Given the inputs after the first."""
+        """The functions to apply to the first input in turn, given the `others`."""
 
     def output_types(self, operands: Types) -> list[TensorType]:
         return [replace(operands[0], shape=broadcast_shape([spec.shape for spec in operands]))]
@@ -63,6 +64,7 @@ def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
 
 
 def apply_functions(x: Tensor, steps: Sequence[Function], out: Tensor, label: str) -> list[Launch]:
+    """The launches that apply `steps` to `x` in turn: one for every eight."""
     launches: list[Launch] = []
 
     def broadcastable(spec: Tensor) -> Tensor:
@@ -78,29 +80,26 @@ def apply_functions(x: Tensor, steps: Sequence[Function], out: Tensor, label: st
         return wide
 
     x = broadcastable(x)
-    steps = [step._replace(operand=step.operand and broadcastable(step.operand)) for step in steps] or [
-        Function("none")
-    ]
-    for start in range(0, len(steps), _MOST_STEPS):
+    steps = [step._replace(operand=step.operand and broadcastable(step.operand)) for step in steps]
+    for start in range(0, len(steps) or 1, _MOST_STEPS):
         target = out if start + _MOST_STEPS >= len(steps) else out.scratch().new()
-        rounding = out.precision == "fp16"
-        launches.append(_launch(x, steps[start : start + _MOST_STEPS], target, label, rounding))
+        launches.append(_launch(x, steps[start : start + _MOST_STEPS], target, label, out.precision == "fp16"))
         x = target
     return launches
 
 
-def _launch(x: Tensor, steps: Sequence[Function], out: Tensor, label: str, rounding: bool) -> Launch:
+def _launch(x: Tensor, steps: Sequence[Function], out: Tensor, label: str, fp16: bool) -> Launch:
+    """`fp16` is the precision of the whole job: `out` may be an fp32 tensor between two launches."""
     steps = [*steps, *[Function("none")] * (_MOST_STEPS - len(steps))]
     operands = {f"y{index}": step.operand for index, step in enumerate(steps) if step.operand}
     tensors = {"x": x, **operands, "out": out}
     constants: list[Scalar] = [(*map(float, step.constants), 0.0, 0.0)[:2] for step in steps]
-    defines: dict[str, int | str] = {"ROUND": sum(step.stored << i for i, step in enumerate(steps)) * rounding}
-    defines["FP16"] = int(rounding)  # Of the whole job: `out` may be an fp32 tensor between two launches.
+    defines: Defines = {"ROUND": sum(step.stored << i for i, step in enumerate(steps)) * fp16, "FP16": int(fp16)}
     for index, step in enumerate(steps):
-        defines |= {f"STEP{index}": f"step_{step.function}", f"HAS{index}": int(step.operand is not None)}
+        defines |= {f"STEP{index}": f"step_{step.name}", f"HAS{index}": int(step.operand is not None)}
     alike = all(t.same_elements(out) and (t.format, t.mem) == (out.format, out.mem) for t in tensors.values())
     if not alike or out.format == PLAIN:
-        return per_pair("elementwise", out, tensors, *constants, defines={**defines, "FLAT": 0}, label=label)
+        return per_pair("broadcast", out, tensors, *constants, defines=defines, label=label)
 
     is_image, (down, across) = out.mem == "image", out.layout
     width, height = out.image if is_image else (prod(out.image), 1)
@@ -108,16 +107,16 @@ def _launch(x: Tensor, steps: Sequence[Function], out: Tensor, label: str, round
     block_step = strides(down if blocks_down else across if is_image else down + across, out.extents)["s"]
     scalars = *constants, width, height, blocks_down, divisor(block_step), divisor(out.extents["s"])
 
-    def flat(pairs: int, suits: Any) -> Launch:
+    def variant(pairs: int, suits: Any) -> Launch:
         grid = (width, ceil_div(height, 2 * pairs), 1) if is_image else (ceil_div(width, 2 * pairs), 1, 1)
         group = (1, 1, 1) if suits == "cpu" else fill_group(grid, GPU_GROUP, (4, 64, 1) if is_image else (1, 1, 1))
-        flags = {**defines, "FLAT": 1 + is_image, "PAIRS": pairs}
+        flags = {**defines, "AXIS": int(is_image), "PAIRS": pairs}
         return launch(
             "elementwise", tensors, grid, group, *scalars, defines=flags, suits=suits, tag=f"pairs={pairs}", label=label
         )
 
     if not is_image:
-        return first_of(flat(1, "gpu"), flat(_CPU_PAIRS, "cpu"))
+        return first_of(variant(1, "gpu"), variant(_CPU_PAIRS, "cpu"))
     # Where arithmetic sets the pace, it pays to spread a work-item's fixed costs over more texels.
-    dear = rounding and out.size >= 1 << 24 and any(step.function in _DEAR for step in steps)
-    return first_of(flat(4, "gpu"), flat(1, "any")) if dear else first_of(flat(1, "any"), flat(4, "gpu"))
+    slow = fp16 and out.size >= 1 << 24 and any(step.name in _COMPUTE_BOUND for step in steps)
+    return first_of(variant(4, "gpu"), variant(1, "any")) if slow else first_of(variant(1, "any"), variant(4, "gpu"))

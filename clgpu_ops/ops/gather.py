@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any
 
-from clgpu_ops.ops.launches import fill, per_pair
+from clgpu_ops.ops.launches import Defines, fill, per_pair
 from clgpu_ops.plan.launch import Launch
 from clgpu_ops.tensors.arrays import np
 from clgpu_ops.tensors.host_memory import require_host_memory
@@ -34,7 +34,7 @@ def gather(x: Tensor, out: Tensor, axes: Sequence[Sources], padding: float = 0.0
         tables[name] = (tables[name][:, None] + entries).reshape(-1, 4)
         tables[name][outside] = -1, 0, 0, 0
     lanes, tables["c"] = _channel_table(tables)
-    defines: dict[str, int | str] = {"LANES": lanes}
+    defines: Defines = {"LANES": lanes}
     if lanes == "CHANNELS":
         blocks = np.maximum(tables["c"], 0).reshape(-1, 4) // 4
         ends = (blocks == blocks.min(1, keepdims=True)) | (blocks == blocks.max(1, keepdims=True))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any, NamedTuple
 
-from clgpu_ops.ops.launches import divisor, launch, per_texel
+from clgpu_ops.ops.launches import Defines, divisor, launch, per_texel
 from clgpu_ops.ops.sliding import Slide
 from clgpu_ops.plan.launch import Launch, Scalar, first_of
 from clgpu_ops.tensors.shapes import ceil_div, show_shape
@@ -58,7 +58,7 @@ def product_launch(
     """`batches` is the table of a matrix product, and None for a convolution."""
     x, out, (down, across) = tensors["x"], tensors["out"], slides
     ins, outs = x.extents["c"] // groups, out.extents["c"] // groups
-    defines: dict[str, int | str] = {"MATMUL": int(batches is not None), "BIAS": int("bias" in tensors)}
+    defines: Defines = {"MATMUL": int(batches is not None), "BIAS": int("bias" in tensors)}
     shared: Any = {"tables": () if batches is None else (batches,), "label": label, "agreement": "sums"}
     flags = {**defines, "TRANSPOSED": int(transposed), "ALIGNED": int(groups == 1 or ins % 4 == outs % 4 == 0)}
     general = per_texel("conv", out, tensors, down, across, *clip, ins, outs, defines=flags, **shared)

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.ops.base import Operator
 from clgpu_ops.ops.fields import of_length, option
-from clgpu_ops.ops.launches import divisor, launch, per_texel, tensor_struct
+from clgpu_ops.ops.launches import Defines, divisor, launch, per_texel, tensor_struct
 from clgpu_ops.plan.launch import Launch, Scalar, first_of
 from clgpu_ops.tensors.arrays import Array, np
 from clgpu_ops.tensors.layout import Order, axis_names
@@ -132,7 +132,7 @@ def slide_launch(
 ) -> Launch:
     """A launch of cl/pool.cl or cl/pool_tile.cl."""
     out, (down, across) = tensors["out"], slides
-    flags: dict[str, int | str] = {"MODE": mode, "BIAS": int("bias" in tensors)}
+    flags: Defines = {"MODE": mode, "BIAS": int("bias" in tensors)}
     shared: Any = {"label": label, "agreement": "exact" if mode == "MAX" else "sums"}
 
     def owning(columns: int, suits: Any = "gpu") -> Launch:
