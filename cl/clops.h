@@ -1,8 +1,9 @@
-// Tensor arguments for kernels that serve every format, storage and precision.
+// Lets one kernel serve every format, storage and precision. Every built-in kernel includes it.
 //
-// A kernel declares INPUT(x) or OUTPUT(out), and works on float4 texels at logical positions. For each such
-// argument the host defines NAME_STORAGE (image, buffer or plain) and NAME_HALF (0 or 1), and passes a Tensor
-// after the memory object. Shapes and layouts are data, so a new one costs no compile.
+// A texel is four values, its lanes, which hold one block of four channels at one pixel. A kernel declares
+// INPUT(x) or OUTPUT(out), and uses LOAD and STORE on float4 texels at logical positions. For each such argument the
+// host defines NAME_STORAGE (image, buffer or plain) and NAME_HALF (0 or 1), and passes a Tensor after the memory
+// object, which the kernel reads as INFO(x). Shapes and layouts are data, so a new one costs no compile.
 //
 // The host refuses tensors of 2^31 elements or more, so every index fits an int.
 // The structs mirror clgpu_ops/ops/launches.py.
@@ -10,18 +11,19 @@
 // A fused multiply-add rounds once, and would make results differ between devices.
 #pragma OPENCL FP_CONTRACT OFF
 
-// A texel: batch, block of four channels, row, column.
+// A texel's position: batch, block of four channels, row, column.
 typedef struct { int n, s, h, w; } Pos;
 
 // Divides by `value` with a multiplication and a shift.
 typedef struct { uint value, magic, shift; } Divisor;
 
+// A tensor's shape and layout, and how work-items map to its texels.
 typedef struct {
   int n, c, h, w;
   Pos across, down;  // Steps in an image's x and y. A buffer has only `across`; a plain one counts elements.
                      // An axis of size 1 has a step of 0, so that loads broadcast along it.
-  Pos slot;          // Which digit of the grid each axis is: x, y, z % inner, z / inner.
-  uint grid_x, grid_y, grid_z;
+  Pos source;        // Where each axis comes from in the global id: 0 is x, 1 y, 2 z % inner and 3 z / inner.
+  uint grid_x, grid_y, grid_z;  // The global size with one work-item for each texel.
   Divisor inner;
 } Tensor;
 
@@ -50,17 +52,17 @@ typedef struct {
   for (int left = locate(INFO(t), get_global_id(0) * RUN, get_global_id(2), &p)           \
                       ? min((uint)RUN, INFO(t).grid_x - (uint)get_global_id(0) * RUN) : 0; \
        left; left--, p = next_texel(INFO(t), p))
-// The same for a grid of half the depth: sets *p and *q, and returns how many of the two it owns. With one,
+// As `owns`, for two texels a work-item: sets *p and *q, and returns how many of the two it owns. With one,
 // *q is *p. Two loads in flight per work-item are what fp16 needs to fill a GPU's memory bus.
 #define owns_pair(t, p, q) locate_pair(INFO(t), p, q)
-// Unused lanes load as zero, and STORE sets them to zero. Neither checks that p is inside the tensor.
+// Reads a texel. Unused lanes load as zero, and STORE sets them to zero. Neither checks that p is in the tensor.
 #define LOAD(t, p) JOIN(load_, t##_STORAGE)(t, t##_info, t##_HALF, p)
-// Zero, without a branch, where the texel is not `present`; p may then lie outside.
+// Reads a texel, or without a branch gives zero where it is not `present`, as in padding. p may then lie outside.
 #define LOAD_IF(t, p, present) JOIN(LOAD_IF_, t##_STORAGE)(t, p, present)
 #define LOAD_IF_image(t, p, present) load_bordered(t, t##_info, p, present)
 #define LOAD_IF_buffer(t, p, present) ((present) ? LOAD(t, p) : (float4)(0.0f))
 #define LOAD_IF_plain LOAD_IF_buffer
-// One element. Unlike LOAD, it takes a channel and not a block.
+// Reads one element. Unlike LOAD, it takes a channel and not a block.
 #define LOAD_ONE(t, n, c, h, w) lane(LOAD(t, position(n, (c) >> 2, h, w)), (c) & 3)
 #define STORE(t, p, v) JOIN(store_, t##_STORAGE)(t, t##_info, t##_HALF, p, v)
 
@@ -72,17 +74,18 @@ static inline int divide(int i, Divisor d) {
 
 static inline int modulo(int i, Divisor d) { return i - divide(i, d) * (int)d.value; }
 
-static inline int digit(int slot, int x, int y, int inner, int outer) {
-  return slot == 0 ? x : slot == 1 ? y : slot == 2 ? inner : outer;
+static inline int pick(int source, int x, int y, int inner, int outer) {
+  return source == 0 ? x : source == 1 ? y : source == 2 ? inner : outer;
 }
 
+// Sets *p to the texel of t at the global id (x, get_global_id(1), z). False if that is past its edge.
 static inline bool locate(Tensor t, uint x, uint z, Pos *p) {
   const uint y = get_global_id(1);
   const int outer = divide(z, t.inner), inner = modulo(z, t.inner);
-  p->n = digit(t.slot.n, x, y, inner, outer);
-  p->s = digit(t.slot.s, x, y, inner, outer);
-  p->h = digit(t.slot.h, x, y, inner, outer);
-  p->w = digit(t.slot.w, x, y, inner, outer);
+  p->n = pick(t.source.n, x, y, inner, outer);
+  p->s = pick(t.source.s, x, y, inner, outer);
+  p->h = pick(t.source.h, x, y, inner, outer);
+  p->w = pick(t.source.w, x, y, inner, outer);
   return x < t.grid_x && y < t.grid_y && z < t.grid_z;
 }
 
@@ -93,8 +96,9 @@ static inline int locate_pair(Tensor t, Pos *p, Pos *q) {
   return locate(t, get_global_id(0), z, p) ? 1 + both : 0;
 }
 
+// The neighbour along the grid's x.
 static inline Pos next_texel(Tensor t, Pos p) {
-  const Pos next = {p.n + !t.slot.n, p.s + !t.slot.s, p.h + !t.slot.h, p.w + !t.slot.w};
+  const Pos next = {p.n + !t.source.n, p.s + !t.source.s, p.h + !t.source.h, p.w + !t.source.w};
   return next;
 }
 
@@ -103,7 +107,7 @@ static inline Pos position(int n, int s, int h, int w) {
   return p;
 }
 
-// For a work-group that shares one piece of work, whatever its shape.
+// The work-group's size and this work-item's number in it, as if it had one axis.
 static inline int group_size(void) { return get_local_size(0) * get_local_size(1) * get_local_size(2); }
 
 static inline int group_rank(void) {
@@ -122,7 +126,7 @@ static inline float4 keep_lanes(float4 v, int used) {
 // As NumPy's, these pass NaN on; fmax and fmin would turn it into a number.
 static inline float4 maximum(float4 a, float4 b) { return ((a > b) | (a != a)) ? a : b; }
 static inline float4 minimum(float4 a, float4 b) { return ((a < b) | (a != a)) ? a : b; }
-static inline float4 between(float4 v, float low, float high) {
+static inline float4 clip(float4 v, float low, float high) {
   v = v <= low ? low : v;
   return v > high ? high : v;
 }

@@ -1,14 +1,16 @@
 #include "clops.h"
 
-// Writes the part of `out` that has the size of `region` and starts at `first` along AXIS, from COUNT inputs,
-// up to four. Input i starts at starts[i]. Both count channels when AXIS is s, and then a texel may mix several inputs.
+// Joins COUNT inputs, up to four, along AXIS. It writes the part of `out` that has the size of `region` and starts
+// at `first`. Input i starts at starts[i]. Both count channels when AXIS is s, and UNIT is then 4.
+// With MIXED, an input starts inside a block, so an output texel may take lanes from several.
 
 #if MIXED
 // Lanes `shift` to `shift` + 3 of the eight in a and b.
-static inline float4 window(float4 a, float4 b, int shift) {
+static inline float4 shifted(float4 a, float4 b, int shift) {
   return shift == 1 ? (float4)(a.yzw, b.x) : shift == 2 ? (float4)(a.zw, b.xy) : shift == 3 ? (float4)(a.w, b.xyz) : a;
 }
 
+// Copies into v the lanes of texel p that come from input i.
 // With two inputs, reading both without a branch keeps all loads in flight together.
 #define TAKE(i, t, start, v, p)                                                                             \
   {                                                                                                         \
@@ -19,12 +21,13 @@ static inline float4 window(float4 a, float4 b, int shift) {
       const int next = (c >> 2) + 1;                                                                        \
       const bool more = present && 4 * next < t##_info.c;                                                   \
       const float4 high = i || COUNT > 2 ? LOAD_IF(t, position(p.n, next, p.h, p.w), more) : low;           \
-      v = c + (int4)(0, 1, 2, 3) >= 0 ? window(low, high, i || COUNT > 2 ? c & 3 : 0) : v;                  \
+      v = c + (int4)(0, 1, 2, 3) >= 0 ? shifted(low, high, i || COUNT > 2 ? c & 3 : 0) : v;                  \
     }                                                                                                       \
   }
 #define FETCH(v, p) \
   TAKE(0, x0, starts.x, v, p) TAKE(1, x1, starts.y, v, p) TAKE(2, x2, starts.z, v, p) TAKE(3, x3, starts.w, v, p)
 #else
+// An output position as that of an input that starts at `by`.
 static inline Pos back(Pos p, int by) {
   p.AXIS -= by / UNIT;
   return p;

@@ -1,22 +1,23 @@
 #include "clops.h"
 #include "product.h"
 
-// The general convolution, one output texel to a work-item. A group has `ins` input and `outs` output channels.
-// With ALIGNED, no texel mixes two groups. A TRANSPOSED filter is indexed by the input channel among all, and
-// the output channel within its group; a plain one the other way round.
+// Any convolution or matrix product, with one output texel for each work-item. gemm.cl is quicker where it applies.
+//
+// A group has `ins` input and `outs` output channels. With ALIGNED, no texel mixes two groups. A TRANSPOSED filter is
+// indexed by the input channel among all, and the output channel within its group; a plain one the other way round.
 
 // The input index that tap k of output i reads, or -1.
-static inline int source(Slide slide, int i, int k, int size) {
+static inline int source(Window window, int i, int k, int size) {
 #if TRANSPOSED
-  const int spread = i + slide.pad - k * slide.dilation;
-  return spread >= 0 && spread % slide.stride == 0 && spread / slide.stride < size ? spread / slide.stride : -1;
+  const int spread = i + window.pad - k * window.dilation;
+  return spread >= 0 && spread % window.stride == 0 && spread / window.stride < size ? spread / window.stride : -1;
 #else
-  const int at = i * slide.stride - slide.pad + k * slide.dilation;
+  const int at = i * window.stride - window.pad + k * window.dilation;
   return inside(at, size) ? at : -1;
 #endif
 }
 
-// Summing in runs, and compensating between them, keeps millions of terms accurate.
+// Terms are summed in short runs, and the runs by Kahan summation, so that millions of terms stay accurate.
 #define RUN_LENGTH 128
 
 static inline void add_run(float4 *sum, float4 *lost, float4 run) {

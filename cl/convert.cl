@@ -1,6 +1,7 @@
 #include "clops.h"
 
-// Copies a tensor into another format, storage or precision. The grid covers OWNER, which is x or out.
+// Copies a tensor into another format, storage or precision: it packs, unpacks and converts.
+// The grid covers the texels of OWNER, which is x or out. With PAIR, a work-item moves two.
 __kernel void convert(INPUT(x), OUTPUT(out)) {
 #if PAIR
   Pos p, q;

@@ -1,10 +1,10 @@
 #include "clops.h"
 
-// Reads each texel once and writes all its copies. Along an axis, copy k of position i is at
-// i * spread + k * step.
+// Tiles or repeats a tensor. It reads each texel once and writes all its copies: along an axis, copy k of
+// position i is at i * spread + k * step.
 //
-// Copies of a few channels that fill no whole block move between lanes. Then a work-item owns a pixel, and the
-// numbers of channels are the constants IN and OUT, so that moving a lane costs nothing.
+// Where a few channels are copied into other lanes, a work-item owns a whole pixel. IN and OUT are then the numbers
+// of channels, as constants, so that moving a lane costs nothing. Otherwise IN is 0.
 #if IN
 #define BLOCKS ((OUT + 3) / 4)
 #define CHANNEL(o) (REPEAT ? min(o, OUT - 1) / (OUT / IN) : (o) % IN)

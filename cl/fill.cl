@@ -1,6 +1,6 @@
 #include "clops.h"
 
-// The result of an operator whose input is empty.
+// Sets every element to one value: the result of an operator whose input is empty.
 __kernel void fill(OUTPUT(out), float value) {
   Pos p;
   if (owns(out, &p)) STORE(out, p, (float4)(value));

@@ -1,4 +1,5 @@
-// The functions of the elementwise operators. Each takes the running value a, its operand b if it has one, and two constants k.
+// The functions of the elementwise operators.
+// Each takes the running value a, its operand b if it has one, and two constants k.
 
 #define STEP(name, result) static inline float4 step_##name(float4 a, float4 b, float2 k) { return result; }
 
@@ -13,12 +14,12 @@ static inline float4 short_pow(float4 a, float4 b) {
 STEP(none, a)
 STEP(affine, a * k.x + k.y)
 STEP(affine_bias_first, (a + k.y) * k.x)
-STEP(clip, between(a, k.x, k.y))
+STEP(clip, clip(a, k.x, k.y))
 STEP(leaky_relu, a < 0.0f ? a * k.x : a)
 STEP(sigmoid, 1.0f / (1.0f + exp(-a)))
 STEP(tanh, tanh(a))
-STEP(hard_sigmoid, between(a * k.x + k.y, 0.0f, 1.0f))
-STEP(hard_swish, a * between(a * (1.0f / 6.0f) + 0.5f, 0.0f, 1.0f))
+STEP(hard_sigmoid, clip(a * k.x + k.y, 0.0f, 1.0f))
+STEP(hard_swish, a * clip(a * (1.0f / 6.0f) + 0.5f, 0.0f, 1.0f))
 STEP(swish, a / (1.0f + exp(-k.x * a)))
 STEP(gelu, 0.5f * a * (1.0f + erf(a * M_SQRT1_2_F)))
 // (1 + tanh(u)) / 2 is the sigmoid of 2u. This form does not cancel, and does not need tanh to reach -1.

@@ -1,7 +1,9 @@
 #include "clops.h"
 
-// The general data movement. Each index along each output axis has a table entry (n, c, h, w), and an output
-// element is the input element at the sum of its four entries. A negative n in any of them stands for `padding`.
+// Moves elements by tables of indexes, for slice, split, pad, nearest resize and others.
+//
+// Each index along each output axis has a table entry (n, c, h, w). An output element is the input element at the
+// sum of its four entries, or `padding` if any of them has a negative n.
 // LANES says how the four lanes of an output texel relate:
 #define WHOLE 0     // they are one input texel, and `c` has an entry for each block;
 #define CHANNELS 1  // they differ only in the input's channel, and `c` has those four channels for each block;

@@ -1,7 +1,7 @@
 #include "clops.h"
 #include "product.h"
 
-// Convolution with one group, and matrix products, blocked in local memory and registers.
+// Convolution with one group, and matrix products, as an implicit GEMM tiled in local memory and registers.
 //
 // A work-group of COLUMNS x ROWS items owns COLUMNS * PIXELS output pixels by ROWS * BLOCKS channel blocks. The sum
 // runs over (tap, input block), DEPTH of those at a time, and the next slice is fetched while this one is multiplied.

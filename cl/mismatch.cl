@@ -1,6 +1,6 @@
 #include "clops.h"
 
-// Sets out's one element to 1 if x and y differ anywhere. The tuner checks every candidate with it, on the device.
+// Compares two tensors on the device, for the tuner. It sets out's one element to 1 if they differ anywhere.
 __kernel void mismatch(INPUT(x), INPUT(y), OUTPUT(out), float rtol, float atol) {
   Pos p;
   if (!owns(x, &p)) return;

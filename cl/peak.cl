@@ -1,6 +1,6 @@
 #include "clops.h"
 
-// 128 floating-point operations a round in independent chains: the ceiling for a kernel bound by arithmetic.
+// Measures the device's peak rate of arithmetic: 128 floating-point operations a round, in independent chains.
 __kernel void peak(OUTPUT(out), int rounds, float factor) {
   Pos p;
   if (!owns(out, &p)) return;

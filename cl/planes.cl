@@ -10,12 +10,14 @@ typedef float4 Value4;
 #define stored(v) (v)
 #endif
 
-// Writes x as a plain buffer of shape (batches, C, plane), where batches and plane share the axes n, h and w
-// in any order. A work-group of any size moves one tile of TILE texels: 2^pixel_bits consecutive pixels of the
-// plane in each of 2^block_bits channel blocks. SLOWEST, MIDDLE and FASTEST name those axes.
+// Transposes an image into channel planes, such as NCHW, through a tile in local memory.
 //
-// The tile is read in the input's order and turned in local memory. Each channel's run is shifted there by its
-// misalignment in the output, so it is written as aligned vectors whatever H * W is.
+// The output is a plain buffer of shape (batches, C, plane), where batches and plane share the axes n, h and w in any
+// order. SLOWEST, MIDDLE and FASTEST name those axes. A work-group of any size moves one tile of TILE texels:
+// 2^pixel_bits consecutive pixels of the plane in each of 2^block_bits channel blocks.
+//
+// The tile is read in the input's order. In local memory each channel's row is shifted by its misalignment in the
+// output, so that it is written as aligned vectors whatever H * W is.
 __kernel void planes(INPUT(x), OUTPUT(out), int pixel_bits, int block_bits, int blocks_first, int plane,
                      Divisor fastest, Divisor middle, Divisor pitch) {
   __local Value4 tile[TILE + 4 * MAX_BLOCKS];  // One row of `pitch` vectors for each channel.
@@ -33,7 +35,7 @@ __kernel void planes(INPUT(x), OUTPUT(out), int pixel_bits, int block_bits, int 
 #define PIXEL(k) (blocks_first ? (k) >> block_bits : (k) & ((1 << pixel_bits) - 1))
 #define START(channel) (origin + (uint)(channel) * plane)
 // Rows are ordered by lane, then block, which spreads neighbouring work-items over the memory banks.
-#define CELL(k, lane) \
+#define IN_TILE(k, lane) \
   ((__local Value *)tile)[(lane * blocks + BLOCK(k)) * 4 * pitch.value + PIXEL(k) + (START(4 * BLOCK(k) + lane) & 3)]
 
   for (int batch = item; batch < TILE; batch += 4 * items) {
@@ -50,7 +52,7 @@ __kernel void planes(INPUT(x), OUTPUT(out), int pixel_bits, int block_bits, int 
 #pragma unroll
     for (int i = 0; i < 4; i++) {
       const int k = batch + i * items;
-      if (k < TILE) CELL(k, 0) = v[i].x, CELL(k, 1) = v[i].y, CELL(k, 2) = v[i].z, CELL(k, 3) = v[i].w;
+      if (k < TILE) IN_TILE(k, 0) = v[i].x, IN_TILE(k, 1) = v[i].y, IN_TILE(k, 2) = v[i].z, IN_TILE(k, 3) = v[i].w;
     }
   }
   barrier(CLK_LOCAL_MEM_FENCE);

@@ -1,5 +1,7 @@
 #include "clops.h"
 
+// Max pooling, average pooling and depthwise convolution.
+//
 // A work-item owns COLUMNS neighbours in a row, and reads each input texel that they share once. For more than
 // one, the window's sizes and its stride across are the constants KH, KW and SW, and the loops unroll.
 #if COLUMNS > 1
@@ -42,10 +44,10 @@ __kernel void pool(POOL_TENSORS, Tensor grid, POOL_SCALARS) {
 #endif
   }
 
-  const float4 offset = OFFSET(p.s);
+  const float4 bias_value = BIAS_OF(p.s);
   FOR_COLUMNS(c) {
     const Pos q = position(p.n, p.s, p.h, p.w + c);
-    const float4 v = FINISH(result[c], q, offset);
+    const float4 v = FINISH(result[c], q, bias_value);
     if (q.w < INFO(out).w) STORE(out, q, v);
   }
 }

@@ -1,8 +1,10 @@
 #include "clops.h"
 
-// What pool.cl does, for a 3x3 window with steps of 1 in fp16, where loads of images and not memory set the pace.
-// A work-group of ITEMS owns SIDE x SIDE outputs, and loads each input texel once, into local memory. An item works
-// out a patch of them. The results go through local memory too, so that neighbouring items store neighbouring texels.
+// Pooling and depthwise convolution through local memory, for a 3x3 window with steps of 1 in fp16. There pool.cl is
+// bound by its image loads, and not by memory.
+//
+// A work-group of ITEMS owns SIDE x SIDE outputs, and loads each input texel once. A work-item computes a patch of
+// them. The results go through local memory too, so that neighbouring work-items store neighbouring texels.
 #define KH 3
 #define KW 3
 #define PATCH_ROWS 4
@@ -15,7 +17,7 @@
 #include "pool.h"
 
 // The column and row of load k. Four in a row make a square, which is how a GPU reads images.
-static inline int2 cell_of(uint k) {
+static inline int2 place_of(uint k) {
   return (int2)((k % (2 * HALO) >> 2) * 2 + (k & 1), k / (2 * HALO) * 2 + (k >> 1 & 1));
 }
 
@@ -27,12 +29,12 @@ void pool_tile(POOL_TENSORS, Divisor tiles_down, POOL_SCALARS) {
 
   float4 loaded[LOADS];
   FOR(i, LOADS) {
-    const int2 at = cell_of(item + i * ITEMS);
+    const int2 at = place_of(item + i * ITEMS);
     const Pos q = position(p.n, p.s, at.y < HALO ? p.h - down.pad + at.y : -1, p.w - across.pad + at.x);
     loaded[i] = TAP(q);
   }
   FOR(i, LOADS) {
-    const int2 at = cell_of(item + i * ITEMS);
+    const int2 at = place_of(item + i * ITEMS);
     if (at.y < HALO) inputs[at.y][at.x] = to_half(loaded[i]);
   }
 #if MODE == DEPTHWISE
@@ -55,10 +57,10 @@ void pool_tile(POOL_TENSORS, Divisor tiles_down, POOL_SCALARS) {
 #endif
     }
   }
-  const float4 offset = OFFSET(p.s);
+  const float4 bias_value = BIAS_OF(p.s);
   FOR(r, PATCH_ROWS) FOR(c, PATCH_COLUMNS) {
     const Pos q = position(p.n, p.s, p.h + top + r, p.w + left + c);
-    outputs[top + r][left + c] = to_half(FINISH(result[r][c], q, offset));
+    outputs[top + r][left + c] = to_half(FINISH(result[r][c], q, bias_value));
   }
   barrier(CLK_LOCAL_MEM_FENCE);
 

@@ -1,6 +1,7 @@
-// What conv.cl and gemm.cl share. Both see a matrix product as a 1x1 convolution: a row of the left matrix is a
-// pixel with its K values as channels, and the right matrix is the filter. `batches` then gives, for each
-// output matrix, the indexes of its two factors.
+// The arguments, filter loads and bias of conv.cl and gemm.cl.
+//
+// Both see a matrix product as a 1x1 convolution: a row of the left matrix is a pixel with its K values as channels,
+// and the right matrix is the filter. `batches` then gives, for each output matrix, the indexes of its two factors.
 #include "window.h"
 
 #if MATMUL
@@ -15,11 +16,11 @@
 
 #if BIAS
 #define BIAS_INPUT INPUT(bias),
-#define FINISH(v, block) between(v + LOAD(bias, position(0, block, 0, 0)), low, high)
+#define FINISH(v, block) clip(v + LOAD(bias, position(0, block, 0, 0)), low, high)
 #else
 #define BIAS_INPUT
-#define FINISH(v, block) between(v, low, high)
+#define FINISH(v, block) clip(v, low, high)
 #endif
 
 #define PRODUCT_ARGUMENTS \
-  INPUT(x), INPUT(weights), BIAS_INPUT OUTPUT(out), EXTRA Slide down, Slide across, float low, float high
+  INPUT(x), INPUT(weights), BIAS_INPUT OUTPUT(out), EXTRA Window down, Window across, float low, float high

@@ -1,6 +1,9 @@
 #include "clops.h"
 
-// AXIS0 to AXIS3 are the input's axes in its file's order, and d1 to d3 their sizes. Here `s` holds a channel.
+// Copies the elements, in their file's order, into a tensor of another shape.
+
+// The input element with a flat index. AXIS0 to AXIS3 are the input's axes in its file's order, and d1 to d3
+// their sizes. Here `s` holds a channel.
 static inline Pos unravel(int index, Divisor d1, Divisor d2, Divisor d3) {
   const int line = divide(index, d3), plane = divide(line, d2);
   Pos e;
@@ -8,7 +11,8 @@ static inline Pos unravel(int index, Divisor d1, Divisor d2, Divisor d3) {
   return e;
 }
 
-// `step` is each output axis's step in the file's order. With WHOLE, every output texel is an input texel.
+// Declares v, the output texel at p. `step` is each output axis's step in the file's order.
+// With WHOLE, every output texel is an input texel.
 #define FETCH(v, p)                                                                                  \
   float v##_lanes[4];                                                                                \
   float4 v;                                                                                          \

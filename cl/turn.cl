@@ -1,7 +1,8 @@
 #include "clops.h"
 
-// What planes.cl does, for a FASTEST axis that is a multiple of 4, with no local memory: a work-item turns four
-// channels by four pixels in registers. The grid is (blocks, FASTEST / 4, lines), and a plane has `plane_lines`.
+// Transposes an image into channel planes in registers: a work-item turns four channels by four pixels. It gives the
+// result of planes.cl, for a FASTEST axis that is a multiple of 4.
+// The grid is (blocks, FASTEST / 4, lines), and a plane has `plane_lines`.
 __kernel void turn(INPUT(x), OUTPUT(out), uint lines, Divisor middle, Divisor plane_lines) {
   const int channels = INFO(x).c, block = get_global_id(0), line = get_global_id(2), quads = INFO(x).FASTEST / 4;
   if (get_global_id(0) >= (channels + 3u) / 4 || get_global_id(1) >= quads || get_global_id(2) >= lines) return;

@@ -1,4 +1,4 @@
-"""Views that give an operator's axis a name of its own."""
+"""Kernels know four axes, so a tensor of higher rank has its leading ones folded into n. These get at one of them."""
 
 from dataclasses import replace
 from math import prod
@@ -7,7 +7,7 @@ from clgpu_ops.tensors.layout import axis_names
 from clgpu_ops.tensors.types import TensorType
 
 
-def isolating(spec: TensorType, axis: int) -> TensorType:
+def with_axis_apart(spec: TensorType, axis: int) -> TensorType:
     """`spec`, or if `axis` is one of several that are folded into n, a view in which it is h."""
     if len(spec.shape) <= 4 or axis >= len(spec.shape) - 3:
         return spec
@@ -16,5 +16,5 @@ def isolating(spec: TensorType, axis: int) -> TensorType:
 
 
 def axis_name(spec: TensorType, axis: int) -> str:
-    """Which of n, c, h and w is `axis`, in a result of `isolating`."""
+    """Which of n, c, h and w is `axis`, in a result of `with_axis_apart`."""
     return "h" if spec.view else axis_names(len(spec.shape), spec.order)[axis]

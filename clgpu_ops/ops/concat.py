@@ -5,7 +5,7 @@ from itertools import accumulate
 from typing import Any, Self
 
 from clgpu_ops.errors import InputError, keyword
-from clgpu_ops.ops.axes import axis_name, isolating
+from clgpu_ops.ops.axes import axis_name, with_axis_apart
 from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types
 from clgpu_ops.ops.fields import normal_axis, option
 from clgpu_ops.ops.launches import per_pair, tensor_struct
@@ -16,7 +16,7 @@ from clgpu_ops.tensors.shapes import show_shape
 from clgpu_ops.tensors.types import TensorType
 
 _INPUTS = 4  # For one launch. A texel can mix no more than that.
-_NEVER = 2**31 - 1
+_NEVER = 2**31 - 1  # The start of an input that a launch does not have.
 
 
 class Concat(Operator):
@@ -43,12 +43,12 @@ class Concat(Operator):
         return replace(self, axis=axis)
 
     def operand_types(self, inputs: Types) -> list[TensorType]:
-        return [isolating(x, self._axis) for x in inputs]
+        return [with_axis_apart(x, self._axis) for x in inputs]
 
     def output_types(self, operands: Types) -> list[TensorType]:
         shape = list(operands[0].shape)
         shape[self._axis] = sum(x.shape[self._axis] for x in operands)
-        return [isolating(replace(operands[0], shape=tuple(shape)), self._axis)]
+        return [with_axis_apart(replace(operands[0], shape=tuple(shape)), self._axis)]
 
     def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
         out, inputs = outputs[0], [x for x in operands if x.size]

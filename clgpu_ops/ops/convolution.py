@@ -10,7 +10,16 @@ from clgpu_ops.ops.activations import RANGES, Activation
 from clgpu_ops.ops.base import Arrays, Tensors, Types, largest
 from clgpu_ops.ops.fields import of_length, option
 from clgpu_ops.ops.products import product_launch
-from clgpu_ops.ops.sliding import Slide, Sliding, as_image, from_nchw, slide_launch, taps, to_nchw, with_sizes
+from clgpu_ops.ops.windows import (
+    Window,
+    WindowOperator,
+    as_image,
+    from_nchw,
+    to_nchw,
+    window_launch,
+    window_view,
+    with_sizes,
+)
 from clgpu_ops.plan.launch import Launch
 from clgpu_ops.tensors.arrays import Array, np
 from clgpu_ops.tensors.layout import Order
@@ -18,7 +27,7 @@ from clgpu_ops.tensors.shapes import Shape, plural, show_shape, with_rank
 from clgpu_ops.tensors.types import Tensor, TensorType
 
 
-class Convolution(Sliding):
+class Convolution(WindowOperator):
     family = "products"
     inputs = ("X", "W", "[B]")
     exact = False
@@ -34,7 +43,7 @@ class Convolution(Sliding):
     def operand_types(self, inputs: Types) -> list[TensorType]:
         x, w, bias = inputs[0], inputs[1], inputs[2] if len(inputs) > 2 else None
         kernel = w.shape[2:]
-        self._given_slides(kernel)
+        self._given_windows(kernel)
         x, (ins, outs) = as_image(x, len(kernel)), self._channels(w.shape)
         if self.kernel_shape not in (None, kernel):
             raise InputError(f"W is {show_shape(w.shape)}, which does not match {keyword('kernel_shape')}.")
@@ -97,10 +106,10 @@ class Conv2d(Convolution):
     name = "conv2d"
     examples = ("x.npy w.npy b.npy --pads 1,1,1,1 --activation relu", "x.npy w.npy --group 32 --strides 2,2")
 
-    def _geometry(self, x: TensorType, filter_shape: Shape) -> tuple[list[Slide], list[int]]:
+    def _geometry(self, x: TensorType, filter_shape: Shape) -> tuple[list[Window], list[int]]:
         lengths = x.extents["h"], x.extents["w"]
-        slides = self._slides(filter_shape[2:], lengths)
-        return slides, [slide.count(length) for slide, length in zip(slides, lengths, strict=True)]
+        windows = self._windows(filter_shape[2:], lengths)
+        return windows, [window.count(length) for window, length in zip(windows, lengths, strict=True)]
 
     def output_types(self, operands: Types) -> list[TensorType]:
         x, w, *_ = operands
@@ -110,10 +119,10 @@ class Conv2d(Convolution):
         return self.group == w.shape[0] > 1 and w.shape[1] == 1
 
     def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
-        slides, clip = self._geometry(operands[0], operands[1].shape)[0], RANGES[self.activation]
+        windows, clip = self._geometry(operands[0], operands[1].shape)[0], RANGES[self.activation]
         if self._is_depthwise(operands[1]):
-            return [slide_launch("DEPTHWISE", self._named(operands, outputs), slides, 0, *clip, label="depthwise")]
-        return [product_launch(self._named(operands, outputs), slides, clip, self.name, groups=self.group)]
+            return [window_launch("DEPTHWISE", self._named(operands, outputs), windows, 0, *clip, label="depthwise")]
+        return [product_launch(self._named(operands, outputs), windows, clip, self.name, groups=self.group)]
 
     def flops(self, operands: Types, outputs: Types) -> int:
         return 0 if self._is_depthwise(operands[1]) else 2 * outputs[0].size * prod(operands[1].shape[1:])
@@ -121,12 +130,12 @@ class Conv2d(Convolution):
     def reference(self, inputs: Arrays, order: Order) -> list[Array]:
         x, w, *bias = inputs
         spec, x = to_nchw(x, order, w.ndim - 2)
-        slides, counts = self._geometry(spec, w.shape)
-        windows, n, groups = taps(x, slides, counts, 0), len(x), self.group
-        filters = w.reshape(groups, len(w) // groups, w.shape[1], *windows.shape[4:])
+        windows, counts = self._geometry(spec, w.shape)
+        taps, n, groups = window_view(x, windows, counts, 0), len(x), self.group
+        filters = w.reshape(groups, len(w) // groups, w.shape[1], *taps.shape[4:])
         y = np.zeros((n, groups, len(w) // groups, prod(counts)))
-        for tap in np.ndindex(windows.shape[4:]):
-            y += np.ascontiguousarray(filters[(..., *tap)]) @ windows[(..., *tap)].reshape(
+        for tap in np.ndindex(taps.shape[4:]):
+            y += np.ascontiguousarray(filters[(..., *tap)]) @ taps[(..., *tap)].reshape(
                 n, groups, w.shape[1], prod(counts)
             )
         return self._finish(y.reshape(n, len(w), *counts), spec, bias)
@@ -150,31 +159,31 @@ class ConvTranspose2d(Convolution):
     def _filter(self, w: TensorType) -> TensorType:
         return replace(w, format="nhc4w4")
 
-    def _geometry(self, x: TensorType, filter_shape: Shape) -> tuple[list[Slide], list[int]]:
+    def _geometry(self, x: TensorType, filter_shape: Shape) -> tuple[list[Window], list[int]]:
         rank, lengths = len(filter_shape) - 2, (x.extents["h"], x.extents["w"])
         extra = (0, *of_length(self.output_padding, rank, "output_padding", 0))[-2:]
         wanted = self.output_shape and with_rank(of_length(self.output_shape, rank, "output_shape"), 2)
-        slides, counts = [], []
-        for axis, (slide, length) in enumerate(zip(self._given_slides(filter_shape[2:]), lengths, strict=True)):
-            full = (length - 1) * slide.stride + slide.reach + extra[axis]
-            count = full - slide.pad - slide.pad_end
+        windows, counts = [], []
+        for axis, (window, length) in enumerate(zip(self._given_windows(filter_shape[2:]), lengths, strict=True)):
+            full = (length - 1) * window.stride + window.reach + extra[axis]
+            count = full - window.pad - window.pad_end
             if wanted or self.auto_pad.startswith("SAME"):
-                count = wanted[axis] if wanted else length * slide.stride
-                slide = slide.padded(max(full - count, 0), self.auto_pad)
+                count = wanted[axis] if wanted else length * window.stride
+                window = window.padded(max(full - count, 0), self.auto_pad)
             if count < 1 or extra[axis] < 0:
                 raise InputError(f"the output would have a size of {count}. Check {keyword('pads', 'output_padding')}.")
-            slides.append(slide)
+            windows.append(window)
             counts.append(count)
-        return slides, counts
+        return windows, counts
 
     def output_types(self, operands: Types) -> list[TensorType]:
         x, w, *_ = operands
         return self._output(x, w, self._geometry(x, w.shape)[1])
 
     def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
-        slides, clip = self._geometry(operands[0], operands[1].shape)[0], RANGES[self.activation]
+        windows, clip = self._geometry(operands[0], operands[1].shape)[0], RANGES[self.activation]
         return [
-            product_launch(self._named(operands, outputs), slides, clip, self.name, groups=self.group, transposed=True)
+            product_launch(self._named(operands, outputs), windows, clip, self.name, groups=self.group, transposed=True)
         ]
 
     def flops(self, operands: Types, outputs: Types) -> int:

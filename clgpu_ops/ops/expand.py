@@ -1,3 +1,5 @@
+"""Tiling, repeating and broadcasting."""
+
 from collections.abc import Sequence
 from dataclasses import replace
 from math import prod

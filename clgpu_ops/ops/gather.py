@@ -18,6 +18,7 @@ Sources = Mapping[int, Any]
 
 
 def gather(x: Tensor, out: Tensor, axes: Sequence[Sources], padding: float = 0.0) -> Launch:
+    """Fills `out` with elements of `x`. `axes` says, for each output axis, where they come from."""
     if not x.size:
         return fill(out, padding)
     require_host_memory(64 * sum(out.extents.values()), "the table of indexes")

@@ -60,20 +60,20 @@ def launch(
 
 
 def per_texel(kernel: str, owner: TensorType, tensors: Named, *scalars: Scalar, **more: Any) -> Launch:
-    """A launch with one work-item for each texel of `owner`, for `owns`."""
+    """A launch with one work-item for each texel of `owner`. The kernel finds its texel with `owns`."""
     grid = texel_grid(owner)
     return launch(kernel, tensors, grid, gpu_group(owner, grid), *scalars, **more)
 
 
 def per_pair(kernel: str, owner: TensorType, tensors: Named, *scalars: Scalar, **more: Any) -> Launch:
-    """A launch with one work-item for every two texels of `owner`, for `owns_pair`."""
+    """A launch with one work-item for every two texels of `owner`. The kernel finds them with `owns_pair`."""
     x, y, z = texel_grid(owner)
     grid = x, y, ceil_div(z, 2)
     return launch(kernel, tensors, grid, gpu_group(owner, grid), *scalars, **more)
 
 
 def per_run(kernel: str, owner: TensorType, tensors: Named, *scalars: Scalar, **defines: int | str) -> Launch:
-    """A launch for `FOR_OWNED`: a work-item has one texel on a GPU, and a long run of them on a CPU."""
+    """A launch of a kernel that uses `FOR_OWNED`: a work-item has one texel on a GPU, and a run of them on a CPU."""
     single = per_texel(kernel, owner, tensors, *scalars, defines={**defines, "RUN": 1}, suits="gpu")
     x, y, z = texel_grid(owner)
     grid, defines["RUN"] = (ceil_div(x, _CPU_RUN), y, z), _CPU_RUN

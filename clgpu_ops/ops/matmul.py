@@ -10,7 +10,7 @@ from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types, largest
 from clgpu_ops.ops.elementwise import broadcast_shape
 from clgpu_ops.ops.launches import fill
 from clgpu_ops.ops.products import product_launch
-from clgpu_ops.ops.sliding import Slide
+from clgpu_ops.ops.windows import Window
 from clgpu_ops.plan.launch import Launch
 from clgpu_ops.tensors.arrays import Array, np
 from clgpu_ops.tensors.layout import Order
@@ -58,7 +58,7 @@ class MatMul(Operator):
         indexes = np.broadcast_arrays(*(np.arange(x.extents["n"]).reshape(x.shape[:-2]) for x in (a, b)))
         batches = np.stack(indexes, -1).astype(np.int32, order="C")
         tensors = {"x": a, "weights": b, "out": out}
-        return [product_launch(tensors, [Slide(), Slide()], RANGES[None], self.name, batches=batches)]
+        return [product_launch(tensors, [Window(), Window()], RANGES[None], self.name, batches=batches)]
 
     def flops(self, operands: Types, outputs: Types) -> int:
         return 2 * outputs[0].size * operands[0].shape[-1]

@@ -8,7 +8,16 @@ from typing import Self
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.ops.base import Arrays, Tensors, Types, largest
 from clgpu_ops.ops.fields import option
-from clgpu_ops.ops.sliding import Slide, Sliding, as_image, from_nchw, slide_launch, taps, to_nchw, with_sizes
+from clgpu_ops.ops.windows import (
+    Window,
+    WindowOperator,
+    as_image,
+    from_nchw,
+    to_nchw,
+    window_launch,
+    window_view,
+    with_sizes,
+)
 from clgpu_ops.plan.launch import Launch
 from clgpu_ops.tensors.arrays import Array, np
 from clgpu_ops.tensors.layout import Order
@@ -16,7 +25,7 @@ from clgpu_ops.tensors.shapes import Shape, show_shape
 from clgpu_ops.tensors.types import TensorType
 
 
-class Pool(Sliding):
+class Pool(WindowOperator):
     family = "windows"
     examples = ("x.npy --kernel-shape 3,3 --strides 2,2 --pads 1,1,1,1",)
 
@@ -29,12 +38,12 @@ class Pool(Sliding):
             raise InputError(f"{self.name} needs a window, such as {keyword(kernel_shape=(2, 2))}.")
         return self.kernel_shape
 
-    def _geometry(self, x: TensorType) -> tuple[list[Slide], list[int]]:
+    def _geometry(self, x: TensorType) -> tuple[list[Window], list[int]]:
         lengths = x.extents["h"], x.extents["w"]
-        slides, ceil_mode = self._slides(self._kernel, lengths), self.ceil_mode and self.auto_pad == "NOTSET"
+        windows, ceil_mode = self._windows(self._kernel, lengths), self.ceil_mode and self.auto_pad == "NOTSET"
         if 0 in lengths:
             raise InputError(f"{self.name} has no pixel to pool in {show_shape(x.shape)}.")
-        return slides, [slide.count(length, ceil_mode) for slide, length in zip(slides, lengths, strict=True)]
+        return windows, [window.count(length, ceil_mode) for window, length in zip(windows, lengths, strict=True)]
 
     def operand_types(self, inputs: Types) -> list[TensorType]:
         return [as_image(inputs[0], len(self._kernel))]
@@ -56,12 +65,12 @@ class MaxPool(Pool):
 
     def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
         (x,), (out,) = operands, outputs
-        return [slide_launch("MAX", {"x": x, "out": out}, self._geometry(x)[0], 0, 0.0, 0.0, label=self.name)]
+        return [window_launch("MAX", {"x": x, "out": out}, self._geometry(x)[0], 0, 0.0, 0.0, label=self.name)]
 
     def reference(self, inputs: Arrays, order: Order) -> list[Array]:
         (x,) = inputs
         spec, x = to_nchw(x, order, len(self._kernel))
-        return [from_nchw(taps(x, *self._geometry(spec), -math.inf).max((4, 5)), spec)]
+        return [from_nchw(window_view(x, *self._geometry(spec), -math.inf).max((4, 5)), spec)]
 
 
 class AvgPool(Pool):
@@ -75,16 +84,18 @@ class AvgPool(Pool):
     def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
         (x,), (out,) = operands, outputs
         scalars = self.count_include_pad, 0.0, 0.0
-        return [slide_launch("AVERAGE", {"x": x, "out": out}, self._geometry(x)[0], *scalars, label=self.name)]
+        return [window_launch("AVERAGE", {"x": x, "out": out}, self._geometry(x)[0], *scalars, label=self.name)]
 
     def reference(self, inputs: Arrays, order: Order) -> list[Array]:
         (x,) = inputs
         spec, x = to_nchw(x, order, len(self._kernel))
-        slides, counts = self._geometry(spec)
-        edges = [(0, 0), (0, 0), *((slide.pad, slide.pad_end) for slide in slides)]
+        windows, counts = self._geometry(spec)
+        edges = [(0, 0), (0, 0), *((window.pad, window.pad_end) for window in windows)]
         counted = np.pad(np.ones((1, 1, *x.shape[2:])), edges, constant_values=self.count_include_pad)
-        divisors = taps(counted, [slide._replace(pad=0, pad_end=0) for slide in slides], counts, 0).sum((4, 5))
-        return [from_nchw(taps(x, slides, counts, 0).sum((4, 5)) / divisors, spec)]
+        divisors = window_view(counted, [window._replace(pad=0, pad_end=0) for window in windows], counts, 0).sum(
+            (4, 5)
+        )
+        return [from_nchw(window_view(x, windows, counts, 0).sum((4, 5)) / divisors, spec)]
 
     def magnitude(self, inputs: Arrays) -> float:
         return largest(inputs[0]) / 10

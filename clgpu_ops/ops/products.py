@@ -5,7 +5,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from clgpu_ops.ops.launches import Defines, divisor, launch, per_texel
-from clgpu_ops.ops.sliding import Slide
+from clgpu_ops.ops.windows import Window
 from clgpu_ops.plan.launch import Launch, Scalar, first_of
 from clgpu_ops.tensors.shapes import ceil_div, show_shape
 from clgpu_ops.tensors.types import Tensor
@@ -16,23 +16,21 @@ _COMPUTE_UNITS = 132  # An H100's, on which the tiles' speeds were measured.
 
 
 class _Tile(NamedTuple):
-    """A work-group of columns x rows items, each with pixels x blocks texels. `speed` is relative, when busy."""
+    """A tile size of cl/gemm.cl: a work-group of columns x rows items, each with pixels x blocks output texels."""
 
     columns: int
     rows: int
     pixels: int
     blocks: int
-    speed: float
+    speed: float  # Relative to the best tile, on a GPU that is full.
 
     def counts(self, pixels: int, blocks: int) -> tuple[int, int]:
         return ceil_div(blocks, self.rows * self.blocks), ceil_div(pixels, self.columns * self.pixels)
 
     def cost(self, pixels: int, blocks: int, batches: int, terms: int) -> float:
-        """In proportion to the time on a large GPU, which takes a round to fill. Short sums favour small tiles."""
-        rounds, texels = (
-            ceil_div(prod(self.counts(pixels, blocks)) * batches, _COMPUTE_UNITS),
-            self.pixels * self.blocks,
-        )
+        """The estimated time on a large GPU, in any unit. Starting costs a round; short sums favour small tiles."""
+        rounds = ceil_div(prod(self.counts(pixels, blocks)) * batches, _COMPUTE_UNITS)
+        texels = self.pixels * self.blocks
         return (rounds + 1) * self.columns * self.rows * texels * (1 + 2 * texels / terms) / self.speed
 
 
@@ -47,7 +45,7 @@ _TILES = (
 
 def product_launch(
     tensors: dict[str, Tensor],
-    slides: Sequence[Slide],
+    windows: Sequence[Window],
     clip: tuple[float, float],
     label: str,
     *,
@@ -55,8 +53,8 @@ def product_launch(
     transposed: bool = False,
     batches: Any = None,
 ) -> Launch:
-    """`batches` is the table of a matrix product, and None for a convolution."""
-    x, out, (down, across) = tensors["x"], tensors["out"], slides
+    """A convolution, or given the table `batches` of cl/product.h, a matrix product."""
+    x, out, (down, across) = tensors["x"], tensors["out"], windows
     ins, outs = x.extents["c"] // groups, out.extents["c"] // groups
     defines: Defines = {"MATMUL": int(batches is not None), "BIAS": int("bias" in tensors)}
     shared: Any = {"tables": () if batches is None else (batches,), "label": label, "agreement": "sums"}

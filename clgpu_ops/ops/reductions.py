@@ -7,7 +7,7 @@ from math import prod
 from typing import Literal, Self
 
 from clgpu_ops.errors import InputError, keyword
-from clgpu_ops.ops.axes import axis_name, isolating
+from clgpu_ops.ops.axes import axis_name, with_axis_apart
 from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types, largest
 from clgpu_ops.ops.elementwise import Function, apply_functions
 from clgpu_ops.ops.fields import normal_axes, normal_axis, option
@@ -19,7 +19,7 @@ from clgpu_ops.tensors.layout import Order, axis_names
 from clgpu_ops.tensors.shapes import Shape, plural, show_shape
 from clgpu_ops.tensors.types import TensorType
 
-_OF_NOTHING = {"sum": 0.0, "mean": math.nan, "max": -math.inf, "min": math.inf}
+_IF_EMPTY = {"sum": 0.0, "mean": math.nan, "max": -math.inf, "min": math.inf}
 
 
 class Reduce(Operator):
@@ -43,7 +43,7 @@ class Reduce(Operator):
     def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
         (x,), (out,) = operands, outputs
         if not x.size:
-            return [fill(out, _OF_NOTHING[self.mode])]
+            return [fill(out, _IF_EMPTY[self.mode])]
         axes = [axis for axis in normal_axes(self.axes, len(x.shape)) if x.shape[axis] > 1]
         mode = "SUM" if self.mode == "mean" else self.mode.upper()
         count = float(x.size // out.size if self.mode == "mean" else 1)
@@ -52,7 +52,7 @@ class Reduce(Operator):
         leading = [axis for axis in axes if names[axis] == "n"]
         if prod(shape[axis] for axis in leading) not in (1, x.extents["n"]):
             for axis in leading:
-                viewed = isolating(replace(x.scratch(), shape=tuple(shape)), axis).new()
+                viewed = with_axis_apart(replace(x.scratch(), shape=tuple(shape)), axis).new()
                 shape[axis], partial = 1, viewed.scratch(h=1).new()
                 launches += [reshape(x, viewed), *reduction(viewed, "h", mode, partial)]
                 x, axes = partial, [each for each in axes if each != axis]
@@ -69,7 +69,7 @@ class Reduce(Operator):
         (x,) = inputs
         axes = normal_axes(self.axes, x.ndim)
         function = {"max": x.max, "min": x.min}.get(self.mode, x.sum)
-        y = function(axes, keepdims=self.keepdims, initial=0 if self.mode == "mean" else _OF_NOTHING[self.mode])
+        y = function(axes, keepdims=self.keepdims, initial=0 if self.mode == "mean" else _IF_EMPTY[self.mode])
         return [y / prod(x.shape[axis] for axis in axes) if self.mode == "mean" else y]
 
     def magnitude(self, inputs: Arrays) -> float:
@@ -119,7 +119,7 @@ class Softmax(Operator):
         return replace(self, axis=normal_axis(self.axis, len(inputs[0].shape), "axis"))
 
     def operand_types(self, inputs: Types) -> list[TensorType]:
-        return [isolating(inputs[0], self.axis)]
+        return [with_axis_apart(inputs[0], self.axis)]
 
     def output_types(self, operands: Types) -> list[TensorType]:
         return [operands[0]]

@@ -137,7 +137,7 @@ class Resize(Operator):
             for first, second, weight in (self._neighbours(named.get(name, _Axis(1, 1, 1.0))) for name in "hw")
         )
 
-        def owning(rows: int) -> Launch:
+        def variant(rows: int) -> Launch:
             grid = out.resized(h=2 * ceil_div(out.extents["h"], 2 * rows))
             scalars = tensor_struct(grid), self.extrapolation_value
             return per_texel(
@@ -150,7 +150,7 @@ class Resize(Operator):
                 tag=f"rows={rows}",
             )
 
-        return [first_of(*map(owning, (8, 4, 2) if out.precision == "fp16" else (4, 2, 8)))]
+        return [first_of(*map(variant, (8, 4, 2) if out.precision == "fp16" else (4, 2, 8)))]
 
     def reference(self, inputs: Arrays, order: Order) -> list[Array]:
         (x,) = inputs

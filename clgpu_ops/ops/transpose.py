@@ -1,3 +1,5 @@
+"""Permuting the axes."""
+
 from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
@@ -108,7 +110,7 @@ def _reordering(rank: int, source: Order, target: Order) -> tuple[int, ...]:
 
 
 def _planes(x: Tensor, out: Tensor, axes: str) -> Launch:
-    """For an output with `axes` in that order."""
+    """The variants of cl/planes.cl and cl/turn.cl, for a plain output with `axes` in that order."""
     blocks_first = grid_axes(x)[0] == "s"
     choices = (8, 4, 16) if blocks_first else (1, 2)
     tiled = [_planes_with(x, out, axes, blocks) for blocks in choices]

@@ -9,21 +9,21 @@ from typing import Any, Literal, NamedTuple
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.ops.base import Operator
 from clgpu_ops.ops.fields import of_length, option
-from clgpu_ops.ops.launches import Defines, divisor, launch, per_texel, tensor_struct
+from clgpu_ops.ops.launches import Defines, Named, divisor, launch, per_texel, tensor_struct
 from clgpu_ops.plan.launch import Launch, Scalar, first_of
 from clgpu_ops.tensors.arrays import Array, np
 from clgpu_ops.tensors.layout import Order, axis_names
 from clgpu_ops.tensors.shapes import ceil_div, show_shape, with_rank
-from clgpu_ops.tensors.types import Tensor, TensorType
+from clgpu_ops.tensors.types import TensorType
 from clgpu_ops.tensors.worksize import gpu_group
 
 AutoPad = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]
-_MOST = 2**28  # Keeps the kernels' index arithmetic within an int.
+_LARGEST = 2**28  # Keeps the kernels' index arithmetic within an int.
 _TILE_SIDE, _TILE_ITEMS = 32, 128
 
 
-class Slide(NamedTuple):
-    """Along one axis. It mirrors the struct in cl/window.h."""
+class Window(NamedTuple):
+    """A sliding window along one axis. It mirrors the struct in cl/window.h."""
 
     size: int = 1
     stride: int = 1
@@ -47,40 +47,40 @@ class Slide(NamedTuple):
             )
         return count
 
-    def padded(self, total: int, auto_pad: str) -> Slide:
+    def padded(self, total: int, auto_pad: str) -> Window:
         pad = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
         return self._replace(pad=pad, pad_end=total - pad)
 
 
-class Sliding(Operator):
+class WindowOperator(Operator):
+    """The options that pooling and convolution share."""
+
     strides: Sequence[int] | None = option(None, "Default: 1.", "H,W")
     pads: Sequence[int] | None = option(None, "Top, left, bottom, right. Default: 0.", "T,L,B,R")
     dilations: Sequence[int] | None = option(None, "The step between taps. Default: 1.", "H,W")
     auto_pad: AutoPad = option("NOTSET", "Work out --pads.")
 
-    def _given_slides(self, kernel: Sequence[int]) -> list[Slide]:
-        """Down and across. A 1-D window slides across."""
+    def _given_windows(self, kernel: Sequence[int]) -> list[Window]:
+        """The window down and across, before `auto_pad`. A 1-D window moves across."""
         rank = len(kernel)
         if rank not in (1, 2):
             raise InputError(f"{rank}-D windows are not supported; {self.name} takes 1-D and 2-D ones.")
         if self.pads is not None and self.auto_pad != "NOTSET":
             raise InputError(f"{keyword('pads', 'auto_pad')} exclude one another. Keep one.")
-        strides, dilations = (
-            of_length(self.strides, rank, "strides", 1),
-            of_length(self.dilations, rank, "dilations", 1),
-        )
+        strides = of_length(self.strides, rank, "strides", 1)
+        dilations = of_length(self.dilations, rank, "dilations", 1)
         pads = of_length(self.pads, 2 * rank, "pads", 0)
-        slides = [Slide(*each) for each in zip(kernel, strides, dilations, pads[:rank], pads[rank:], strict=True)]
-        if min(*kernel, *strides, *dilations) < 1 or min(pads) < 0 or any(max(*s, s.reach) > _MOST for s in slides):
+        windows = [Window(*each) for each in zip(kernel, strides, dilations, pads[:rank], pads[rank:], strict=True)]
+        if min(*kernel, *strides, *dilations) < 1 or min(pads) < 0 or any(max(*s, s.reach) > _LARGEST for s in windows):
             raise InputError("window sizes, strides and dilations must be 1 or more, pads 0 or more, all below 2^28.")
-        return [Slide()] * (2 - rank) + slides
+        return [Window()] * (2 - rank) + windows
 
-    def _slides(self, kernel: Sequence[int], lengths: Sequence[int]) -> list[Slide]:
-        slides = self._given_slides(kernel)
+    def _windows(self, kernel: Sequence[int], lengths: Sequence[int]) -> list[Window]:
+        windows = self._given_windows(kernel)
         if not self.auto_pad.startswith("SAME"):
-            return slides
-        totals = [(ceil_div(n, s.stride) - 1) * s.stride + s.reach - n for s, n in zip(slides, lengths, strict=True)]
-        return [slide.padded(max(total, 0), self.auto_pad) for slide, total in zip(slides, totals, strict=True)]
+            return windows
+        totals = [(ceil_div(n, s.stride) - 1) * s.stride + s.reach - n for s, n in zip(windows, lengths, strict=True)]
+        return [window.padded(max(total, 0), self.auto_pad) for window, total in zip(windows, totals, strict=True)]
 
 
 def as_image(spec: TensorType, window_rank: int) -> TensorType:
@@ -117,25 +117,22 @@ def from_nchw(array: Array, x: TensorType) -> Array:
     return array.transpose(["nchw".index(axis) for axis in x.order]).reshape(with_sizes(x, **sizes).shape)
 
 
-def taps(x: Array, slides: Sequence[Slide], counts: Sequence[int], padding: float) -> Any:
+def window_view(x: Array, windows: Sequence[Window], counts: Sequence[int], padding: float) -> Any:
     """NumPy's view of the windows of NCHW `x`: (N, C, out rows, out columns, window rows, window columns)."""
-    down, across = slides
-    padded = np.pad(x, [(0, 0), (0, 0), *((s.pad, s.pad_end + s.stride) for s in slides)], constant_values=padding)
-    windows = np.lib.stride_tricks.sliding_window_view(padded, (down.reach, across.reach), (2, 3))
-    return windows[:, :, :: down.stride, :: across.stride, :: down.dilation, :: across.dilation][
-        :, :, : counts[0], : counts[1]
-    ]
+    down, across = windows
+    padded = np.pad(x, [(0, 0), (0, 0), *((s.pad, s.pad_end + s.stride) for s in windows)], constant_values=padding)
+    view = np.lib.stride_tricks.sliding_window_view(padded, (down.reach, across.reach), (2, 3))
+    strided = view[:, :, :: down.stride, :: across.stride, :: down.dilation, :: across.dilation]
+    return strided[:, :, : counts[0], : counts[1]]
 
 
-def slide_launch(
-    mode: str, tensors: dict[str, Tensor], slides: Sequence[Slide], *scalars: Scalar, label: str
-) -> Launch:
+def window_launch(mode: str, tensors: Named, windows: Sequence[Window], *scalars: Scalar, label: str) -> Launch:
     """A launch of cl/pool.cl or cl/pool_tile.cl."""
-    out, (down, across) = tensors["out"], slides
+    out, (down, across) = tensors["out"], windows
     flags: Defines = {"MODE": mode, "BIAS": int("bias" in tensors)}
     shared: Any = {"label": label, "agreement": "exact" if mode == "MAX" else "sums"}
 
-    def owning(columns: int, suits: Any = "gpu") -> Launch:
+    def variant(columns: int, suits: Any = "gpu") -> Launch:
         grid = out.resized(w=ceil_div(out.extents["w"], columns))
         defines = {**flags, "COLUMNS": columns}
         defines |= {"KH": down.size, "KW": across.size, "SW": across.stride} if columns > 1 else {}
@@ -144,13 +141,13 @@ def slide_launch(
         width = 1 if out.precision == "fp32" and columns > 2 else 2
         return replace(made, group=gpu_group(grid, made.grid, width)) if columns > 1 else made
 
-    general = owning(1, "any")
+    general = variant(1, "any")
     if max(down.size, across.size) > 7 or across.stride > 3 or across.dilation > 1:
         return general
     # A small tensor needs all the work-items that it can give.
     large = out.size >= 1 << 20
-    by_rows = [*map(owning, (4, 2, 8) if across.stride == 1 and large else (2, 4, 8)), general]
-    if out.precision != "fp16" or any(slide[:3] != (3, 1, 1) for slide in slides):
+    by_rows = [*map(variant, (4, 2, 8) if across.stride == 1 and large else (2, 4, 8)), general]
+    if out.precision != "fp16" or any(window[:3] != (3, 1, 1) for window in windows):
         return first_of(*by_rows)
     n, s, h, w = (out.extents[axis] for axis in "nshw")
     rows, columns = ceil_div(h, _TILE_SIDE), ceil_div(w, _TILE_SIDE)
