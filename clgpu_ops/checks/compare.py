@@ -5,37 +5,36 @@ from dataclasses import asdict, replace
 from typing import Any, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from clgpu_ops.checks import rearranged
 from clgpu_ops.checks.half import HalfEvidence
 from clgpu_ops.checks.places import Pattern, Places
 from clgpu_ops.checks.report import Check
 from clgpu_ops.checks.statistics import Statistics
-from clgpu_ops.checks.tolerance import INTEGER, Tolerance, coarser_type, working_pair
+from clgpu_ops.checks.tolerance import INTEGER, Tolerance, as_floats, coarser_type
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import boxes, numeric
 from clgpu_ops.tensors.layout import PLAIN
 from clgpu_ops.tensors.shapes import json_number, plural, show_shape, with_rank
 from clgpu_ops.tensors.types import TensorType
 
-Difference = tuple[tuple[slice, ...], NDArray[Any], NDArray[Any], NDArray[np.bool_] | None]
+Difference = tuple[tuple[slice, ...], Array, Array, Array | None]
 
 
-def default_tolerance(actual: NDArray[Any], expected: NDArray[Any]) -> Tolerance:
+def default_tolerance(actual: Array, expected: Array) -> Tolerance:
     kind = coarser_type(actual, expected)
     return Tolerance(kind.rtol, kind.atol)
 
 
-def differences(actual: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance) -> Iterator[Difference]:
-    """Piece by piece, at rank 4 or more: the box, a working pair, and the mismatches or None if all is equal."""
+def differences(actual: Array, expected: Array, tolerance: Tolerance) -> Iterator[Difference]:
+    """Piece by piece, at rank 4 or more: the box, two float arrays, and the mismatches or None if all is equal."""
     kind, shape = coarser_type(actual, expected), with_rank(actual.shape, 4)
     actual, expected = actual.reshape(shape), expected.reshape(shape)
     # Once glibc has freed a block this large it keeps the pieces' temporaries, instead of mapping fresh pages
     # for each of them. That makes a large comparison several times as fast.
     np.empty(1 << 23, np.uint8)
     for box in boxes(shape):
-        a, e = working_pair(actual[box], expected[box])
+        a, e = as_floats(actual[box], expected[box])
         # float64 cannot tell every pair of 64-bit integers apart.
         unequal = actual[box] != expected[box] if kind is INTEGER else a != e
         if not unequal.any():
@@ -44,14 +43,14 @@ def differences(actual: NDArray[Any], expected: NDArray[Any], tolerance: Toleran
             yield box, a, e, unequal if kind is INTEGER and tolerance == Tolerance() else tolerance.exceeded(a, e, kind)
 
 
-def compare(name: str, actual: Array, expected: Array, tolerance: Tolerance | None, spec: TensorType) -> Check:
-    """The check `name` of `actual` against `expected`. `spec` gives the axes and texels of `actual` their meaning."""
+def compare(name: str, actual: Array, expected: Array, tolerance: Tolerance | None, tensor: TensorType) -> Check:
+    """The check `name` of `actual` against `expected`. `tensor` gives the axes and texels of `actual` their meaning."""
     tolerance = tolerance or default_tolerance(actual, expected)
     # A tensor that is laid out under another shape has no texel to name.
-    spec = spec.type if spec.view is None else replace(spec.type, view=None, format=PLAIN)
+    tensor = tensor.type if tensor.view is None else replace(tensor.type, view=None, format=PLAIN)
     with np.errstate(all="ignore"):
         if actual.shape == expected.shape:
-            facts, patterns = _compare_elements(actual, expected, tolerance, spec)
+            facts, patterns = _compare_elements(actual, expected, tolerance, tensor)
         else:
             facts, patterns = _compare_shapes(actual, expected, tolerance)
     check = {"name": name, **facts, "elements": actual.size, "shapes": [list(actual.shape), list(expected.shape)]}
@@ -59,30 +58,20 @@ def compare(name: str, actual: Array, expected: Array, tolerance: Tolerance | No
     return cast(Check, check)
 
 
-def _compare_shapes(
-    actual: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance
-) -> tuple[dict[str, Any], list[Pattern]]:
+def _compare_shapes(actual: Array, expected: Array, tolerance: Tolerance) -> tuple[dict[str, Any], list[Pattern]]:
     patterns: list[Pattern] = []
     if actual.size == expected.size > 1 and actual.ndim:
         patterns += rearranged.permuted(rearranged.Evidence(actual, expected, tolerance, []))
     message = f"the shapes differ: {show_shape(actual.shape)}, and {show_shape(expected.shape)} was expected."
-    unknown = dict.fromkeys(Statistics(INTEGER).to_dict())
-    mismatches = max(actual.size, expected.size)
-    return {
-        "ok": False,
-        "message": message,
-        "mismatches": mismatches,
-        **unknown,
-        "histogram": [],
-        "worst": [],
-    }, patterns
+    unknown: dict[str, Any] = dict.fromkeys(Statistics(INTEGER).to_dict()) | {"histogram": [], "worst": []}
+    return {"ok": False, "message": message, "mismatches": max(actual.size, expected.size), **unknown}, patterns
 
 
 def _compare_elements(
-    actual: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance, spec: TensorType
+    actual: Array, expected: Array, tolerance: Tolerance, tensor: TensorType
 ) -> tuple[dict[str, Any], list[Pattern]]:
     statistics, half = Statistics(coarser_type(actual, expected)), HalfEvidence()
-    places = Places(replace(spec, shape=with_rank(spec.shape, 4)))
+    places = Places(replace(tensor, shape=with_rank(tensor.shape, 4)))
     for box, a, e, wrong in differences(actual, expected, tolerance):
         if wrong is None:
             statistics.add_equal(a.reshape(-1))
@@ -98,8 +87,8 @@ def _compare_elements(
     if mismatches > 1:
         evidence = rearranged.Evidence(actual, expected, tolerance, worst)
         # On a ramp, an offset also looks like a shift.
-        patterns += list(rearranged.affine(evidence)) or rearranged.shifted(evidence, spec)
-        patterns += *rearranged.permuted(evidence), *rearranged.wrong_format(evidence, spec)
+        patterns += list(rearranged.affine(evidence)) or rearranged.shifted(evidence, tensor)
+        patterns += *rearranged.permuted(evidence), *rearranged.wrong_format(evidence, tensor)
     if mismatches:
         patterns += half.patterns() if statistics.kind is not INTEGER else ()
         patterns += places.patterns(mismatches)
@@ -109,16 +98,16 @@ def _compare_elements(
         "message": f"{mismatches:,} of {elements} wrong." if mismatches else f"no mismatch in {elements}.",
         "mismatches": mismatches,
         **statistics.to_dict(),
-        "worst": [_element(actual, expected, index, spec) for index in worst],
+        "worst": [_element(actual, expected, index, tensor) for index in worst],
     }, patterns
 
 
-def _element(actual: NDArray[Any], expected: NDArray[Any], flat_index: int, spec: TensorType) -> dict[str, Any]:
+def _element(actual: Array, expected: Array, flat_index: int, tensor: TensorType) -> dict[str, Any]:
     index = tuple(map(int, np.unravel_index(flat_index, actual.shape)))
     a, e = (float(numeric(array[(*index, None)])[0]) for array in (actual, expected))
     return {
         "index": list(index),
-        "texel": None if spec.format == PLAIN else dict(zip(("x", "y", "lane"), spec.texel(index), strict=True)),
+        "texel": None if tensor.format == PLAIN else dict(zip(("x", "y", "lane"), tensor.texel(index), strict=True)),
         "actual": json_number(a),
         "expected": json_number(e),
     }

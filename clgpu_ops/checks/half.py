@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from clgpu_ops.checks.places import Pattern
 from clgpu_ops.checks.tolerance import FLOAT16, ulps
+from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.shapes import plural
 
 _LARGEST = 65504.0
@@ -23,8 +22,8 @@ class HalfEvidence:
     toward_zero: int = 0
     away_from_zero: int = 0
 
-    def add(self, a: NDArray[Any], e: NDArray[Any], wrong: NDArray[np.bool_]) -> None:
-        """Flat pieces of a working pair that are not equal."""
+    def add(self, a: Array, e: Array, wrong: Array) -> None:
+        """Flat pieces of two float arrays that are not equal."""
         if not max(-a.min(), a.max()) < _LARGEST:
             size = np.abs(a)
             saturated = (size == _LARGEST) | (size == np.inf)

@@ -1,15 +1,15 @@
 """Draws the error of each channel as a PNG."""
 
 import math
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from clgpu_ops.checks.compare import differences
 from clgpu_ops.checks.places import project
 from clgpu_ops.checks.tolerance import Tolerance
+from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.layout import axis_names
 from clgpu_ops.tensors.shapes import ceil_div, round_up, show_shape
 from clgpu_ops.tensors.types import TensorType
@@ -28,10 +28,10 @@ _MAX_TILES = 512
 
 
 def draw(
-    actual: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance, spec: TensorType, title: str, stream: BinaryIO
+    actual: Array, expected: Array, tolerance: Tolerance, tensor: TensorType, title: str, stream: BinaryIO
 ) -> None:
     """One H x W tile for each channel. A pixel shows the worst of the elements that it covers, in any batch."""
-    channels, height, width = (spec.extents[axis] for axis in "chw")
+    channels, height, width = (tensor.extents[axis] for axis in "chw")
     per_tile = ceil_div(channels, _MAX_TILES)
     tiles = ceil_div(channels, per_tile)
     # A multiple of 4, so that each lane keeps to its columns.
@@ -40,7 +40,7 @@ def draw(
     size = side, max(12, min(side, round(side * height / width)))
     steps = per_tile, ceil_div(height, size[1]), ceil_div(width, size[0])
     with np.errstate(all="ignore"):
-        scores = _scores(actual, expected, tolerance, spec, steps)
+        scores = _scores(actual, expected, tolerance, tensor, steps)
     errors = scores[(scores >= 0) & (scores < _NOT_FINITE)]
     high = max(float(errors.max(initial=0)), 1e-45)
     low = max(min(float(errors.min(initial=high)), high / 10), high / 1e6)
@@ -51,11 +51,9 @@ def draw(
     )
     pen = ImageDraw.Draw(canvas)
     pen.text((_MARGIN, 14), title, _INK, _font(22))
-    batches = ", worst over the batch" if spec.extents["n"] > 1 else ""
-    subtitle = (
-        f"{show_shape(spec.shape)} {spec.order}: absolute error by channel, {height} rows by {width} columns{batches}"
-    )
-    pen.text((_MARGIN, 44), subtitle, _FAINT, _font(15))
+    batches = ", worst over the batch" if tensor.extents["n"] > 1 else ""
+    subtitle = f"absolute error by channel, {height} rows by {width} columns{batches}"
+    pen.text((_MARGIN, 44), f"{show_shape(tensor.shape)} {tensor.order}: {subtitle}", _FAINT, _font(15))
     _legend(canvas, pen, (low, high) if errors.size else None)
     font = _font(label - 3)
     for index, tile in enumerate(scores):
@@ -74,12 +72,12 @@ def _font(size: int) -> ImageFont.ImageFont | ImageFont.FreeTypeFont:
 
 
 def _scores(
-    actual: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance, spec: TensorType, steps: tuple[int, int, int]
-) -> NDArray[np.float64]:
+    actual: Array, expected: Array, tolerance: Tolerance, tensor: TensorType, steps: tuple[int, int, int]
+) -> Array:
     """(C, H, W) scores, each the worst of a cell `steps` in size."""
-    names, kept = axis_names(max(4, len(spec.shape)), spec.axes), spec.axes.replace("n", "")
+    names, kept = axis_names(max(4, len(tensor.shape)), tensor.axes), tensor.axes.replace("n", "")
     step = dict(zip("chw", steps, strict=True))
-    scores = np.full([ceil_div(spec.extents[axis], step[axis]) for axis in kept], _EQUAL)
+    scores = np.full([ceil_div(tensor.extents[axis], step[axis]) for axis in kept], _EQUAL)
     for box, a, e, wrong in differences(actual, expected, tolerance):
         if wrong is None:
             continue
@@ -95,7 +93,7 @@ def _scores(
     return scores.transpose([kept.index(axis) for axis in "chw"])
 
 
-def _colours(scores: NDArray[np.float64], low: float, high: float) -> NDArray[np.uint8]:
+def _colours(scores: Array, low: float, high: float) -> Array:
     level = np.log(np.clip(scores, low, high) / low) / math.log(high / low) * (len(_RAMP) - 1)
     colours = np.stack([np.interp(level, range(len(_RAMP)), channel) for channel in _RAMP.T], -1)
     for score, (_, colour) in _KEY.items():

@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from itertools import product
 from math import lgamma, log
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.layout import axis_names
 from clgpu_ops.tensors.shapes import plural
 from clgpu_ops.tensors.types import TensorType
@@ -20,26 +19,24 @@ _MAX_MAP = 1 << 24
 _SIDES = ("top", "bottom", "left", "right")
 
 
-def project(
-    piece: NDArray[Any], box: tuple[slice, ...], names: str, keep: str
-) -> tuple[NDArray[Any], tuple[slice, ...]]:
+def project(piece: Array, box: tuple[slice, ...], names: str, keep: str) -> tuple[Array, tuple[slice, ...]]:
     """The maximum of `piece` over the axes that `keep` does not name, and where that lies among the rest."""
     dropped = tuple(axis for axis, name in enumerate(names) if name not in keep)
     return piece.max(dropped), tuple(part for part, name in zip(box, names, strict=True) if name in keep)
 
 
 class Places:
-    """Which batches, channels and pixels hold a mismatch. `spec` has rank 4 or more."""
+    """Which batches, channels and pixels hold a mismatch. `tensor` has rank 4 or more."""
 
-    def __init__(self, spec: TensorType) -> None:
-        self._size, self._names = spec.size, axis_names(len(spec.shape), spec.axes)
-        self._maps: dict[str, NDArray[np.bool_]] = {}
+    def __init__(self, tensor: TensorType) -> None:
+        self._size, self._names = tensor.size, axis_names(len(tensor.shape), tensor.axes)
+        self._maps: dict[str, Array] = {}
         for keep in ("n", "c", "hw"):
-            shape = [size for size, name in zip(spec.shape, self._names, strict=True) if name in keep]
+            shape = [size for size, name in zip(tensor.shape, self._names, strict=True) if name in keep]
             if 1 < np.prod(shape) <= _MAX_MAP:
                 self._maps[keep] = np.zeros(shape, bool)
 
-    def add(self, wrong: NDArray[np.bool_], box: tuple[slice, ...]) -> None:
+    def add(self, wrong: Array, box: tuple[slice, ...]) -> None:
         for keep, seen in self._maps.items():
             where = tuple(part for part, name in zip(box, self._names, strict=True) if name in keep)
             if not seen[where].all():
@@ -65,7 +62,7 @@ def _beyond_chance(mismatches: int, region: int, size: int) -> bool:
 # Each finder yields a pattern with the number of its map's cells that the pattern covers.
 
 
-def _channels(seen: NDArray[np.bool_]) -> Iterator[tuple[int, Pattern]]:
+def _channels(seen: Array) -> Iterator[tuple[int, Pattern]]:
     count = len(seen)
     first = count - count % 4
     if 0 < first < count and not seen[:first].any():
@@ -79,13 +76,13 @@ def _channels(seen: NDArray[np.bool_]) -> Iterator[tuple[int, Pattern]]:
         yield len(seen[lane::4]), ("lane", message)
 
 
-def _batches(seen: NDArray[np.bool_]) -> Iterator[tuple[int, Pattern]]:
+def _batches(seen: Array) -> Iterator[tuple[int, Pattern]]:
     first, later = seen.flat[0], seen.reshape(-1)[1:]
     if not first and later.mean() > 0.5:
         yield len(later), ("batch", "batch 0 is right and later ones are wrong. Check how n enters the coordinates.")
 
 
-def _border(seen: NDArray[np.bool_]) -> Iterator[tuple[int, Pattern]]:
+def _border(seen: Array) -> Iterator[tuple[int, Pattern]]:
     """The smallest frame, up to 3 deep on each side, that holds every wrong pixel and is mostly wrong."""
     height, width = seen.shape
     wrong = int(np.count_nonzero(seen))

@@ -9,39 +9,39 @@ from itertools import permutations, product
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from clgpu_ops.checks.places import Pattern
-from clgpu_ops.checks.tolerance import INTEGER, Tolerance, coarser_type, working_pair
+from clgpu_ops.checks.tolerance import INTEGER, Tolerance, as_floats, coarser_type
+from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.layout import LAYOUTS
 from clgpu_ops.tensors.shapes import plural, show_ints
 from clgpu_ops.tensors.types import TensorType
 
-Indexes = NDArray[np.intp]
+Indexes = Array
 
 SAMPLE = 1 << 18
 _ORDERS = {(0, 2, 3, 1): "NCHW to NHWC", (0, 3, 1, 2): "NHWC to NCHW", (1, 2, 0): "CHW to HWC", (2, 0, 1): "HWC to CHW"}
 
 
 class Evidence:
-    """Two tensors of one size. Indexes are flat, in C order; `known` are some that mismatch."""
+    """Tests predictions on two tensors of one size. Indexes are flat, in C order; `known` are some that mismatch."""
 
-    def __init__(self, actual: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance, known: list[int]) -> None:
+    def __init__(self, actual: Array, expected: Array, tolerance: Tolerance, known: list[int]) -> None:
         self.actual, self.expected, self.tolerance = actual, expected, tolerance
         self.kind = coarser_type(actual, expected)
         random, size = np.random.default_rng(0), actual.size
         self.probe = np.append(random.integers(0, size, 32), known).astype(np.intp)
         self.sample = np.arange(size) if size <= SAMPLE else np.union1d(random.integers(0, size, SAMPLE), self.probe)
 
-    def differ(self, a: NDArray[Any], e: NDArray[Any]) -> NDArray[np.bool_]:
-        return self.tolerance.exceeded(*working_pair(a, e), self.kind)
+    def differ(self, a: Array, e: Array) -> Array:
+        return self.tolerance.exceeded(*as_floats(a, e), self.kind)
 
-    def bears_out(self, predict: Callable[[Indexes], tuple[NDArray[Any], NDArray[Any]]]) -> bool:
-        """`predict` gives actual values, and what they would be."""
+    def confirms(self, predict: Callable[[Indexes], tuple[Array, Array]]) -> bool:
+        """Whether a prediction holds. For some indexes, `predict` gives the actual values and the predicted ones."""
         return not any(self.differ(*predict(indexes)).any() for indexes in (self.probe, self.sample))
 
 
-def _at(array: NDArray[Any], indexes: Indexes) -> NDArray[Any]:
+def _at(array: Array, indexes: Indexes) -> Array:
     return np.asarray(array[np.unravel_index(indexes, array.shape)])
 
 
@@ -55,13 +55,13 @@ def permuted(evidence: Evidence) -> Iterator[Pattern]:
         in_place = [axis for axis in perm if expected.shape[axis] > 1]
         if moved.shape != actual.shape and in_place == sorted(in_place):
             continue
-        if evidence.bears_out(lambda i, moved=moved: (_at(actual, i), _at(moved, i))):  # type: ignore[misc]
+        if evidence.confirms(lambda i, moved=moved: (_at(actual, i), _at(moved, i))):  # type: ignore[misc]
             reshaped = "" if moved.shape == actual.shape else ", under another shape"
             yield "permuted", f"actual holds expected.transpose({show_ints(perm)}){_named(perm)}{reshaped}."
             return
     for perm in perms if actual.shape == expected.shape else []:
         moved = actual.transpose(perm)
-        if evidence.bears_out(lambda i, moved=moved: (_at(moved, i), _at(expected, i))):  # type: ignore[misc]
+        if evidence.confirms(lambda i, moved=moved: (_at(moved, i), _at(expected, i))):  # type: ignore[misc]
             message = f"actual.transpose({show_ints(perm)}){_named(perm)} holds expected's values in order"
             yield "permuted", f"{message}: the data was read under the wrong axis order."
             return
@@ -71,28 +71,28 @@ def _named(perm: tuple[int, ...]) -> str:
     return f" ({_ORDERS[perm]})" if perm in _ORDERS else ""
 
 
-def _coordinates(indexes: Indexes, axes: str, spec: TensorType) -> dict[str, Any]:
-    return dict(zip(axes, np.unravel_index(indexes, [spec.extents[axis] for axis in axes]), strict=True))
+def _coordinates(indexes: Indexes, axes: str, tensor: TensorType) -> dict[str, Any]:
+    return dict(zip(axes, np.unravel_index(indexes, [tensor.extents[axis] for axis in axes]), strict=True))
 
 
-def _flat(at: dict[str, Any], axes: str, spec: TensorType) -> Indexes:
-    sizes = [spec.extents[axis] for axis in axes]
+def _flat(at: dict[str, Any], axes: str, tensor: TensorType) -> Indexes:
+    sizes = [tensor.extents[axis] for axis in axes]
     return np.asarray(np.ravel_multi_index([at[axis] for axis in axes], sizes, mode="clip"))
 
 
-def wrong_format(evidence: Evidence, spec: TensorType) -> Iterator[Pattern]:
+def wrong_format(evidence: Evidence, tensor: TensorType) -> Iterator[Pattern]:
     def misread(packed: str, read: str) -> bool:
-        def predict(indexes: Indexes) -> tuple[NDArray[Any], NDArray[Any]]:
-            at = _coordinates(indexes, spec.axes, spec)
+        def predict(indexes: Indexes) -> tuple[Array, Array]:
+            at = _coordinates(indexes, tensor.axes, tensor)
             at["s"], lane = np.divmod(at["c"], 4)
-            source = _coordinates(_flat(at, "".join(LAYOUTS[read]), spec), "".join(LAYOUTS[packed]), spec)
+            source = _coordinates(_flat(at, "".join(LAYOUTS[read]), tensor), "".join(LAYOUTS[packed]), tensor)
             source["c"] = 4 * source["s"] + lane
-            a, e = working_pair(_at(evidence.actual, indexes), _at(evidence.expected, _flat(source, spec.axes, spec)))
-            return a, np.where(source["c"] < spec.extents["c"], e, 0)
+            a, e = as_floats(_at(evidence.actual, indexes), _at(evidence.expected, _flat(source, tensor.axes, tensor)))
+            return a, np.where(source["c"] < tensor.extents["c"], e, 0)
 
-        return evidence.bears_out(predict)
+        return evidence.confirms(predict)
 
-    names = sorted(LAYOUTS, key=lambda name: name != spec.format)
+    names = sorted(LAYOUTS, key=lambda name: name != tensor.format)
     # On many shapes two formats have the same bytes, so several pairs can fit.
     readers: dict[tuple[str, ...], list[str]] = {}
     for read in names:
@@ -105,21 +105,22 @@ def wrong_format(evidence: Evidence, spec: TensorType) -> Iterator[Pattern]:
         yield "wrong-format", f"the expected data, {'; or '.join(ways)}."
 
 
-def shifted(evidence: Evidence, spec: TensorType) -> Iterator[Pattern]:
-    """The edge that a shift uncovers may hold anything: wrapped, clamped or zero."""
+def shifted(evidence: Evidence, tensor: TensorType) -> Iterator[Pattern]:
+    """Whether the data has moved by a pixel or two. The edge that this uncovers may hold anything."""
+    height, width = tensor.extents["h"], tensor.extents["w"]
     for down, right in sorted(product(range(-2, 3), repeat=2), key=lambda move: abs(move[0]) + abs(move[1]))[1:]:
 
         def overlap(indexes: Indexes, down: int = down, right: int = right) -> tuple[Indexes, Indexes]:
-            at = _coordinates(indexes, spec.axes, spec)
+            at = _coordinates(indexes, tensor.axes, tensor)
             at["h"], at["w"] = at["h"] - down, at["w"] - right
-            inside = (at["h"] >= 0) & (at["h"] < spec.extents["h"]) & (at["w"] >= 0) & (at["w"] < spec.extents["w"])
-            return indexes[inside], _flat(at, spec.axes, spec)[inside]
+            inside = (at["h"] >= 0) & (at["h"] < height) & (at["w"] >= 0) & (at["w"] < width)
+            return indexes[inside], _flat(at, tensor.axes, tensor)[inside]
 
-        def predict(indexes: Indexes) -> tuple[NDArray[Any], NDArray[Any]]:
+        def predict(indexes: Indexes) -> tuple[Array, Array]:
             here, there = overlap(indexes)
             return _at(evidence.actual, here), _at(evidence.expected, there)
 
-        if 2 * abs(down) > spec.extents["h"] or 2 * abs(right) > spec.extents["w"] or not evidence.bears_out(predict):
+        if 2 * abs(down) > height or 2 * abs(right) > width or not evidence.confirms(predict):
             continue
         here, _ = overlap(evidence.sample)
         values = _at(evidence.actual, here)
@@ -134,7 +135,7 @@ def shifted(evidence: Evidence, spec: TensorType) -> Iterator[Pattern]:
 
 
 def affine(evidence: Evidence) -> Iterator[Pattern]:
-    a, e = working_pair(_at(evidence.actual, evidence.sample), _at(evidence.expected, evidence.sample))
+    a, e = as_floats(_at(evidence.actual, evidence.sample), _at(evidence.expected, evidence.sample))
     wrong, finite = evidence.differ(a, e), np.isfinite(a) & np.isfinite(e)
     if wrong[~finite].any() or np.count_nonzero(wrong) < 3:
         return

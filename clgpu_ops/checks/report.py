@@ -138,14 +138,14 @@ class Report:
         return {"schema": SCHEMA, **{each.name: getattr(self, each.name) for each in fields(self)}}
 
 
-def describe_tensor(spec: TensorType, name: str | None = None) -> TensorRecord:
+def describe_tensor(tensor: TensorType, name: str | None = None) -> TensorRecord:
     record: TensorRecord = {
-        "shape": list(spec.shape),
-        "dtype": spec.dtype,
-        "order": spec.order,
-        "format": spec.format,
-        "mem": spec.mem,
-        "image": list(spec.image) if spec.mem == "image" else None,
+        "shape": list(tensor.shape),
+        "dtype": tensor.dtype,
+        "order": tensor.order,
+        "format": tensor.format,
+        "mem": tensor.mem,
+        "image": list(tensor.image) if tensor.mem == "image" else None,
     }
     return record if name is None else {"name": name, **record}
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from clgpu_ops.checks.tolerance import NumberType, ulps
+from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.shapes import json_number
 
 # The upper ends of the histogram's bins of absolute error.
@@ -27,15 +27,15 @@ class Statistics:
     max_rel: float = 0.0
     max_ulp: int = 0
     above: list[int] = field(default_factory=lambda: [0] * len(EDGES))
-    products: NDArray[np.float64] = field(default_factory=lambda: np.zeros(3))  # a.e, a.a and e.e
+    products: Array = field(default_factory=lambda: np.zeros(3))  # a.e, a.a and e.e
     worst: list[tuple[float, int]] = field(default_factory=list)  # The error and the flat index.
 
-    def add_equal(self, a: NDArray[Any]) -> None:
+    def add_equal(self, a: Array) -> None:
         self.count += a.size
         self._add_products(a, a)
 
-    def add(self, a: NDArray[Any], e: NDArray[Any], wrong: NDArray[np.bool_]) -> None:
-        """The next flat pieces of a working pair, and which elements mismatch."""
+    def add(self, a: Array, e: Array, wrong: Array) -> None:
+        """The next flat pieces of two float arrays, and which elements mismatch."""
         error, start = np.abs(a - e), self.count
         mismatches = int(np.count_nonzero(wrong))
         self.count += a.size
@@ -61,7 +61,7 @@ class Statistics:
             if edge < largest:
                 self.above[index] += int(np.count_nonzero(error > a.dtype.type(edge)))
 
-    def _add_worst(self, error: NDArray[Any], wrong: NDArray[np.bool_], start: int) -> None:
+    def _add_worst(self, error: Array, wrong: Array, start: int) -> None:
         scores = np.where(wrong, np.where(np.isnan(error), np.inf, error), -1)
         for _ in range(WORST):
             index = int(scores.argmax())
@@ -70,7 +70,7 @@ class Statistics:
             scores[index] = -1
         self.worst = sorted(self.worst, key=lambda each: (-each[0], each[1]))[:WORST]
 
-    def _add_products(self, a: NDArray[Any], e: NDArray[Any]) -> None:
+    def _add_products(self, a: Array, e: Array) -> None:
         products = [float(a @ a)] * 3 if a is e else [float(a @ e), float(a @ a), float(e @ e)]
         if not all(1e-20 < square < math.inf for square in products[1:]):
             finite = np.isfinite(a)

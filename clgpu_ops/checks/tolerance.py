@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import dtype_name, numeric
 
 
@@ -31,19 +31,19 @@ _COARSEST_FIRST = (
 )
 
 
-def coarser_type(*arrays: NDArray[Any]) -> NumberType:
+def coarser_type(*arrays: Array) -> NumberType:
     names = {"float64" if a.dtype.kind == "f" and a.itemsize > 8 else dtype_name(a.dtype) for a in arrays}
     return next((kind for kind in _COARSEST_FIRST if kind.name in names), INTEGER)
 
 
-def working_pair(a: NDArray[Any], e: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+def as_floats(a: Array, e: Array) -> tuple[Array, Array]:
     """Both in float32 where that holds them exactly, which is twice as quick, and else in float64."""
     a, e = numeric(a), numeric(e)
     dtype = np.float32 if np.result_type(a, e, np.float32) == np.float32 else np.float64
     return a.astype(dtype, order="C", copy=False), e.astype(dtype, order="C", copy=False)
 
 
-def ulps(a: NDArray[Any], e: NDArray[Any], kind: NumberType) -> NDArray[Any]:
+def ulps(a: Array, e: Array, kind: NumberType) -> Array:
     """How many values of `kind` apart the finite `a` and `e` are, once rounded to it."""
     if kind is INTEGER:
         return np.asarray(np.abs(a - e))
@@ -55,12 +55,12 @@ def ulps(a: NDArray[Any], e: NDArray[Any], kind: NumberType) -> NDArray[Any]:
     return np.asarray((np.maximum(x, y) - np.minimum(x, y)).view(unsigned))
 
 
-def _ordered(bits: NDArray[Any]) -> NDArray[Any]:
+def _ordered(bits: Array) -> Array:
     sign = bits >> (8 * bits.itemsize - 1)
     return np.asarray(((bits & np.iinfo(bits.dtype).max) ^ sign) - sign)
 
 
-def _position(values: NDArray[Any], kind: NumberType) -> NDArray[Any]:
+def _position(values: Array, kind: NumberType) -> Array:
     """The place of each value among those of `kind`, counted from zero."""
     size = np.abs(values)
     binade = np.frexp(np.maximum(size, 2.0**kind.min_exponent))[1] - 1
@@ -84,8 +84,8 @@ class Tolerance:
         chosen = {name: options[name] for name in ("rtol", "atol", "ulp") if options.get(name) is not None}
         return cls(**chosen) if chosen else None
 
-    def exceeded(self, a: NDArray[Any], e: NDArray[Any], kind: NumberType) -> NDArray[np.bool_]:
-        """Which elements of a working pair differ. NaN matches only NaN, and an infinity only itself."""
+    def exceeded(self, a: Array, e: Array, kind: NumberType) -> Array:
+        """Which elements of two float arrays differ. NaN matches only NaN, and an infinity only itself."""
         error = np.abs(a - e)
         wrong = error > self.atol + self.rtol * np.abs(e)
         if self.ulp is not None and wrong.any():

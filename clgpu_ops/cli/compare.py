@@ -56,7 +56,7 @@ def compare(
         raise InputError(f"the heat map {heatmap} would replace an input. Choose another name.")
     a, e = arrays = [session.load(source) for source in sources]
     check = compare(a, e, **options).to_dict()
-    spec, tolerance = TensorType(a.shape, order, options["format"]), Tolerance(**cast(Json, check["tolerance"]))
+    tensor, tolerance = TensorType(a.shape, order, options["format"]), Tolerance(**cast(Json, check["tolerance"]))
     if heatmap is not None and (a.shape != e.shape or not a.size):
         session.warnings.append("no heat map is drawn, since that needs elements and equal shapes.")
         heatmap = None
@@ -64,7 +64,7 @@ def compare(
         from clgpu_ops.checks.heatmap import draw
 
         with open_output(heatmap) as stream:
-            draw(a, e, tolerance, spec, check["message"].capitalize().removesuffix("."), stream)
+            draw(a, e, tolerance, tensor, check["message"].capitalize().removesuffix("."), stream)
 
     inputs = [
         {"source": source.name, "shape": list(array.shape), "dtype": dtype_name(array.dtype)}

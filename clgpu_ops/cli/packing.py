@@ -1,9 +1,5 @@
 """`clops pack` and `clops unpack`."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
-
 import click
 
 from clgpu_ops.checks.report import describe_tensor
@@ -12,14 +8,12 @@ from clgpu_ops.cli import params
 from clgpu_ops.cli.destinations import destinations
 from clgpu_ops.cli.help import Command
 from clgpu_ops.cli.session import Session
+from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.host_memory import require_host_memory
 from clgpu_ops.tensors.layout import DTYPES, IMAGE_FORMATS, Order, Precision, format_name
 from clgpu_ops.tensors.shapes import Shape, check_shape, plural, show_shape
 from clgpu_ops.tensors.sources import Source
 from clgpu_ops.tensors.types import TensorType
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 
 def _options(op: str) -> list[click.Parameter]:
@@ -42,11 +36,11 @@ def pack(
 
     layout, (source, path) = format_name(format, IMAGE_FORMATS), _ends(session, "pack", input, output)
     array = session.load(source)
-    spec = TensorType(array.shape, order, layout, DTYPES[precision or dtypes.default_precision(array.dtype)])
-    require_host_memory(2 * spec.nbytes, "packing")
+    tensor = TensorType(array.shape, order, layout, DTYPES[precision or dtypes.default_precision(array.dtype)])
+    require_host_memory(2 * tensor.nbytes, "packing")
     notes: list[str] = []
-    stored = dtypes.in_precision(array, spec.precision, source.name, notes, session.warnings)
-    _finish(session, "pack", source, spec, packing.pack(stored, spec), path, notes)
+    stored = dtypes.in_precision(array, tensor.precision, source.name, notes, session.warnings)
+    _finish(session, "pack", source, tensor, packing.pack(stored, tensor), path, notes)
 
 
 @click.command(
@@ -77,17 +71,17 @@ def unpack(
     check_shape(shape)
     layout, (source, path) = format_name(format, IMAGE_FORMATS), _ends(session, "unpack", input, output)
     dump = session.load(source)
-    spec = TensorType(shape, order, layout, DTYPES[precision or dtypes.default_precision(dump.dtype)])
-    texels = dtypes.numeric(packing.as_texels(dump, spec, row_pitch, source.name))
-    array = packing.unpack(texels, spec)
+    tensor = TensorType(shape, order, layout, DTYPES[precision or dtypes.default_precision(dump.dtype)])
+    texels = dtypes.numeric(packing.as_texels(dump, tensor, row_pitch, source.name))
+    array = packing.unpack(texels, tensor)
     if dirty := packing.count_dirty_lanes(texels, array):
         session.warnings.append(
             f"{source.name} has {plural(dirty, 'unused lane')} not zero: the kernel that wrote it leaves them "
             "dirty, or --format or --shape is wrong."
         )
     notes: list[str] = []
-    stored = dtypes.in_precision(array, spec.precision, source.name, notes, session.warnings)
-    _finish(session, "unpack", source, spec, stored, path, notes)
+    stored = dtypes.in_precision(array, tensor.precision, source.name, notes, session.warnings)
+    _finish(session, "unpack", source, tensor, stored, path, notes)
 
 
 def _ends(session: Session, op: str, input: str, output: str | None) -> tuple[Source, str | None]:
@@ -101,8 +95,8 @@ def _finish(
     session: Session,
     op: str,
     source: Source,
-    spec: TensorType,
-    result: NDArray[Any],
+    tensor: TensorType,
+    result: Array,
     path: str | None,
     notes: list[str],
 ) -> None:
@@ -112,10 +106,10 @@ def _finish(
         save_npy(path, result)
     rows: list[Row] = [
         ("input", source.name),
-        ("tensor", f"{show_shape(spec.shape)} {spec.dtype} {spec.order}"),
-        ("image", f"{spec.format} {show_shape(spec.image)}"),
+        ("tensor", f"{show_shape(tensor.shape)} {tensor.dtype} {tensor.order}"),
+        ("image", f"{tensor.format} {show_shape(tensor.image)}"),
         ("output", f"{show_shape(result.shape)}  ", Styled(path, "bold") if path else Styled("not saved", "dim")),
     ]
-    output = {"shape": list(result.shape), "dtype": spec.dtype, "path": path}
-    report = {"op": op, "source": source.name, "tensor": describe_tensor(spec), "outputs": [output], "notes": notes}
+    output = {"shape": list(result.shape), "dtype": tensor.dtype, "path": path}
+    report = {"op": op, "source": source.name, "tensor": describe_tensor(tensor), "outputs": [output], "notes": notes}
     session.report(report, lambda: rows)

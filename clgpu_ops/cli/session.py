@@ -15,12 +15,11 @@ from clgpu_ops.checks.report import SCHEMA, Check
 from clgpu_ops.checks.rows import Row, printable
 from clgpu_ops.cli.terminal import is_terminal, wrapped, write_rows
 from clgpu_ops.errors import ClopsError, DeviceError, InputError
+from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.output import STANDARD_STREAM, check_writable, is_stdout
 from clgpu_ops.tensors.sources import Source, parse_source
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
     from clgpu_ops import Runner
 
 INTERNAL_ERROR = 70
@@ -57,7 +56,7 @@ class Session:
             raise InputError("standard input can be read only once. Give '-' once.")
         return sources
 
-    def load(self, source: Source) -> NDArray[Any]:
+    def load(self, source: Source) -> Array:
         """The tensor as stored. Warnings about its file join the next report."""
         from clgpu_ops.tensors.loading import load
 

@@ -24,7 +24,7 @@ from clgpu_ops.tensors.output import open_output
 
 if TYPE_CHECKING:
     from clgpu_ops.suites.cases import Case
-    from clgpu_ops.suites.results import Outcome
+    from clgpu_ops.suites.results import CaseResult
 
 
 @click.command(
@@ -74,50 +74,50 @@ def test(
         session.warnings.append(f"shard {shard} is empty, since there are fewer cases than shards.")
     default = session.default_device if (platform, device) == (None, None) else (platform, device)
 
-    outcomes = []
+    results = []
     with session.progress("test", len(cases)) as advance, chdir(Path(suite).parent):
         for case in cases:
             inner = replace(session, quiet=False, suites=(*session.suites, path), default_device=default, warnings=[])
-            outcomes.append(outcome := _run(case, inner))
-            if not outcome.ok:
-                _show_failure(session, outcome)
+            results.append(result := _run(case, inner))
+            if not result.ok:
+                _show_failure(session, result)
             advance()
     if junit is not None:
         with open_output(junit) as stream:
-            write_junit(Path(suite).stem, outcomes, stream)
+            write_junit(Path(suite).stem, results, stream)
 
-    failed = sum(not outcome.ok for outcome in outcomes)
-    counts = {"passed": len(outcomes) - failed, "failed": failed}
-    session.report({"op": "test", "ok": not failed, **counts, "cases": list(map(_describe, outcomes))}, list)
-    session.text(f"{counts['passed']} passed, {failed} failed in {sum(each.seconds for each in outcomes):.1f} s")
+    failed = sum(not result.ok for result in results)
+    counts = {"passed": len(results) - failed, "failed": failed}
+    session.report({"op": "test", "ok": not failed, **counts, "cases": list(map(_describe, results))}, list)
+    session.text(f"{counts['passed']} passed, {failed} failed in {sum(each.seconds for each in results):.1f} s")
     return int(failed > 0)
 
 
-def _run(case: Case, session: Session) -> Outcome:
-    from clgpu_ops.suites.results import Outcome
+def _run(case: Case, session: Session) -> CaseResult:
+    from clgpu_ops.suites.results import CaseResult
 
     output, start = io.StringIO(), time.perf_counter()
     with redirect_stdout(output), redirect_stderr(output):
         status = execute(case.args, session)
-    return Outcome(case, status, time.perf_counter() - start, output.getvalue())
+    return CaseResult(case, status, time.perf_counter() - start, output.getvalue())
 
 
-def _show_failure(session: Session, outcome: Outcome) -> None:
+def _show_failure(session: Session, result: CaseResult) -> None:
     if session.quiet or session.json:
-        session.say("failed", f"{outcome.case.name}: {outcome.message}.")
-    lines = [f"$ clops {shlex.join(outcome.case.args)}", *outcome.output.splitlines()]
+        session.say("failed", f"{result.case.name}: {result.message}.")
+    lines = [f"$ clops {shlex.join(result.case.args)}", *result.output.splitlines()]
     body = "".join(f"  {printable(line)}\n" for line in lines)
-    session.text(f"FAILED {printable(outcome.case.name)}: {outcome.message}\n{body}")
+    session.text(f"FAILED {printable(result.case.name)}: {result.message}\n{body}")
 
 
-def _describe(outcome: Outcome) -> Json:
-    case = outcome.case
+def _describe(result: CaseResult) -> Json:
+    case = result.case
     return {
         "name": case.name,
         "args": list(case.args),
-        "ok": outcome.ok,
-        "exit": outcome.exit,
+        "ok": result.ok,
+        "exit": result.exit,
         "expected_exit": case.exit,
-        "seconds": outcome.seconds,
-        "output": outcome.output,
+        "seconds": result.seconds,
+        "output": result.output,
     }

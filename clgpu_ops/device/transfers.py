@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from clgpu_ops.device.driver import cl
+from clgpu_ops.tensors.arrays import Array
 
 WORTH_STAGING = 64 << 20
 _PIECE = 2 << 20
@@ -28,7 +28,7 @@ class Staging:
             self._queues[0], self._buffer, access, 0, (threads, piece), np.dtype("u1")
         )[0]
 
-    def copy(self, buffer: cl.Buffer, array: NDArray[Any], *, upload: bool) -> None:
+    def copy(self, buffer: cl.Buffer, array: Array, *, upload: bool) -> None:
         data = array.reshape(-1).view(np.uint8)
         share = -(-data.size // self._piece // len(self._queues)) * self._piece
 

@@ -15,7 +15,7 @@ from clgpu_ops.tensors.layout import PLAIN
 from clgpu_ops.tensors.packing import count_dirty_lanes, unpack
 from clgpu_ops.tensors.shapes import plural, show_ints
 
-Arrays = dict[Value, Array]
+ByValue = dict[Value, Array]
 
 _SECOND_POISON = 90
 _GARBAGE = 1000
@@ -24,10 +24,10 @@ _GARBAGE = 1000
 class FaultFinder:
     """Adds checks and warnings to a report. `run_again` takes the keywords of `Executor.run`."""
 
-    def __init__(self, graph: Graph, run_again: Callable[..., Arrays], report: Report) -> None:
+    def __init__(self, graph: Graph, run_again: Callable[..., ByValue], report: Report) -> None:
         self._graph, self._run_again, self._report = graph, run_again, report
 
-    def inspect(self, overruns: Sequence[Overrun], texels: Arrays, arrays: Arrays, checks: Checks) -> None:
+    def inspect(self, overruns: Sequence[Overrun], texels: ByValue, arrays: ByValue, checks: Checks) -> None:
         """`texels` has the watched outputs as they lay on the device, and `arrays` the same unpacked."""
         for each in overruns:
             message = f"{each} {keyword(sanitize=True)} finds the line."
@@ -50,7 +50,7 @@ class FaultFinder:
                 f"{value.name} has {plural(dirty, 'unused lane')} not zero; the next kernel may count on zeros."
             )
 
-    def _check_unwritten(self, outputs: Arrays, allowed: bool) -> None:
+    def _check_unwritten(self, outputs: ByValue, allowed: bool) -> None:
         """Outputs start as poison. A second run, on other poison, tells what is left of it from computed values."""
         if not any((is_poison(array) | (array != array)).any() for array in outputs.values()):
             return
@@ -67,7 +67,7 @@ class FaultFinder:
             elif unwritten.any():
                 checks.append(_located(value, unwritten, "never written"))
 
-    def _check_padding(self, outputs: Arrays) -> None:
+    def _check_padding(self, outputs: ByValue) -> None:
         """Runs again with garbage in the inputs' unused lanes, which must change nothing."""
         checks, warnings = self._report.checks, self._report.warnings
         if not any(each.has_unused_lanes for node in self._graph.nodes for each in node.operands):
@@ -94,14 +94,14 @@ class FaultFinder:
 
 def _located(value: Value, mask: Array, what: str) -> Check:
     """The failed check for the elements in `mask`, with the box that holds them."""
-    spec, count = value.type, int(np.count_nonzero(mask))
+    tensor, count = value.type, int(np.count_nonzero(mask))
     first = tuple(map(int, np.unravel_index(int(mask.argmax()), mask.shape)))
     spans = [np.flatnonzero(mask.any(tuple(set(range(mask.ndim)) - {axis}))) for axis in range(mask.ndim)]
     box = ",".join(":" if len(s) == size else f"{s[0]}:{s[-1] + 1}" for s, size in zip(spans, mask.shape, strict=True))
-    texel = None if spec.format == PLAIN else dict(zip(("x", "y", "lane"), spec.texel(first), strict=True))
+    texel = None if tensor.format == PLAIN else dict(zip(("x", "y", "lane"), tensor.texel(first), strict=True))
     at = "" if texel is None else f", texel {texel['x']},{texel['y']}"
     message = (
-        f"{count:,} of {plural(spec.size, 'element')} of {value.name} {what}, all within [{box}]; "
+        f"{count:,} of {plural(tensor.size, 'element')} of {value.name} {what}, all within [{box}]; "
         f"the first is [{show_ints(first)}]{at}."
     )
     return {

@@ -1,10 +1,8 @@
 """Holds each node of a graph to its operator's NumPy reference."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from clgpu_ops.checks.compare import compare
 from clgpu_ops.checks.report import Check, Report
@@ -58,7 +56,7 @@ def _check_node(
     return checks
 
 
-def _drift(actual: NDArray[Any], exact: NDArray[Any]) -> float | str:
+def _drift(actual: Array, exact: Array) -> float | str:
     """The norm of the error over that of the values, against a chain that never rounds."""
     finite = np.isfinite(exact)
     actual, exact = actual[finite], exact[finite]

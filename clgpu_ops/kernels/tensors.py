@@ -22,7 +22,7 @@ from clgpu_ops.tensors.sources import RANDOM, Source, parse_source
 from clgpu_ops.tensors.types import TensorType
 
 
-class Input(NamedTuple):
+class InputData(NamedTuple):
     """An input's values. One from a file or random:SHAPE has its `source`."""
 
     data: Array | Resident
@@ -30,17 +30,17 @@ class Input(NamedTuple):
     raw: bool = False  # Whether it is a raw dump, whose dtype key describes the file and not the tensor.
 
 
-def read_input(given: TensorArgument, scope: Scope, load: Callable[[Source], Array]) -> Input:
+def read_input(given: TensorArgument, scope: Scope, load: Callable[[Source], Array]) -> InputData:
     if not isinstance(given.data, str):
-        return Input(cast(Array | Resident, given.data))
+        return InputData(cast(Array | Resident, given.data))
     path = given.data
     if path.startswith(RANDOM):
         path = RANDOM + ",".join(map(str, sizes(path[len(RANDOM) :], scope, f"the shape of {given.name}")))
     source = parse_source(path + "".join(f":{key}={given.keys[key]}" for key in ("key", "seed") if key in given.keys))
     if source.path is None or _has_header(source):
-        return Input(load(source), source)
+        return InputData(load(source), source)
     described = replace(source, dtype=given.keys.get("dtype"), shape=given_shape(given, scope))
-    return Input(load(described), source, raw=True)
+    return InputData(load(described), source, raw=True)
 
 
 def given_shape(given: TensorArgument, scope: Scope) -> Shape | None:
@@ -87,7 +87,7 @@ def lay_out(parameter: Parameter, keys: Mapping[str, Any], shape: Shape, default
     )
 
 
-def converted(given: Input, type: TensorType, name: str, notes: list[str], warnings: list[str]) -> Array | Resident:
+def converted(given: InputData, type: TensorType, name: str, notes: list[str], warnings: list[str]) -> Array | Resident:
     """An input's values in the shape and element type of `type`. A device tensor stays there if it can."""
     data, label = given.data, given.source.name if given.source else name
     if prod(data.shape) != type.size:

@@ -1,7 +1,6 @@
 """The elementwise operators of one input. Each names its function in cl/functions.h."""
 
 import math
-from abc import abstractmethod
 from dataclasses import astuple
 from typing import Any, Literal
 
@@ -24,9 +23,9 @@ class Formula(Elementwise):
     def functions(self, others: Tensors) -> list[Function]:
         return [Function(self.name.replace("-", "_"), None, astuple(self))]
 
-    @abstractmethod
     def formula(self, x: Array, /) -> Any:
-        """The result, computed by NumPy."""
+        """The result, computed by NumPy: by default with its function of the same name."""
+        return getattr(np, self.name)(x)
 
     def reference(self, inputs: Arrays, order: Order) -> list[Array]:
         return [self.formula(inputs[0])]
@@ -119,9 +118,6 @@ class Tanh(Formula):
     name = "tanh"
     exact = False
 
-    def formula(self, x: Array) -> Any:
-        return np.tanh(x)
-
 
 class HardSwish(Formula):
     """x * clip(x / 6 + 0.5, 0, 1)."""
@@ -180,9 +176,6 @@ class Abs(Formula):
 
     name = "abs"
 
-    def formula(self, x: Array) -> Any:
-        return np.abs(x)
-
 
 class Neg(Formula):
     """-x."""
@@ -199,9 +192,6 @@ class Exp(Formula):
     name = "exp"
     exact = False
 
-    def formula(self, x: Array) -> Any:
-        return np.exp(x)
-
 
 class Log(Formula):
     """The natural logarithm."""
@@ -209,18 +199,12 @@ class Log(Formula):
     name = "log"
     exact = False
 
-    def formula(self, x: Array) -> Any:
-        return np.log(x)
-
 
 class Sqrt(Formula):
     """The square root."""
 
     name = "sqrt"
     exact = False
-
-    def formula(self, x: Array) -> Any:
-        return np.sqrt(x)
 
 
 class Rsqrt(Formula):
@@ -238,9 +222,6 @@ class Square(Formula):
 
     name = "square"
 
-    def formula(self, x: Array) -> Any:
-        return x * x
-
 
 class Sin(Formula):
     """The sine."""
@@ -248,15 +229,9 @@ class Sin(Formula):
     name = "sin"
     exact = False
 
-    def formula(self, x: Array) -> Any:
-        return np.sin(x)
-
 
 class Cos(Formula):
     """The cosine."""
 
     name = "cos"
     exact = False
-
-    def formula(self, x: Array) -> Any:
-        return np.cos(x)

@@ -1,8 +1,7 @@
 """The elementwise operators of two inputs, which broadcast both as NumPy does."""
 
-from abc import abstractmethod
 from functools import reduce
-from typing import Any
+from typing import Any, ClassVar
 
 from clgpu_ops.ops.base import Arrays, Tensors
 from clgpu_ops.ops.elementwise import Elementwise, Function
@@ -16,13 +15,14 @@ class Binary(Elementwise):
     family = "two inputs"
     inputs = ("A", "B")
     examples = ("a.npy b.npy", "random:2x6x3x3 random:6x1x1 --verify")
+    ufunc: ClassVar[str]  # NumPy's name for it, unless it has a `formula` of its own.
 
     def functions(self, others: Tensors) -> list[Function]:
         return [Function(self.name, operand) for operand in others]
 
-    @abstractmethod
     def formula(self, a: Array, b: Array, /) -> Any:
         """The result, computed by NumPy."""
+        return getattr(np, self.ufunc)(a, b)
 
     def reference(self, inputs: Arrays, order: Order) -> list[Array]:
         return [reduce(self.formula, inputs)]
@@ -32,27 +32,21 @@ class Add(Binary):
     """A + B."""
 
     name = "add"
-
-    def formula(self, a: Array, b: Array) -> Any:
-        return a + b
+    ufunc = "add"
 
 
 class Sub(Binary):
     """A - B."""
 
     name = "sub"
-
-    def formula(self, a: Array, b: Array) -> Any:
-        return a - b
+    ufunc = "subtract"
 
 
 class Mul(Binary):
     """A * B."""
 
     name = "mul"
-
-    def formula(self, a: Array, b: Array) -> Any:
-        return a * b
+    ufunc = "multiply"
 
 
 class Div(Binary):
@@ -60,9 +54,7 @@ class Div(Binary):
 
     name = "div"
     exact = False
-
-    def formula(self, a: Array, b: Array) -> Any:
-        return a / b
+    ufunc = "divide"
 
 
 class Max(Binary):
@@ -70,9 +62,7 @@ class Max(Binary):
 
     name = "max"
     inputs = ("A", "[B]...")
-
-    def formula(self, a: Array, b: Array) -> Any:
-        return np.maximum(a, b)
+    ufunc = "maximum"
 
 
 class Min(Binary):
@@ -80,9 +70,7 @@ class Min(Binary):
 
     name = "min"
     inputs = ("A", "[B]...")
-
-    def formula(self, a: Array, b: Array) -> Any:
-        return np.minimum(a, b)
+    ufunc = "minimum"
 
 
 class Pow(Binary):
@@ -90,9 +78,7 @@ class Pow(Binary):
 
     name = "pow"
     exact = False
-
-    def formula(self, a: Array, b: Array) -> Any:
-        return a**b
+    ufunc = "power"
 
 
 class Greater(Binary):

@@ -1,16 +1,9 @@
 """What an operator declares. Its fields are its command's options and its Python arguments."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import (
-    ClassVar,
-    Literal,
-    Self,
-    dataclass_transform,
-)
+from typing import ClassVar, Literal, Self, dataclass_transform
 
 from clgpu_ops.errors import InputError
 from clgpu_ops.ops.fields import option_fields
@@ -75,9 +68,9 @@ class Operator(ABC):
         """The layout in which the kernels read each input."""
         return list(inputs)
 
-    @abstractmethod
     def output_types(self, operands: Types) -> list[TensorType]:
-        """The shape and layout of each output. Bad shapes are refused here, before any data moves."""
+        """Each output's shape and layout; by default one, like the first operand. Bad shapes are refused here."""
+        return [operands[0]]
 
     def output_order(self, x: TensorType) -> Order:
         """The axis order of the outputs, given the first input."""

@@ -1,6 +1,7 @@
 """Convolution and its transpose."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
@@ -62,13 +63,8 @@ class Convolution(WindowOperator):
         weights = self._filter(replace(w, order="nchw", view=(*w.shape[:2], *with_rank(kernel, 2))))
         constants = [weights, *([replace(bias, order="nchw", view=(1, outs, 1, 1))] if bias else [])]
         # Few values that all work-items read are quicker from a buffer, and leave the texture units to X.
-        return [
-            x,
-            *(
-                replace(each, mem="buffer") if each.size == outs or self._is_depthwise(w) else each
-                for each in constants
-            ),
-        ]
+        depthwise = self._is_depthwise(w)
+        return [x, *(replace(each, mem="buffer") if each.size == outs or depthwise else each for each in constants)]
 
     def _is_depthwise(self, w: TensorType) -> bool:
         return False
@@ -92,8 +88,13 @@ class Convolution(WindowOperator):
         terms = w.size // self._channels(w.shape)[1]
         return (largest(x) * largest(w) * math.sqrt(terms) + sum(map(largest, bias))) / 10
 
-    def _output(self, x: TensorType, w: TensorType, counts: Sequence[int]) -> list[TensorType]:
-        outs = self._channels(w.shape)[1]
+    @abstractmethod
+    def _geometry(self, x: TensorType, filter_shape: Shape) -> tuple[list[Window], list[int]]:
+        """The windows down and across, and the output's rows and columns."""
+
+    def output_types(self, operands: Types) -> list[TensorType]:
+        x, w, *_ = operands
+        outs, counts = self._channels(w.shape)[1], self._geometry(x, w.shape)[1]
         return [with_sizes(x, h=counts[0], w=counts[1], **{"c": outs} if outs != x.extents["c"] else {})]
 
 
@@ -111,10 +112,6 @@ class Conv2d(Convolution):
         windows = self._windows(filter_shape[2:], lengths)
         return windows, [window.count(length) for window, length in zip(windows, lengths, strict=True)]
 
-    def output_types(self, operands: Types) -> list[TensorType]:
-        x, w, *_ = operands
-        return self._output(x, w, self._geometry(x, w.shape)[1])
-
     def _is_depthwise(self, w: TensorType) -> bool:
         return self.group == w.shape[0] > 1 and w.shape[1] == 1
 
@@ -129,16 +126,15 @@ class Conv2d(Convolution):
 
     def reference(self, inputs: Arrays, order: Order) -> list[Array]:
         x, w, *bias = inputs
-        spec, x = to_nchw(x, order, w.ndim - 2)
-        windows, counts = self._geometry(spec, w.shape)
+        tensor, x = to_nchw(x, order, w.ndim - 2)
+        windows, counts = self._geometry(tensor, w.shape)
         taps, n, groups = window_view(x, windows, counts, 0), len(x), self.group
         filters = w.reshape(groups, len(w) // groups, w.shape[1], *taps.shape[4:])
         y = np.zeros((n, groups, len(w) // groups, prod(counts)))
         for tap in np.ndindex(taps.shape[4:]):
-            y += np.ascontiguousarray(filters[(..., *tap)]) @ taps[(..., *tap)].reshape(
-                n, groups, w.shape[1], prod(counts)
-            )
-        return self._finish(y.reshape(n, len(w), *counts), spec, bias)
+            pixels = taps[(..., *tap)].reshape(n, groups, w.shape[1], prod(counts))
+            y += np.ascontiguousarray(filters[(..., *tap)]) @ pixels
+        return self._finish(y.reshape(n, len(w), *counts), tensor, bias)
 
 
 class ConvTranspose2d(Convolution):
@@ -176,23 +172,18 @@ class ConvTranspose2d(Convolution):
             counts.append(count)
         return windows, counts
 
-    def output_types(self, operands: Types) -> list[TensorType]:
-        x, w, *_ = operands
-        return self._output(x, w, self._geometry(x, w.shape)[1])
-
     def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
         windows, clip = self._geometry(operands[0], operands[1].shape)[0], RANGES[self.activation]
-        return [
-            product_launch(self._named(operands, outputs), windows, clip, self.name, groups=self.group, transposed=True)
-        ]
+        tensors = self._named(operands, outputs)
+        return [product_launch(tensors, windows, clip, self.name, groups=self.group, transposed=True)]
 
     def flops(self, operands: Types, outputs: Types) -> int:
         return 2 * operands[0].size * prod(operands[1].shape[1:])
 
     def reference(self, inputs: Arrays, order: Order) -> list[Array]:
         x, w, *bias = inputs
-        spec, x = to_nchw(x, order, w.ndim - 2)
-        (down, across), counts = self._geometry(spec, w.shape)
+        tensor, x = to_nchw(x, order, w.ndim - 2)
+        (down, across), counts = self._geometry(tensor, w.shape)
         (n, c, h, width), groups, outs = x.shape, self.group, w.shape[1] * self.group
         filters = w.reshape(groups, c // groups, w.shape[1], down.size, across.size)
         y = np.zeros(
@@ -200,7 +191,6 @@ class ConvTranspose2d(Convolution):
         )
         for ky, kx in np.ndindex(down.size, across.size):
             spread = y[:, :, ky * down.dilation :: down.stride, kx * across.dilation :: across.stride][:, :, :h, :width]
-            spread += (filters[..., ky, kx].swapaxes(1, 2) @ x.reshape(n, groups, c // groups, h * width)).reshape(
-                spread.shape
-            )
-        return self._finish(y[:, :, down.pad : down.pad + counts[0], across.pad : across.pad + counts[1]], spec, bias)
+            products = filters[..., ky, kx].swapaxes(1, 2) @ x.reshape(n, groups, c // groups, h * width)
+            spread += products.reshape(spread.shape)
+        return self._finish(y[:, :, down.pad : down.pad + counts[0], across.pad : across.pad + counts[1]], tensor, bias)

@@ -37,7 +37,7 @@ class Elementwise(Operator):
         """The functions to apply to the first input in turn, given the `others`."""
 
     def output_types(self, operands: Types) -> list[TensorType]:
-        return [replace(operands[0], shape=broadcast_shape([spec.shape for spec in operands]))]
+        return [replace(operands[0], shape=broadcast_shape([tensor.shape for tensor in operands]))]
 
     def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
         return apply_functions(operands[0], self.functions(operands[1:]), outputs[0], self.name)
@@ -67,16 +67,16 @@ def apply_functions(x: Tensor, steps: Sequence[Function], out: Tensor, label: st
     """The launches that apply `steps` to `x` in turn: one for every eight."""
     launches: list[Launch] = []
 
-    def broadcastable(spec: Tensor) -> Tensor:
+    def broadcastable(tensor: Tensor) -> Tensor:
         """The kernel broadcasts along n as a whole, so one that has only some of n's axes is expanded first."""
-        if spec.extents["n"] in (1, out.extents["n"]):
-            return spec
-        shape = with_rank(spec.view or spec.shape, len(out.shape))
-        wide = replace(spec.type, shape=out.shape[:-3] + shape[-3:], view=None, mem="buffer").new()
+        if tensor.extents["n"] in (1, out.extents["n"]):
+            return tensor
+        shape = with_rank(tensor.view or tensor.shape, len(out.shape))
+        wide = replace(tensor.type, shape=out.shape[:-3] + shape[-3:], view=None, mem="buffer").new()
         axes = [
             {axis - len(shape): range(size) if shape[axis] > 1 else [0] * size} for axis, size in enumerate(wide.shape)
         ]
-        launches.append(gather(replace(spec.type, shape=shape, view=None).new(spec.id), wide, axes))
+        launches.append(gather(replace(tensor.type, shape=shape, view=None).new(tensor.id), wide, axes))
         return wide
 
     x = broadcastable(x)

@@ -59,9 +59,3 @@ def _channel_table(tables: dict[str, Any]) -> tuple[str, Any]:
     if channels[:, 0].max() <= 0 and not channels[:, 2:].any():
         return "CHANNELS", padded[:, 0] + padded[:, 1]
     return "APART", padded
-
-
-def take(x: Any, indexes: Sequence[Any], padding: float = 0.0) -> Any:
-    """NumPy's counterpart, for one list of indexes along each axis."""
-    padded = np.pad(x, (0, 1), constant_values=padding) if x.ndim else x
-    return padded[np.ix_(*(np.asarray(each, np.intp) for each in indexes))]

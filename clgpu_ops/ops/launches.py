@@ -99,7 +99,7 @@ def reshape(source: Tensor, target: Tensor) -> Launch:
     """Copy the elements, in their file's order, into any tensor of the same size."""
     if source.same_elements(target):
         return convert(source, target)
-    steps = [strides(spec.axes, spec.extents) for spec in (source, target)]
+    steps = [strides(tensor.axes, tensor.extents) for tensor in (source, target)]
     channels = source.extents["c"], target.extents["c"]
     # Channels that lie next to each other stay together in fours.
     whole = steps[0]["c"] == steps[1]["c"] and (channels[0] == channels[1] or channels[0] % 4 == channels[1] % 4 == 0)
@@ -120,13 +120,13 @@ def divisor(value: int) -> tuple[int, int, int]:
 
 
 @lru_cache(maxsize=1024)
-def tensor_struct(spec: TensorType) -> tuple[int, ...]:
-    """The `Tensor` that tells a kernel the shape and layout of `spec`."""
-    extents, layout, axes = spec.extents, spec.layout, grid_axes(spec)
+def tensor_struct(tensor: TensorType) -> tuple[int, ...]:
+    """The `Tensor` that tells a kernel the shape and layout of `tensor`."""
+    extents, layout, axes = tensor.extents, tensor.layout, grid_axes(tensor)
     down: dict[str, int] = {}
-    if spec.format == PLAIN:
+    if tensor.format == PLAIN:
         across = strides(layout.across, {**extents, "s": extents["c"]})
-    elif spec.mem == "buffer":
+    elif tensor.mem == "buffer":
         across = strides(layout.down + layout.across, extents)
     else:
         across, down = strides(layout.across, extents), strides(layout.down, extents)
@@ -136,6 +136,6 @@ def tensor_struct(spec: TensorType) -> tuple[int, ...]:
         *(across.get(axis, 0) * moves[axis] for axis in "nshw"),
         *(down.get(axis, 0) * moves[axis] for axis in "nshw"),
         *(axes.index(axis) for axis in "nshw"),
-        *texel_grid(spec),
+        *texel_grid(tensor),
         *divisor(extents[axes[2]]),
     )

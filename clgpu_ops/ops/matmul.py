@@ -41,8 +41,8 @@ class MatMul(Operator):
                 f"A's columns ({left[-1]}) must be as many as B's rows ({right[-2]})."
             )
         return [
-            replace(spec, order="nhwc", view=(prod(shape[:-2]), shape[-2], 1, shape[-1]))
-            for spec, shape in ((a, left), (b, right))
+            replace(tensor, order="nhwc", view=(prod(shape[:-2]), shape[-2], 1, shape[-1]))
+            for tensor, shape in ((a, left), (b, right))
         ]
 
     def output_types(self, operands: Types) -> list[TensorType]:

@@ -69,8 +69,8 @@ class MaxPool(Pool):
 
     def reference(self, inputs: Arrays, order: Order) -> list[Array]:
         (x,) = inputs
-        spec, x = to_nchw(x, order, len(self._kernel))
-        return [from_nchw(window_view(x, *self._geometry(spec), -math.inf).max((4, 5)), spec)]
+        tensor, x = to_nchw(x, order, len(self._kernel))
+        return [from_nchw(window_view(x, *self._geometry(tensor), -math.inf).max((4, 5)), tensor)]
 
 
 class AvgPool(Pool):
@@ -88,14 +88,13 @@ class AvgPool(Pool):
 
     def reference(self, inputs: Arrays, order: Order) -> list[Array]:
         (x,) = inputs
-        spec, x = to_nchw(x, order, len(self._kernel))
-        windows, counts = self._geometry(spec)
+        tensor, x = to_nchw(x, order, len(self._kernel))
+        windows, counts = self._geometry(tensor)
         edges = [(0, 0), (0, 0), *((window.pad, window.pad_end) for window in windows)]
         counted = np.pad(np.ones((1, 1, *x.shape[2:])), edges, constant_values=self.count_include_pad)
-        divisors = window_view(counted, [window._replace(pad=0, pad_end=0) for window in windows], counts, 0).sum(
-            (4, 5)
-        )
-        return [from_nchw(window_view(x, windows, counts, 0).sum((4, 5)) / divisors, spec)]
+        unpadded = [window._replace(pad=0, pad_end=0) for window in windows]
+        divisors = window_view(counted, unpadded, counts, 0).sum((4, 5))
+        return [from_nchw(window_view(x, windows, counts, 0).sum((4, 5)) / divisors, tensor)]
 
     def magnitude(self, inputs: Arrays) -> float:
         return largest(inputs[0]) / 10

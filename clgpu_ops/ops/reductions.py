@@ -121,9 +121,6 @@ class Softmax(Operator):
     def operand_types(self, inputs: Types) -> list[TensorType]:
         return [with_axis_apart(inputs[0], self.axis)]
 
-    def output_types(self, operands: Types) -> list[TensorType]:
-        return [operands[0]]
-
     def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
         (x,), (out,) = operands, outputs
         name = axis_name(x, self.axis)
@@ -180,9 +177,6 @@ class BatchNorm(Operator):
         x, *vectors = inputs
         # All work-items read the same few values, which a buffer serves faster.
         return [x, *(replace(vector, view=self._vector_shape(x.shape), mem="buffer") for vector in vectors)]
-
-    def output_types(self, operands: Types) -> list[TensorType]:
-        return [operands[0]]
 
     def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
         x, scale, bias, mean, variance, out = *operands, *outputs

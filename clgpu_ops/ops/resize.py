@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, Self
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types, largest, sample_shape
 from clgpu_ops.ops.fields import for_axes, normal_axes, of_length, option
-from clgpu_ops.ops.gather import gather, take
+from clgpu_ops.ops.gather import gather
 from clgpu_ops.ops.launches import per_texel, tensor_struct
 from clgpu_ops.plan.launch import Launch, first_of
 from clgpu_ops.tensors.arrays import Array, np
@@ -139,32 +139,19 @@ class Resize(Operator):
 
         def variant(rows: int) -> Launch:
             grid = out.resized(h=2 * ceil_div(out.extents["h"], 2 * rows))
-            scalars = tensor_struct(grid), self.extrapolation_value
-            return per_texel(
-                "resize",
-                grid,
-                {"x": x, "out": out},
-                *scalars,
-                defines={"ROWS": rows},
-                tables=tables,
-                tag=f"rows={rows}",
-            )
+            arguments = {"x": x, "out": out}, tensor_struct(grid), self.extrapolation_value
+            return per_texel("resize", grid, *arguments, defines={"ROWS": rows}, tables=tables, tag=f"rows={rows}")
 
         return [first_of(*map(variant, (8, 4, 2) if out.precision == "fp16" else (4, 2, 8)))]
 
     def reference(self, inputs: Arrays, order: Order) -> list[Array]:
         (x,) = inputs
-        neighbours = [self._neighbours(axis) for axis in self._geometry(x.shape)]
-        for axis, (first, second, weight) in enumerate(neighbours):
+        outside: Array = np.zeros((), bool)
+        for axis, (first, second, weight) in enumerate(map(self._neighbours, self._geometry(x.shape))):
             weight, near = weight.reshape(-1, *[1] * (x.ndim - 1 - axis)), x.take(np.maximum(first, 0), axis)
             x = np.where(weight == 0, near, near * (1 - weight) + x.take(second, axis) * weight)
-        return [
-            take(
-                x,
-                [np.where(first < 0, -1, np.arange(len(first))) for first, _, _ in neighbours],
-                self.extrapolation_value,
-            )
-        ]
+            outside = outside | (first < 0).reshape(weight.shape)
+        return [np.where(outside, self.extrapolation_value, x)]
 
     def magnitude(self, inputs: Arrays) -> float:
         return largest(inputs[0]) / 10 * (self.mode == "linear")

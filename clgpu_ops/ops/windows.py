@@ -83,16 +83,16 @@ class WindowOperator(Operator):
         return [window.padded(max(total, 0), self.auto_pad) for window, total in zip(windows, totals, strict=True)]
 
 
-def as_image(spec: TensorType, window_rank: int) -> TensorType:
-    """`spec`, viewed with one row if it is the (N, C, L) or (N, L, C) input of a 1-D window."""
+def as_image(tensor: TensorType, window_rank: int) -> TensorType:
+    """`tensor`, viewed with one row if it is the (N, C, L) or (N, L, C) input of a 1-D window."""
     if window_rank != 1:
-        return spec
-    if len(spec.shape) != 3:
+        return tensor
+    if len(tensor.shape) != 3:
         raise InputError(
-            f"a 1-D window takes an input of rank 3, not {show_shape(spec.shape)}. Give two sizes, as 3,3."
+            f"a 1-D window takes an input of rank 3, not {show_shape(tensor.shape)}. Give two sizes, as 3,3."
         )
-    row = spec.order.index("h")
-    return replace(spec, view=(*spec.shape[:row], 1, *spec.shape[row:]))
+    row = tensor.order.index("h")
+    return replace(tensor, view=(*tensor.shape[:row], 1, *tensor.shape[row:]))
 
 
 def with_sizes(x: TensorType, **sizes: int) -> TensorType:
@@ -107,8 +107,8 @@ def with_sizes(x: TensorType, **sizes: int) -> TensorType:
 
 
 def to_nchw(array: Array, order: Order, window_rank: int) -> tuple[TensorType, Array]:
-    spec = as_image(TensorType(array.shape, order), window_rank)
-    return spec, array.reshape([spec.extents[a] for a in order]).transpose([order.index(a) for a in "nchw"])
+    tensor = as_image(TensorType(array.shape, order), window_rank)
+    return tensor, array.reshape([tensor.extents[a] for a in order]).transpose([order.index(a) for a in "nchw"])
 
 
 def from_nchw(array: Array, x: TensorType) -> Array:

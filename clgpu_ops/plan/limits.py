@@ -21,25 +21,27 @@ class Limits(NamedTuple):
     max_image: Sequence[int] | None = None
     max_work_group: int | None = None
 
-    def image_problem(self, spec: TensorType, role: str) -> str | None:
+    def image_problem(self, tensor: TensorType, role: str) -> str | None:
         """Why the tensor cannot be an image, or None. `role` names it."""
         if self.device.max_image is None:
             return f"the {role} needs an image, and {self.device.name} supports none"
         limit = [min(pair) for pair in zip(self.device.max_image, self.max_image or (2**31, 2**31), strict=True)]
-        if all(size <= most for size, most in zip(spec.image, limit, strict=True)):
+        if all(size <= most for size, most in zip(tensor.image, limit, strict=True)):
             return None
-        return f"the {role}'s {spec.format} image is {show_shape(spec.image)}, past the limit of {show_shape(limit)}"
+        return (
+            f"the {role}'s {tensor.format} image is {show_shape(tensor.image)}, past the limit of {show_shape(limit)}"
+        )
 
-    def check_object(self, spec: TensorType, role: str) -> None:
+    def check_object(self, tensor: TensorType, role: str) -> None:
         """Refuses a tensor that is too large for one allocation, or for the kernels' indexes."""
-        if spec.nbytes > self.device.max_allocation:
+        if tensor.nbytes > self.device.max_allocation:
             raise DeviceError(
-                f"the {role} ({show_shape(spec.shape)}) needs {show_bytes(spec.nbytes)}, and {self.device.name} "
+                f"the {role} ({show_shape(tensor.shape)}) needs {show_bytes(tensor.nbytes)}, and {self.device.name} "
                 f"allocates at most {show_bytes(self.device.max_allocation)} at once. Use a smaller tensor."
             )
-        if prod(size or 1 for size in spec.shape) > (MAX_ELEMENTS if spec.size else 2**59):
+        if prod(size or 1 for size in tensor.shape) > (MAX_ELEMENTS if tensor.size else 2**59):
             raise DeviceError(
-                f"the {role} ({show_shape(spec.shape)}) is past the limit of {MAX_ELEMENTS:,} elements. "
+                f"the {role} ({show_shape(tensor.shape)}) is past the limit of {MAX_ELEMENTS:,} elements. "
                 "Split it, for example along the batch."
             )
 

@@ -18,7 +18,7 @@ VERSION = 1
 _PLACEHOLDER = re.compile(r"\{([\w-]+)\}")
 
 # One argument, or several that take the place of a placeholder which stands alone.
-Value = str | list[str]
+MatrixValue = str | list[str]
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def _words(args: object, where: str) -> list[str]:
     return args[1:] if args[0] == "clops" else args
 
 
-def _value(value: object, where: str) -> Value:
+def _value(value: object, where: str) -> MatrixValue:
     if isinstance(value, list):
         return [_text(_value(item, where)) for item in value]
     if isinstance(value, bool) or not isinstance(value, str | int | float):
@@ -110,11 +110,11 @@ def _value(value: object, where: str) -> Value:
     return str(value)
 
 
-def _text(value: Value) -> str:
+def _text(value: MatrixValue) -> str:
     return value if isinstance(value, str) else " ".join(value)
 
 
-def _fill(word: str, chosen: dict[str, Value]) -> list[str]:
+def _fill(word: str, chosen: dict[str, MatrixValue]) -> list[str]:
     alone = _PLACEHOLDER.fullmatch(word)
     if alone and isinstance(value := chosen[alone[1]], list):
         return value

@@ -11,7 +11,7 @@ _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CaseResult:
     case: Case
     exit: int
     seconds: float
@@ -26,20 +26,20 @@ class Outcome:
         return f"exit status {self.exit}, and {self.case.exit} was expected"
 
 
-def write_junit(name: str, outcomes: list[Outcome], stream: BinaryIO) -> None:
+def write_junit(name: str, results: list[CaseResult], stream: BinaryIO) -> None:
     totals = {
-        "tests": str(len(outcomes)),
-        "failures": str(sum(not outcome.ok for outcome in outcomes)),
+        "tests": str(len(results)),
+        "failures": str(sum(not result.ok for result in results)),
         "errors": "0",
-        "time": f"{sum(outcome.seconds for outcome in outcomes):.3f}",
+        "time": f"{sum(result.seconds for result in results):.3f}",
     }
     root = ElementTree.Element("testsuites", totals)
     suite = ElementTree.SubElement(root, "testsuite", totals, name=_legal(name))
-    for outcome in outcomes:
-        names = {"classname": _legal(name), "name": _legal(outcome.case.name)}
-        case = ElementTree.SubElement(suite, "testcase", names, time=f"{outcome.seconds:.3f}")
-        if not outcome.ok:
-            ElementTree.SubElement(case, "failure", message=outcome.message).text = _legal(outcome.output)
+    for result in results:
+        names = {"classname": _legal(name), "name": _legal(result.case.name)}
+        case = ElementTree.SubElement(suite, "testcase", names, time=f"{result.seconds:.3f}")
+        if not result.ok:
+            ElementTree.SubElement(case, "failure", message=result.message).text = _legal(result.output)
     ElementTree.indent(root)
     ElementTree.ElementTree(root).write(stream, "utf-8", xml_declaration=True)
 

@@ -5,9 +5,9 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from clgpu_ops.errors import InputError
+from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.layout import DTYPES, Precision
 from clgpu_ops.tensors.shapes import Shape, plural
 
@@ -50,7 +50,7 @@ def check_dtype(dtype: np.dtype[Any], name: str) -> None:
         raise InputError(f"{name} holds {what}.")
 
 
-def numeric(array: NDArray[Any]) -> NDArray[Any]:
+def numeric(array: Array) -> Array:
     """`array`, or its exact float32 values if it is bfloat16."""
     if not is_bfloat16(array.dtype):
         return array
@@ -76,7 +76,7 @@ def boxes(shape: Shape) -> Iterator[tuple[slice, ...]]:
             yield *(slice(i, i + 1) for i in outer), slice(start, min(start + step, size)), *rest
 
 
-def chunks(array: NDArray[Any]) -> Iterator[tuple[int, NDArray[Any]]]:
+def chunks(array: Array) -> Iterator[tuple[int, Array]]:
     """Flat, numeric pieces of `array` in C order with their offsets, so that temporaries stay small."""
     array, start = np.atleast_1d(array), 0
     for box in boxes(array.shape):
@@ -97,9 +97,7 @@ def upload_dtype(dtype: np.dtype[Any], wanted: str) -> str:
     return dtype.name if dtype.name in DTYPES.values() else wanted
 
 
-def for_upload(
-    array: NDArray[Any], precision: Precision, name: str, notes: list[str], warnings: list[str]
-) -> NDArray[Any]:
+def for_upload(array: Array, precision: Precision, name: str, notes: list[str], warnings: list[str]) -> Array:
     """`array` as contiguous, native floats, with a word on each way in which `precision` changes it."""
     stored = DTYPES[precision]
     changed = overflowed = 0
@@ -125,15 +123,13 @@ def for_upload(
     return result
 
 
-def in_precision(
-    array: NDArray[Any], precision: Precision, name: str, notes: list[str], warnings: list[str]
-) -> NDArray[Any]:
+def in_precision(array: Array, precision: Precision, name: str, notes: list[str], warnings: list[str]) -> Array:
     """As `for_upload`, but converted all the way on the host."""
     with np.errstate(all="ignore"):
         return for_upload(array, precision, name, notes, warnings).astype(DTYPES[precision], copy=False)
 
 
-def count_beyond_fp16(array: NDArray[Any]) -> int:
+def count_beyond_fp16(array: Array) -> int:
     """How many finite values would round to infinity in fp16."""
     count = 0
     for _, part in chunks(array):

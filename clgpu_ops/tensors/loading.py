@@ -6,12 +6,12 @@ import os
 import re
 import stat
 from math import prod
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
-from numpy.typing import NDArray
 
 from clgpu_ops.errors import ClopsError, InputError
+from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import dtype_name, parse_dtype
 from clgpu_ops.tensors.host_memory import require_host_memory
 from clgpu_ops.tensors.npy import MAGIC, as_array, parse_npy
@@ -24,7 +24,7 @@ _LFS = b"version https://git-lfs"
 _BLOCK = 1 << 24
 
 
-def load(source: Source, warnings: list[str]) -> NDArray[Any]:
+def load(source: Source, warnings: list[str]) -> Array:
     """The array as stored: any numeric type, byte order and memory order. It may be read-only."""
     if source.path is None:
         return _random(source)
@@ -51,7 +51,7 @@ def load(source: Source, warnings: list[str]) -> NDArray[Any]:
     return array
 
 
-def _random(source: Source) -> NDArray[Any]:
+def _random(source: Source) -> Array:
     shape, dtype = source.shape or (), parse_dtype(source.dtype or "float32")
     if dtype.kind != "f":
         raise InputError(f"{source.name}: random values are float16, float32 or float64, not {source.dtype}.")
@@ -112,7 +112,7 @@ def _member(data: memoryview, source: Source) -> memoryview:
         raise InputError(f"{source.name} is a truncated or damaged .npz ({error}). Save or copy it again.") from error
 
 
-def _raw(data: memoryview, source: Source) -> NDArray[Any]:
+def _raw(data: memoryview, source: Source) -> Array:
     name = source.name
     if source.dtype is None and source.shape is None:
         if MAGIC.startswith(bytes(data[: len(MAGIC)])):

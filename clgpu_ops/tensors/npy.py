@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy_format
-from numpy.typing import NDArray
 
 from clgpu_ops.errors import InputError
+from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import check_dtype, dtype_name
 from clgpu_ops.tensors.output import open_output
 from clgpu_ops.tensors.shapes import Shape, check_shape, plural, show_shape
@@ -19,7 +19,7 @@ _MAX_HEADER = 1 << 17
 _WRITE_SIZE = 1 << 24
 
 
-def parse_npy(data: memoryview, name: str, warn: list[str]) -> NDArray[Any]:
+def parse_npy(data: memoryview, name: str, warn: list[str]) -> Array:
     """The array in `data`, without a copy."""
     shape, fortran, dtype, start = _header(data, name)
     check_dtype(dtype, name)
@@ -34,7 +34,7 @@ def parse_npy(data: memoryview, name: str, warn: list[str]) -> NDArray[Any]:
     return as_array(data[start : start + needed], dtype, shape, name, fortran=fortran)
 
 
-def as_array(data: memoryview, dtype: np.dtype[Any], shape: Shape, name: str, fortran: bool = False) -> NDArray[Any]:
+def as_array(data: memoryview, dtype: np.dtype[Any], shape: Shape, name: str, fortran: bool = False) -> Array:
     try:
         check_shape(shape)
         return np.frombuffer(data, dtype).reshape(shape, order="F" if fortran else "C")
@@ -61,7 +61,7 @@ def _header(data: memoryview, name: str) -> tuple[Shape, bool, np.dtype[Any], in
     return tuple(map(int, shape)), fortran, dtype, stream.tell()
 
 
-def save_npy(path: str, array: NDArray[Any]) -> None:
+def save_npy(path: str, array: Array) -> None:
     array = np.asarray(array, order="C")
     data = array.reshape(-1).view(np.uint8).data
     with open_output(path) as stream:

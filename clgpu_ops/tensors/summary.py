@@ -5,14 +5,14 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import chunks, count_beyond_fp16, dtype_name
 from clgpu_ops.tensors.layout import LAYOUTS, Order
 from clgpu_ops.tensors.types import TensorType
 
 
-def summarize(array: NDArray[Any], order: Order, max_image: Sequence[int] | None) -> dict[str, Any]:
+def summarize(array: Array, order: Order, max_image: Sequence[int] | None) -> dict[str, Any]:
     nans = infinities = vanishing = 0
     ends: list[Any] = []
     for _, part in chunks(array):
@@ -43,11 +43,11 @@ def summarize(array: NDArray[Any], order: Order, max_image: Sequence[int] | None
     }
 
 
-def _format(spec: TensorType, max_image: Sequence[int] | None) -> dict[str, Any]:
+def _format(tensor: TensorType, max_image: Sequence[int] | None) -> dict[str, Any]:
     return {
-        "format": spec.format,
-        "image": list(spec.image),
-        "padding": 1 - spec.size / (4 * prod(spec.image)) if spec.size else 0.0,
-        "work_size": list(spec.default_work_size),
-        "fits": all(size <= most for size, most in zip(spec.image, max_image, strict=True)) if max_image else None,
+        "format": tensor.format,
+        "image": list(tensor.image),
+        "padding": 1 - tensor.size / (4 * prod(tensor.image)) if tensor.size else 0.0,
+        "work_size": list(tensor.default_work_size),
+        "fits": all(size <= most for size, most in zip(tensor.image, max_image, strict=True)) if max_image else None,
     }

@@ -22,14 +22,14 @@ def power_of_two(size: int) -> int:
     return 1 << (size - 1).bit_length()
 
 
-def grid_axes(spec: TensorType) -> str:
+def grid_axes(tensor: TensorType) -> str:
     """The axes n, s, h, w from fastest in memory to slowest: grid x, grid y, and two that share grid z."""
-    return (spec.layout.down + spec.layout.across)[::-1]
+    return (tensor.layout.down + tensor.layout.across)[::-1]
 
 
-def texel_grid(spec: TensorType) -> Size3:
+def texel_grid(tensor: TensorType) -> Size3:
     """The global size with one work-item per texel."""
-    x, y, inner, outer = (spec.extents[axis] for axis in grid_axes(spec))
+    x, y, inner, outer = (tensor.extents[axis] for axis in grid_axes(tensor))
     return x, y, inner * outer
 
 
@@ -45,16 +45,16 @@ def fill_group(grid: Sequence[int], items: int, wanted: Size3 = (1, 1, 1)) -> Si
     return size3(group)
 
 
-def gpu_group(spec: TensorType, grid: Sequence[int], width: int | None = None) -> Size3:
-    """A GPU work-group for a grid whose axes are those of `texel_grid(spec)`.
+def gpu_group(tensor: TensorType, grid: Sequence[int], width: int | None = None) -> Size3:
+    """A GPU work-group for a grid whose axes are those of `texel_grid(tensor)`.
 
     GPUs store images in tiles, so a group covers a patch that is tall, and 64 bytes or `width` items
     wide. A buffer wants long rows.
     """
-    if spec.mem == "buffer":
+    if tensor.mem == "buffer":
         return fill_group(grid, GPU_GROUP)
-    across = len(spec.layout.across)
-    width, height = (width, 64) if width else (8, 16) if spec.precision == "fp16" else (4, 64)
+    across = len(tensor.layout.across)
+    width, height = (width, 64) if width else (8, 16) if tensor.precision == "fp16" else (4, 64)
     items = min(GPU_GROUP, width * height)
     row = fill_group(size3(grid[:across]), width)
     column = fill_group(size3((*[1] * across, *grid[across:])), items // prod(row))
