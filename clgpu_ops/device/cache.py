@@ -4,6 +4,7 @@ import atexit
 import hashlib
 import os
 import shutil
+import sys
 import tempfile
 from contextlib import suppress
 from functools import cache
@@ -19,8 +20,14 @@ _scratch_by_process: dict[int, str] = {}
 def cache_folder() -> Path:
     if chosen := os.environ.get("CLOPS_CACHE_DIR"):
         return Path(chosen)
-    base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA")
-    return Path(base or os.path.expanduser("~/.cache"), "clops")
+    if sys.platform == "win32" and not os.environ.get("XDG_CACHE_HOME"):
+        from platformdirs.windows import Windows as Folders
+    else:
+        from platformdirs.unix import Unix as Folders  # On macOS too, where users have tuning files in ~/.cache.
+    try:
+        return Folders("clops", appauthor=False, opinion=False).user_cache_path
+    except RuntimeError:  # A user with no home, as in some containers, has no cache.
+        return Path(os.devnull, "clops")
 
 
 @cache

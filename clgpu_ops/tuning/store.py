@@ -4,9 +4,7 @@ import hashlib
 import json
 import os
 import shutil
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -101,10 +99,13 @@ class Store:
 
     def save(self, key: str, winner: Candidate | None, about: Json) -> None:
         """With no winner, an older entry is removed."""
+        from filelock import FileLock  # It takes longer to import than a small job to run.
+
         try:
             if not self._chosen:
                 self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with _locked(self.path.resolve().parent):
+            # Writers take turns. The lock is a file of its own, since the tuning file is replaced.
+            with FileLock(f"{self.path.resolve()}.lock", mode=0o666):
                 entries = {name: entry for name, entry in self._entries_to_keep().items() if name != key}
                 entries |= {key: {**about, **winner._asdict()}} if winner else {}
                 # One entry a line, so that a committed file merges well.
@@ -127,20 +128,3 @@ class Store:
             copy = shutil.copy(self.path, f"{self.path}.damaged-{os.urandom(3).hex()}")
             self._warn(f"the tuning file was damaged ({error}). It is started afresh, and the old one is {copy}.")
             return {}
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Writers take turns. The lock is on the folder, since the file is replaced; it ends with its process."""
-    if sys.platform == "win32":
-        yield
-        return
-    import fcntl
-
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        with suppress(OSError):  # Some network file systems have no locks.
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)

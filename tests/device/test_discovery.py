@@ -74,6 +74,14 @@ def test_a_home_that_cannot_be_written(folder):
     assert clops(*SMALL_JOB, env=homes).succeeds().err == ""
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs the password database")
+def test_a_user_with_no_home(monkeypatch):
+    for name in ("HOME", "XDG_CACHE_HOME", "CLOPS_CACHE_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    assert cli(*SMALL_JOB).succeeds().err == ""
+
+
 @pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 2], lambda data: data[:-99] + b"\xff" * 99])
 def test_a_damaged_cache_is_rebuilt(folder, damage):
     env = {"XDG_CACHE_HOME": folder, "CLOPS_CACHE_DIR": None}
