@@ -7,7 +7,7 @@ from glob import glob
 
 from clgpu_ops.device.cache import scratch_folder
 from clgpu_ops.device.driver import cl
-from clgpu_ops.device.unknown_cpu import name_cpu
+from clgpu_ops.device.unknown_cpu import rename_cpu
 
 _SYSTEM_POCL = "'apt install pocl-opencl-icd', or conda-forge's pocl"
 
@@ -36,7 +36,9 @@ def obstacle(device: cl.Device) -> str | None:
     if missing := _missing_link_tool():
         # The driver would abort the process at the first launch.
         return f"PoCL needs {missing} to link kernels. Install gcc and the C library ('apt install gcc libc6-dev')."
-    if device.version.endswith("-generic") and not name_cpu(device.int_ptr, device.native_vector_width_float):
+    cpu, width = device.version.rpartition("-")[2], device.native_vector_width_float
+    misnamed = cpu == "generic" or (cpu.startswith("znver") and width == 16)
+    if misnamed and not rename_cpu(device.int_ptr, cpu, width) and cpu == "generic":
         return f"PoCL 3.0 does not know this CPU. Install a newer PoCL ({_SYSTEM_POCL})."
     return None
 

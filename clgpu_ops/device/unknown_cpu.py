@@ -1,11 +1,12 @@
-"""Makes PoCL 3.0 from PyPI compile on CPUs newer than its LLVM, such as AMD Zen 5.
+"""Makes PoCL 3.0 from PyPI compile on CPUs newer than its LLVM, such as AMD Zen 4 and Zen 5.
 
-LLVM 14 names such a CPU "generic", and clang then refuses that name as a target. No setting overrides it, so
-the name is replaced in the driver's own record of the device. A `cl_device_id` points at that record, in which
-the pointer to the CPU name follows the pointer to the target triple.
+LLVM 14 names Zen 5 "generic", which clang then refuses as a target. It takes Zen 4 for Zen 3, which has narrower
+vectors. The driver links the built-in functions made for the CPU's widest vectors, so those and the kernel then pass
+`float16` arguments differently, and LLVM aborts.
 
-The driver links the built-in functions made for the CPU's widest vectors. The new name must have the same width,
-or the two pass `float8` and `float16` arguments differently, and LLVM aborts.
+No setting overrides the name, so it is replaced in the driver's own record of the device, by that of a CPU with
+vectors of the same width. A `cl_device_id` points at that record, in which the pointer to the CPU name follows the
+pointer to the target triple.
 
 Memory goes through /proc/self/mem, where a bad address is an error and not a crash, and nothing is written
 unless both strings are found as expected.
@@ -18,7 +19,6 @@ from pathlib import Path
 from typing import BinaryIO
 
 _TRIPLE = b"x86_64-unknown-linux-gnu\0"
-_UNKNOWN = b"generic\0"
 _RECORD_POINTERS = 256
 _HASWELL_FLAGS = {"avx2", "bmi1", "bmi2", "f16c", "fma", "movbe"}
 _SKYLAKE_SERVER_FLAGS = _HASWELL_FLAGS | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
@@ -26,18 +26,18 @@ _SKYLAKE_SERVER_FLAGS = _HASWELL_FLAGS | {"avx512f", "avx512bw", "avx512cd", "av
 _TARGETS = {16: (b"skx\0", _SKYLAKE_SERVER_FLAGS), 8: (b"haswell\0", _HASWELL_FLAGS), 4: (b"x86-64\0", {"sse2"})}
 
 
-def name_cpu(device_address: int, vector_floats: int) -> bool:
-    """Give the device a CPU name that clang knows. False if that could not be done."""
+def rename_cpu(device_address: int, wrong_name: str, vector_floats: int) -> bool:
+    """Gives the device a CPU name that suits it. False if that could not be done."""
     if vector_floats not in _TARGETS:
         return False
-    name, flags = _TARGETS[vector_floats]
+    (name, flags), wrong = _TARGETS[vector_floats], wrong_name.encode() + b"\0"
     with suppress(OSError), open("/proc/self/mem", "r+b", buffering=0) as memory:
         if not flags.issubset(Path("/proc/cpuinfo").read_text().split()):
             return False
         record = _read(memory, device_address, 8 * _RECORD_POINTERS)
         pointers = struct.unpack_from(f"{len(record) // 8}Q", record)
         for triple, cpu in pairwise(pointers):
-            if _read(memory, triple, len(_TRIPLE)) == _TRIPLE and _read(memory, cpu, len(_UNKNOWN)) == _UNKNOWN:
+            if _read(memory, triple, len(_TRIPLE)) == _TRIPLE and _read(memory, cpu, len(wrong)) == wrong:
                 memory.seek(cpu)
                 return memory.write(name) == len(name)
     return False

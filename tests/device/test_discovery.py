@@ -14,7 +14,7 @@ from helpers import cli, clops
 from clgpu_ops import DeviceError, Scale
 from clgpu_ops.device import discovery
 from clgpu_ops.device.driver import cl
-from clgpu_ops.device.unknown_cpu import name_cpu
+from clgpu_ops.device.unknown_cpu import rename_cpu
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -133,8 +133,8 @@ def test_the_embedded_compiler_agrees_with_its_library_on_wide_vectors(only_embe
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_naming_the_cpu_leaves_other_memory_alone():
-    assert not name_cpu(8, vector_floats=4)
-    assert not name_cpu(id(sys), vector_floats=4)
+    assert not rename_cpu(8, "generic", vector_floats=4)
+    assert not rename_cpu(id(sys), "generic", vector_floats=4)
 
 
 def test_twice_listed_empty_and_broken_platforms(monkeypatch):
