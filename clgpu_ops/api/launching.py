@@ -33,7 +33,7 @@ _TIMEOUT, _SANITIZER_TIMEOUT = 60.0, 600.0
 def make_call(
     inputs: Any, outputs: Any, args: Any, options: LaunchOptions, data_of: Callable[[Any], Array | Resident]
 ) -> Call:
-    """`data_of` gives the values of an array or a device tensor."""
+    """The arguments of `Runner.launch` in one form. `data_of` gives the values of an array or a device tensor."""
 
     def input(name: str | None, given: Any) -> TensorArgument:
         keys = dict(given) if isinstance(given, Mapping) else {"data": given}
@@ -45,15 +45,12 @@ def make_call(
         return TensorArgument(name, _checked_keys(keys, KERNEL_OUTPUT_KEYS), values)
 
     def output(name: str | None, given: Any) -> TensorArgument:
-        return TensorArgument(
-            name, _checked_keys(given if isinstance(given, Mapping) else {"shape": given}, KERNEL_OUTPUT_KEYS)
-        )
+        keys = given if isinstance(given, Mapping) else {"shape": given}
+        return TensorArgument(name, _checked_keys(keys, KERNEL_OUTPUT_KEYS))
 
     if not isinstance(outputs, Mapping):
-        outputs = [
-            each if isinstance(each, tuple) else (each, None)
-            for each in ([outputs] if isinstance(outputs, str) else outputs)
-        ]
+        names = [outputs] if isinstance(outputs, str) else outputs
+        outputs = [each if isinstance(each, tuple) else (each, None) for each in names]
     return Call(
         [input(*pair) for pair in _pairs(inputs, "inputs")],
         [output(*pair) for pair in _pairs(outputs, "outputs")],
@@ -79,13 +76,14 @@ def _checked_keys(keys: Mapping[str, Any], known: tuple[str, ...]) -> dict[str, 
 
 
 class Launcher:
+    """One call of a user's kernel, with its options. Making one builds the kernel."""
+
     def __init__(self, kernel: Kernel, call: Call, device: ChildDevice, options: LaunchOptions) -> None:
         require_a_check(options, "expect", "reference")
         self._device, self._options = device, options
         # The work-group is part of the call, and times under Oclgrind mean nothing.
-        self._speed = speed_of(
-            {**options, "local": None, "no_tuned": options.get("no_tuned") or options.get("sanitize")}
-        )
+        untuned = options.get("no_tuned") or options.get("sanitize")
+        self._speed = speed_of({**options, "local": None, "no_tuned": untuned})
         variants = macro_variants(options.get("tune_define") or ())
         self._binder = Binder(kernel, call, variants, device, limits_of(device, options))
         reference = options.get("reference")
@@ -103,18 +101,16 @@ class Launcher:
             instead = f"{keyword('reference')} in place of {keyword('expect')}"
             raise InputError(f"a sweep varies the first of {keyword('inputs')}, so it needs one, and {instead}.")
         if speed.baseline or speed.tune:
-            raise InputError(
-                f"a sweep tries many shapes, and {keyword('tune', 'baseline')} are for one. Run them apart."
-            )
+            options = keyword("tune", "baseline")
+            raise InputError(f"a sweep tries many shapes, and {options} are for one. Run them apart.")
         (first, *others), found = binder.call.inputs, dict[Shape, list[Check]]()
         keys = {key: value for key, value in first.keys.items() if key not in ("key", "shape")}
 
         def passes(shape: Shape) -> bool:
             inputs = [TensorArgument(first.name, keys, random_source(shape)), *others]
             try:
-                found[shape] = self._run(binder.call._replace(inputs=inputs), Speed(no_tuned=True), False)[
-                    1
-                ].report.checks
+                _, result = self._run(binder.call._replace(inputs=inputs), Speed(no_tuned=True), keep=False)
+                found[shape] = result.report.checks
             except KernelFault as fault:
                 found[shape] = [{"name": "crash", "ok": False, "message": str(fault)}]
             return all(check["ok"] for check in found[shape])
@@ -123,16 +119,13 @@ class Launcher:
         search = Sweep(axis_names(len(own.shape), own.axes), own.shape, passes)
         failing = search.smallest_failure(speed.on_progress)
         passed, skipped = (list(search.results.values()).count(each) for each in (True, None))
-        report = Report(
-            "run", binder.built.precision, self._device.info.summary, [], [], notes=list(binder.built.notes)
-        )
+        report = Report("run", binder.built.precision, self._device.info.summary, [], [])
+        report.notes = list(binder.built.notes)
         report.sweep = {"passed": passed, "skipped": skipped, "failing_shape": None, "command": None}
         report.checks = [{"name": "sweep", "ok": True, "message": f"{plural(passed, 'shape')} passed."}]
         if failing is not None:
-            report.sweep["failing_shape"], message = (
-                list(failing),
-                f"the smallest failing shape is {show_shape(failing)}.",
-            )
+            report.sweep["failing_shape"] = list(failing)
+            message = f"the smallest failing shape is {show_shape(failing)}."
             report.checks = [{"name": "sweep", "ok": False, "message": message}, *found[failing]]
         report.warnings = [*binder.warnings, *filter(None, [binder.signature.warning])]
         if skipped:
@@ -158,11 +151,7 @@ class Launcher:
         return graph, result
 
     def _checks(self, graph: Graph, binding: Binding) -> Checks:
-        options, outputs, text = (
-            self._options,
-            dict(zip(binding.outputs, graph.outputs, strict=True)),
-            binding.built.text,
-        )
+        options, outputs = self._options, dict(zip(binding.outputs, graph.outputs, strict=True))
         expect: Any = options.get("expect")
         if isinstance(expect, Mapping):
             names = [next(iter(outputs)) if name is None else binding.signature.find(str(name)).name for name in expect]
@@ -172,10 +161,9 @@ class Launcher:
         else:
             expected = expectations(graph.outputs, expect)
         if self._reference:
-            expected += [
-                Expectation("reference", outputs[name], array) for name, array in self._reference(binding).items()
-            ]
-        sanitize = options.get("sanitize") and text
+            for name, array in self._reference(binding).items():
+                expected.append(Expectation("reference", outputs[name], array))
+        sanitize = options.get("sanitize") and binding.built.text
         return Checks(
             expected=expected,
             tolerance=Tolerance.given(options),

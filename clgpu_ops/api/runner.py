@@ -109,10 +109,11 @@ class Runner:
         maps each to its shape, or to a dict of its shape, format, order and dtype.
         """
         from clgpu_ops.api.launching import Launcher, make_call
+        from clgpu_ops.device.child import ChildDevice
 
         options = checked(options, LaunchOptions)
         with self._lock:
-            device = type(self._child)("", "", sanitize=True) if options.get("sanitize") else self._child
+            device = ChildDevice("", "", sanitize=True) if options.get("sanitize") else self._child
             launcher = Launcher(kernel, make_call(inputs, outputs, args, options, self._data), device, options)
             return Result((), (), launcher.sweep()) if options.get("sweep") else self._result(*launcher.run())
 
@@ -151,37 +152,29 @@ class Runner:
             first, steps = self._operand(x), [step._replace(more=list(map(self._operand, step.more))) for step in steps]
             others = [data for step in steps for data in step.more]
             # Operators follow their inputs into the child, so that nothing is copied.
-            homes = [data.device for data in (first, *others) if isinstance(data, Resident)]
-            device = next((each for each in homes if each is not self._home), self._home)
+            homes = {data.device for data in (first, *others) if isinstance(data, Resident)} - {self._home}
+            device = self._child if homes and self._child in homes else self._home
             graph = _new_graph(name, device, first, steps[0].op.default_format, options)
             order = options.get("order") or (x._order if isinstance(x, DeviceTensor) else None)
             add_chain(graph, graph.add_input(first, order), steps)
-            checks = Checks(
-                options.get("verify", False),
-                expectations(graph.outputs, options.get("expect")),
-                Tolerance.given(options),
-            )
-            read = (
-                [value for node in graph.nodes for value in node.outputs] if on_step else [] if keep else graph.outputs
-            )
+            expected = expectations(graph.outputs, options.get("expect"))
+            checks = Checks(options.get("verify", False), expected, Tolerance.given(options))
+            every_value = [value for node in graph.nodes for value in node.outputs]
+            read = every_value if on_step else [] if keep else graph.outputs
             result = Job(graph, device, checks, speed_of(options), read, keep).run()
         if on_step:
             for number, node in enumerate(graph.nodes, start=1):
                 on_step(number, node.op, [result.arrays[value] for value in node.outputs])
-        if (
-            result.report.precision == "fp16"
-            and "precision" not in options
-            and any(each.dtype == np.float32 for each in others)
-        ):
+        half_by_default = result.report.precision == "fp16" and "precision" not in options
+        if half_by_default and any(each.dtype == np.float32 for each in others):
             note = f"the first input is fp16, so the others are rounded to it. {keyword(precision='fp32')} keeps them."
             result.report.notes.append(note)
         return self._result(graph, result)
 
     def _result(self, graph: Graph, job: JobResult) -> Result:
         tensors = tuple(DeviceTensor(data, value.stated_order, self._download) for value, data in job.kept.items())
-        return Result(
-            () if tensors else tuple(job.arrays[value] for value in graph.outputs), tensors, job.report, job.printed
-        )
+        arrays = () if tensors else tuple(job.arrays[value] for value in graph.outputs)
+        return Result(arrays, tensors, job.report, job.printed)
 
     def _data(self, x: Any) -> Array | Resident:
         if not isinstance(x, DeviceTensor):

@@ -48,21 +48,9 @@ def bench(
         raise InputError(f"there is no operator {unknown[0]!r}. See 'clops --help'.")
     runner = session.runner(platform, device)
     facts = runner.device
-    sizes = (
-        (1, 64, 192, 256)
-        if facts.type == "cpu"
-        else (4, 256, 256, 4096)
-        if facts.compute_units > 40
-        else (2, 64, 256, 1024)
-    )
-    options = checked(
-        {
-            "keep": True,
-            "no_tuned": True,
-            "repeat": 5 if facts.type == "cpu" else 20,
-            **{k: v for k, v in given.items() if v is not None},
-        }
-    )
+    gpu_sizes = (4, 256, 256, 4096) if facts.compute_units > 40 else (2, 64, 256, 1024)
+    sizes, repeat = ((1, 64, 192, 256), 5) if facts.type == "cpu" else (gpu_sizes, 20)
+    options = {"keep": True, "no_tuned": True, "repeat": repeat} | checked(given)
     jobs = [each for each in workloads(*sizes) if each.op.name in names or not names]
     arrays: dict[tuple[int, ...], Any] = {}
     with session.progress("bench", len(jobs)) as advance:

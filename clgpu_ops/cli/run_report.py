@@ -35,13 +35,8 @@ def _step_rows(steps: list[StepRecord]) -> Iterator[Row]:
     def cells(step: StepRecord) -> tuple[str, ...]:
         error = step.get("error", "")
         ms = "fused" if step["fused"] else _figure(step["ms"])
-        return (
-            step["op"],
-            step["order"],
-            show_shape(step["shape"]),
-            ms,
-            f"{error:.1e}" if isinstance(error, float) else error,
-        )
+        error = f"{error:.1e}" if isinstance(error, float) else error
+        return step["op"], step["order"], show_shape(step["shape"]), ms, error
 
     heading, *lines = columns(
         [("operator", "order", "output", "ms", "error so far" * ("error" in steps[0])), *map(cells, steps)]
@@ -54,13 +49,8 @@ def _step_rows(steps: list[StepRecord]) -> Iterator[Row]:
 def _tuning_rows(tuning: TuningRecord) -> Iterator[Row]:
     gain = "no significant gain" if tuning["tried"] > 1 or not tuning["untried"] else "only the default was tried"
     gain = f"{tuning['gain_over_default']:.2f} times as fast as the default" if tuning["winner"] else gain
-    driver = tuning["gain_over_driver"]
-    yield (
-        "tuning",
-        f"{tuning['kernel']}: ",
-        Styled(gain, "bold"),
-        f"; {driver:.2f} times the driver's choice" if driver else "",
-    )
+    over_driver = f"; {ratio:.2f} times the driver's choice" if (ratio := tuning["gain_over_driver"]) else ""
+    yield "tuning", f"{tuning['kernel']}: ", Styled(gain, "bold"), over_driver
     finalists = tuning["finalists"]
     lines = columns([(f"{each['ms']:.4f} ms", each["variant"], f"local {_local(each['local'])}") for each in finalists])
     for each, line in zip(finalists, lines, strict=True):

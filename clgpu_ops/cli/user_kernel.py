@@ -97,11 +97,8 @@ def _report_sweep(session: Session, report: Report, sweep: SweepRecord, values: 
     """The report, with a command that runs the failing shape alone."""
     if sweep["failing_shape"] is not None:
         name, text = _split_name(values["inputs"][0])
-        keys = [
-            f":{key}={value}"
-            for key, value in split_keys(text, KERNEL_INPUT_KEYS)[1].items()
-            if key not in ("key", "shape")
-        ]
+        given = split_keys(text, KERNEL_INPUT_KEYS)[1]
+        keys = [f":{key}={value}" for key, value in given.items() if key not in ("key", "shape")]
         first = f"{name}=" * bool(name) + random_source(tuple(sweep["failing_shape"])) + "".join(keys)
         words = [word for word in session.args if word != "--sweep"]
         index = next(i for i, word in enumerate(words) if word.partition("=")[0] == "--in")

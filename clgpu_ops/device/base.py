@@ -13,13 +13,8 @@ Handle = Any
 
 OCLGRIND = "Oclgrind"  # The platform of the simulator that finds invalid accesses.
 # OpenCL's cl_channel_type for each element type that an image can hold.
-CHANNEL_TYPES = dict(
-    zip(
-        ("int8", "int16", "int32", "uint8", "uint16", "uint32", "float16", "float32"),
-        range(0x10D7, 0x10DF),
-        strict=True,
-    )
-)
+_IMAGE_DTYPES = ("int8", "int16", "int32", "uint8", "uint16", "uint32", "float16", "float32")
+CHANNEL_TYPES = {name: code for code, name in enumerate(_IMAGE_DTYPES, start=0x10D7)}
 
 
 @dataclass(frozen=True)

@@ -104,12 +104,6 @@ def _located(value: Value, mask: Array, what: str) -> Check:
         f"{count:,} of {plural(tensor.size, 'element')} of {value.name} {what}, all within [{box}]; "
         f"the first is [{show_ints(first)}]{at}."
     )
-    return {
-        "name": "unwritten",
-        "ok": False,
-        "message": message,
-        "output": str(value.name),
-        "count": count,
-        "index": list(first),
-        "texel": texel,
-    }
+    return Check(
+        name="unwritten", ok=False, message=message, output=str(value.name), count=count, index=list(first), texel=texel
+    )

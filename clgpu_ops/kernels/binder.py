@@ -122,12 +122,8 @@ class Binder:
         program, device, given = binding.built.program, binding.built.device, binding.call.global_size
         about = {"device": device["name"], "driver": device["driver"], "kernel": binding.signature.name}
         total = list(map(round_up, binding.grid, binding.local)) if binding.local else binding.grid
-        sizes = (
-            show_ints(given) if isinstance(given, list | tuple) else str(given),
-            total,
-            binding.local,
-            repr(binding.numbers),
-        )
+        written = show_ints(given) if isinstance(given, list | tuple) else str(given)
+        sizes = written, total, binding.local, repr(binding.numbers)
         # A macro's value that won under a loose tolerance must not serve a run with a tight one.
         choices = sorted(self.variants), tolerance if len(self.variants) > 1 else [], self._limits.max_work_group
         return key_of(device, program.code.hex(), program.options, about, tensors, sizes, choices)

@@ -48,9 +48,8 @@ class Reference:
                     stack.enter_context(redirect_stdout(sys.stderr))
                 yield
         except (Exception, SystemExit) as error:
-            lines = [
-                frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == self._path
-            ]
+            frames = traceback.extract_tb(error.__traceback__)
+            lines = [frame.lineno for frame in frames if frame.filename == self._path]
             where = f" at line {lines[-1]}" if lines else ""
             raise InputError(f"the reference {self._name} failed{where}: {type(error).__name__}: {error}") from error
 
@@ -60,15 +59,10 @@ class Reference:
         with self._running():
             result = self._function(*in_order, **by_name)
             if not isinstance(result, Mapping):
-                parts = (
-                    result
-                    if isinstance(result, tuple) or (isinstance(result, list) and len(binding.outputs) > 1)
-                    else (result,)
-                )
-                if len(parts) != len(binding.outputs):
-                    raise ValueError(
-                        f"it gave {plural(len(parts), 'array')} for {plural(len(binding.outputs), 'output')}"
-                    )
+                count = len(binding.outputs)
+                parts = result if isinstance(result, tuple) or (isinstance(result, list) and count > 1) else (result,)
+                if len(parts) != count:
+                    raise ValueError(f"it gave {plural(len(parts), 'array')} for {plural(count, 'output')}")
                 result = dict(zip(binding.outputs, parts, strict=True))
             if not result or result.keys() - binding.outputs.keys():
                 raise ValueError(f"it gave {list(result)}, and the outputs are {list(binding.outputs)}")
@@ -79,12 +73,10 @@ class Reference:
 
     def _arguments(self, binding: Binding) -> tuple[list[Array], dict[str, Any]]:
         """Parameters get what they name. A NumPy ufunc, whose parameters have no names, gets the inputs in order."""
-        inputs = {
-            name: np.array(as_values(on_host(data), type), np.float32 if type.dtype == "float16" else None).reshape(
-                type.shape
-            )
-            for name, (type, data, _) in binding.inputs.items()
-        }
+        inputs = {}
+        for name, (type, data, _) in binding.inputs.items():
+            stored = as_values(on_host(data), type).reshape(type.shape)
+            inputs[name] = np.array(stored, np.float32 if type.dtype == "float16" else None)
         if isinstance(self._function, np.ufunc):
             return list(inputs.values())[: self._function.nin], {}
         offered = {name: each[0] if len(each) == 1 else tuple(each) for name, each in binding.numbers.items()} | inputs
