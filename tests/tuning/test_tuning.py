@@ -121,7 +121,8 @@ def test_a_winner_is_stored_and_used_for_its_own_shape_only():
     assert len(list(Path().glob("t.json.damaged-*"))) == 1
 
 
-def test_a_wrong_variant_is_recorded(runner):
+@pytest.mark.parametrize("shape", [(1, 4, 9, 9), (1, 4, 200, 200)], ids=["compared here", "compared on the device"])
+def test_a_wrong_variant_is_recorded(runner, shape):
     class Planted(c.Expand):
         def launches(self, operands, outputs):
             (launch,) = super().launches(operands, outputs)
@@ -129,12 +130,33 @@ def test_a_wrong_variant_is_recorded(runner):
                 first_of(launch, replace(launch, others={}, grid=(1, 1, 1), group=(1, 1, 1), variant="expand lazy"))
             ]
 
-    x = normal(1, 4, 9, 9)
+    x = normal(*shape)
     result = runner.run(Planted(times=(1, 1, 2, 1)), x, tune=True, tune_budget=600, tuning_file="t.json")
     assert {(each["variant"], each["status"]) for each in result.report.tuning[0]["rejected"]} == {
         ("expand lazy", "wrong")
     }
     assert_same(result.array, np.tile(x, (1, 1, 2, 1)))
+
+
+def test_sums_in_another_order_are_not_wrong(runner):
+    op, inputs = c.Conv2d(group=8, pads=(1, 1, 1, 1)), (normal(1, 8, 256, 256), normal(8, 1, 3, 3))
+    result = runner.run(op, *inputs, precision="fp16", tune=True, tune_budget=3, tuning_file="t.json", verify=True)
+    assert [each for each in result.check().report.tuning[0]["rejected"] if each["status"] == "wrong"] == []
+
+
+def test_a_winner_that_fails_a_check_is_neither_stored_nor_used():
+    # With SLOW=0 it is quicker, and close enough to the default's output, but not to the golden one.
+    source = """__kernel void k(__global const float *x, __global float *y) {
+      volatile float waste = 0;
+      for (int i = 0; i < SLOW * 200000; i++) waste += 1;
+      y[get_global_id(0)] = x[get_global_id(0)] + (SLOW ? 0.08f : 0.16f);
+    }"""
+    np.save("x.npy", normal(64))
+    args = "--in x.npy --out y.npy --expect x.npy --atol 0.1 --tune-define SLOW=1,0 --local 1 --tuning-file t.json"
+    report = kernel(source, args + " --tune --tune-budget 600 --json").succeeds().json
+    assert (report["tuning"][0]["winner"], report["launches"][0]["variant"]) == (None, "SLOW=1")
+    assert "neither stored nor used" in report["warnings"][0]
+    assert not Path("t.json").exists()
 
 
 def test_tuning_a_chain_rejects_nothing_and_keeps_the_answer():
