@@ -63,6 +63,13 @@ class MaxPool(Pool):
 
     name = "max-pool"
 
+    return_indices: bool = option(False, "Not supported.")
+
+    def resolved(self, inputs: Types) -> Self:
+        if self.return_indices:
+            raise InputError("the indices of the maxima are not supported; max-pool gives only the values.")
+        return self
+
     def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
         (x,), (out,) = operands, outputs
         return [window_launch("MAX", {"x": x, "out": out}, self._geometry(x)[0], 0, 0.0, 0.0, label=self.name)]

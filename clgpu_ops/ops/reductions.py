@@ -144,10 +144,7 @@ class Softmax(Operator):
 
 
 class BatchNorm(Operator):
-    """(X - MEAN) / sqrt(VAR + epsilon) * SCALE + B, with one value of each for every channel.
-
-    This is inference; training mode and its outputs are not supported.
-    """
+    """(X - MEAN) / sqrt(VAR + epsilon) * SCALE + B, with one value of each for every channel."""
 
     name = "batch-norm"
     family = "reductions"
@@ -157,8 +154,11 @@ class BatchNorm(Operator):
 
     epsilon: float = option(1e-5, "Added to the variance.", "E")
     axis: int | None = option(None, "The channels' axis. Default: 1, or the last under --order nhwc.", "A")
+    training_mode: bool = option(False, "Not supported.")
 
     def resolved(self, inputs: Types) -> Self:
+        if self.training_mode:
+            raise InputError("training mode is not supported; batch-norm uses the MEAN and VAR that it is given.")
         x, *vectors = inputs
         default = 1 if x.order == "nchw" and len(x.shape) > 1 else -1
         axis = normal_axis(default if self.axis is None else self.axis, len(x.shape), "axis")

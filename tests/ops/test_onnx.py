@@ -33,7 +33,13 @@ OPTIONS = {
     "Split": ["split"],
     **{f"Reduce{mode}": ["axes"] for mode in ("Sum", "Mean", "Max", "Min")},
 }
-ABSENT = re.compile("pool_3d|convtranspose_3d|cubic|antialias|with_argmax|training_mode")
+# The cases that need an absent feature, by a part of their names, and what the refusal must say.
+REFUSALS = {
+    "pool_3d|convtranspose_3d": "3-D windows are not supported",
+    "cubic|antialias": "cubic and antialiased resizing are not supported",
+    "with_argmax": "indices of the maxima are not supported",
+    "training_mode": "training mode is not supported",
+}
 
 
 def collect():
@@ -67,6 +73,9 @@ def translate(case):
         options = {"mode": kind[6:].lower(), "axes": axes, "keepdims": options.get("keepdims", 1)}
     if kind == "Split" and "split" not in options:
         options["num_outputs"] = len(node.output)
+    if kind == "MaxPool" and len(node.output) == 2:
+        options["return_indices"] = True
+        options.pop("storage_order", None)  # It says how those are counted.
     if kind == "Expand":
         options["to"] = np.broadcast_shapes(inputs[0].shape, options["to"])
     if kind == "Transpose":
@@ -76,38 +85,29 @@ def translate(case):
     return OPERATORS[kind], options, inputs
 
 
-def needs_an_absent_feature(case):
-    return bool(ABSENT.search(case.name))
+def refusal(case):
+    return next((words for names, words in REFUSALS.items() if re.search(names, case.name)), None)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name.removeprefix("test_"))
 def test_case(runner, case):
     kind, options, inputs = translate(case)
-    expected = case.data_sets[0][1]
-    if not needs_an_absent_feature(case):
-        result = runner.run(kind(**options), *inputs, order="nchw", verify=True)
-        for actual, wanted in zip(result.arrays, expected, strict=True):
-            assert actual.shape == wanted.shape
-            np.testing.assert_allclose(actual, wanted, case.rtol, max(case.atol, 1e-6))
-        assert result.report.ok, result.report.checks
-    elif len(expected) > 1:
-        # Index and training outputs: there is no way to ask for them.
-        with pytest.raises(clops.InputError, match="each of 1 output"):
-            runner.run(
-                kind(**{k: v for k, v in options.items() if k not in ("storage_order", "training_mode")}),
-                *inputs,
-                expect=list(expected),
-            )
-    else:
-        with pytest.raises(clops.InputError, match="not supported"):
+    if refusal(case):
+        with pytest.raises(clops.InputError, match=refusal(case)):
             runner.run(kind(**options), *inputs)
+        return
+    result = runner.run(kind(**options), *inputs, order="nchw", verify=True)
+    for actual, wanted in zip(result.arrays, case.data_sets[0][1], strict=True):
+        assert actual.shape == wanted.shape
+        np.testing.assert_allclose(actual, wanted, case.rtol, max(case.atol, 1e-6))
+    assert result.report.ok, result.report.checks
 
 
 def test_the_manual_gives_the_counts():
     version, passed, refused = re.search(
         r"onnx (\S+), (\d+) pass and (\d+) are refused", (ROOT / "docs/accuracy.md").read_text("utf-8")
     ).groups()
-    absent = sum(map(needs_an_absent_feature, CASES))
+    absent = sum(refusal(case) is not None for case in CASES)
     assert len(CASES) > 250
     if onnx.__version__ == version:
         assert (len(CASES) - absent, absent) == (int(passed), int(refused))
