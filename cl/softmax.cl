@@ -6,39 +6,12 @@
 // It makes three passes: for the maximum, for the sum of the powers, and for the results. The first CACHED texels of
 // each partial stay on the chip between them, and any more are read again. With IN_REGISTERS the work-group has one
 // work-item for each partial, so that cache is private. Otherwise it lies in local memory.
-#if IN_REGISTERS
-typedef float4 *Cache;
-#define CACHE(i) cache[i]
-#else
-typedef __local float4 *Cache;
-#define CACHE(i) cache[(i) * ITEMS]
-#endif
 
-// In each pass, p is a partial's first texel, and its others follow `step` apart along AXIS.
-#define FOR_CACHED(i) _Pragma("unroll") for (int i = 0; i < CACHED; i++, p.AXIS += step)
-#define FOR_THE_REST for (; before(p, end); p.AXIS += step)
-
-static inline float4 read_input(INPUT(x), Pos p, Pos end) {
-  const float4 v = LOAD_IF(x, p, before(p, end));
-  return CHANNELS ? fill_unused(v, INFO(x).c - 4 * p.s, -INFINITY) : v;
-}
-
-// fmax will do: a NaN reaches every result through the sum.
-static inline float4 find_peak(INPUT(x), Pos p, Pos end, int step, Cache cache) {
-  float4 peak = -INFINITY;
-  FOR_CACHED(i) {
-    const float4 v = read_input(PASS(x), p, end);
-    peak = fmax(peak, CACHE(i) = before(p, end) ? v : (float4)(-INFINITY));
-  }
-  FOR_THE_REST peak = fmax(peak, read_input(PASS(x), p, end));
-  return peak;
-}
-
-static inline float4 sum_powers(INPUT(x), Pos p, Pos end, int step, Cache cache, float4 peak) {
-  float4 sum = 0.0f;
-  FOR_CACHED(i) sum += CACHE(i) = exp(CACHE(i) - peak);
-  FOR_THE_REST sum += exp(read_input(PASS(x), p, end) - peak);
-  return sum;
+// Sets *k to this work-item's partial for a turn of a loop, and says whether there is one. With IN_REGISTERS there is
+// a single turn, so the compiler drops the loop.
+static inline bool has_partial(Tiling tiling, int turn, int *k) {
+  *k = IN_REGISTERS ? get_local_id(0) : group_rank() + turn * group_size();
+  return IN_REGISTERS ? turn == 0 : *k < tiling.partials;
 }
 
 // The tree stops when DIRECT partials are left on each line of the axis, which saves barriers.
@@ -59,36 +32,50 @@ static inline float4 of_line(int mode, __local const float4 *partials, Tiling ti
   return CHANNELS ? combine_lanes(mode, v) : v;
 }
 
-static inline void write_results(INPUT(x), OUTPUT(out), Pos p, Pos end, int step, Cache cache,
-                                 __local const float4 *peaks, __local const float4 *sums, Tiling tiling, int k) {
-  const float4 scale = 1.0f / of_line(SUM, sums, tiling, k);
-  FOR_CACHED(i) if (before(p, end)) STORE(out, p, CACHE(i) * scale);
-  FOR_THE_REST STORE(out, p, exp(read_input(PASS(x), p, end) - of_line(MAX, peaks, tiling, k)) * scale);
-}
+// A texel of the input, with -infinity in any unused lanes that are part of the axis.
+#define TEXEL(p) LOAD_IF(x, p, before(p, end))
+#define VALUE(p) (CHANNELS ? fill_unused(TEXEL(p), INFO(x).c - 4 * p.s, -INFINITY) : TEXEL(p))
+// These walk p through a partial's texels, which lie `step` apart along AXIS.
+#define FOR_CACHED(i, p) _Pragma("unroll") for (int i = 0; i < CACHED; i++, p.AXIS += step)
+#define FOR_THE_REST(p) for (; before(p, end); p.AXIS += step)
 
 __kernel void softmax(INPUT(x), OUTPUT(out), Tiling tiling) {
   __local float4 peaks[ITEMS], sums[ITEMS];
-  const Pos tile = tile_index(tiling), end = tile_end(tiling, tile, INFO(x));
-  const int step = tiling.mask.AXIS + 1;
 #if IN_REGISTERS
   float4 cache[CACHED];
-  const int k = get_local_id(0);
-  const Pos p = first_texel(tiling, tile, k);
-  peaks[k] = find_peak(PASS(x), p, end, step, cache);
-  combine_most(MAX, peaks, tiling);
-  sums[k] = sum_powers(PASS(x), p, end, step, cache, of_line(MAX, peaks, tiling, k));
-  combine_most(SUM, sums, tiling);
-  write_results(PASS(x), PASS(out), p, end, step, cache, peaks, sums, tiling, k);
+#define CACHE(i, k) cache[i]
 #else
-  __local float4 cache[CACHED * ITEMS];
-  FOR_PARTIALS(k) peaks[k] = find_peak(PASS(x), first_texel(tiling, tile, k), end, step, cache + k);
+  __local float4 cache[CACHED][ITEMS];
+#define CACHE(i, k) cache[i][k]
+#endif
+  const Pos tile = tile_index(tiling), end = tile_end(tiling, tile, INFO(x));
+  const int step = tiling.mask.AXIS + 1;
+
+  for (int turn = 0, k; has_partial(tiling, turn, &k); turn++) {
+    Pos p = first_texel(tiling, tile, k);
+    float4 peak = -INFINITY;
+    // fmax will do: a NaN reaches every result through the sum.
+    FOR_CACHED(i, p) {
+      const float4 v = VALUE(p);
+      peak = fmax(peak, CACHE(i, k) = before(p, end) ? v : (float4)(-INFINITY));
+    }
+    FOR_THE_REST(p) peak = fmax(peak, VALUE(p));
+    peaks[k] = peak;
+  }
   combine_most(MAX, peaks, tiling);
-  FOR_PARTIALS(k) {
-    sums[k] = sum_powers(PASS(x), first_texel(tiling, tile, k), end, step, cache + k, of_line(MAX, peaks, tiling, k));
+  for (int turn = 0, k; has_partial(tiling, turn, &k); turn++) {
+    Pos p = first_texel(tiling, tile, k);
+    const float4 peak = of_line(MAX, peaks, tiling, k);
+    float4 sum = 0.0f;
+    FOR_CACHED(i, p) sum += CACHE(i, k) = exp(CACHE(i, k) - peak);
+    FOR_THE_REST(p) sum += exp(VALUE(p) - peak);
+    sums[k] = sum;
   }
   combine_most(SUM, sums, tiling);
-  FOR_PARTIALS(k) {
-    write_results(PASS(x), PASS(out), first_texel(tiling, tile, k), end, step, cache + k, peaks, sums, tiling, k);
+  for (int turn = 0, k; has_partial(tiling, turn, &k); turn++) {
+    Pos p = first_texel(tiling, tile, k);
+    const float4 scale = 1.0f / of_line(SUM, sums, tiling, k);
+    FOR_CACHED(i, p) if (before(p, end)) STORE(out, p, CACHE(i, k) * scale);
+    FOR_THE_REST(p) STORE(out, p, exp(VALUE(p) - of_line(MAX, peaks, tiling, k)) * scale);
   }
-#endif
 }
