@@ -132,9 +132,9 @@ def test_a_wrong_variant_is_recorded(runner, shape):
 
     x = normal(*shape)
     result = runner.run(Planted(times=(1, 1, 2, 1)), x, tune=True, tune_budget=600, tuning_file="t.json")
-    assert {(each["variant"], each["status"]) for each in result.report.tuning[0]["rejected"]} == {
-        ("expand lazy", "wrong")
-    }
+    # A GPU may also find some work-groups too large.
+    rejected = [each for each in result.report.tuning[0]["rejected"] if "takes at most" not in each["reason"]]
+    assert {(each["variant"], each["status"]) for each in rejected} == {("expand lazy", "wrong")}
     assert_same(result.array, np.tile(x, (1, 1, 2, 1)))
 
 
@@ -153,7 +153,7 @@ def test_a_winner_that_fails_a_check_is_neither_stored_nor_used():
     }"""
     np.save("x.npy", normal(64))
     args = "--in x.npy --out y.npy --expect x.npy --atol 0.1 --tune-define SLOW=1,0 --local 1 --tuning-file t.json"
-    report = kernel(source, args + " --tune --tune-budget 600 --json").succeeds().json
+    report = kernel(source, args + " --platform pocl --device cpu --tune --tune-budget 600 --json").succeeds().json
     assert (report["tuning"][0]["winner"], report["launches"][0]["variant"]) == (None, "SLOW=1")
     assert "neither stored nor used" in report["warnings"][0]
     assert not Path("t.json").exists()
