@@ -13,16 +13,21 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--device", help="the device to test: gpu, cpu, or part of a name")
-    parser.addoption("--full", action="store_true", help="every storage and precision of the operator library")
+    parser.addoption("--full", action="store_true", help="also run the tests marked full")
 
 
 def pytest_configure(config):
     if device := config.getoption("--device"):
         os.environ["CLOPS_DEVICE"] = device
-    if config.getoption("--full"):
-        os.environ["CLOPS_TEST_FULL"] = "1"
+    config.addinivalue_line("markers", "full: it compiles many programs, so it runs only with --full")
     # It would hide faults in writing to pipes.
     os.environ.pop("PYTHONUNBUFFERED", None)
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
+        items[:] = [item for item in items if not item.get_closest_marker("full")]
 
 
 @pytest.fixture(scope="session")

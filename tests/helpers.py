@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from clgpu_ops.cli.main import execute
 from clgpu_ops.cli.session import Session
@@ -21,6 +22,11 @@ FORMATS = ["nhc4w4", "nhwc4", "nc4hw4", "hc4wn4", "nhw-c4"]
 DTYPES = {"fp32": np.float32, "fp16": np.float16}
 
 _session = Session()
+
+
+def full(*values, **settings):
+    """A test's parameters that run only with --full."""
+    return pytest.param(*values, marks=pytest.mark.full, **settings)
 
 
 def ar(*shape):

@@ -108,6 +108,7 @@ def test_a_job_past_the_hosts_memory(monkeypatch):
     cli("expand", "random:4x4x4", "--times", "1,512,512").fails(3, "MiB of host memory, and 20.0 MiB")
 
 
+@pytest.mark.full
 @pytest.mark.skipif(not shutil.which("qemu-x86_64") or platform.machine() != "x86_64", reason="needs qemu-user")
 def test_a_cpu_newer_than_the_embedded_compiler(only_embedded, folder):
     zen5 = ["qemu-x86_64", "-cpu", "max,vendor=AuthenticAMD,family=26,model=2"]

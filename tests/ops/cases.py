@@ -3,7 +3,15 @@
 Shapes are NCHW. Each result is held to the operator's NumPy reference, which ONNX's cases check in turn.
 """
 
+import numpy as np
+from helpers import normal
+
 import clgpu_ops as c
+from clgpu_ops.ops.launches import fill, per_texel
+from clgpu_ops.plan.executor import Executor
+from clgpu_ops.plan.limits import Limits
+from clgpu_ops.plan.plan import Plan, Step
+from clgpu_ops.tensors.types import TensorType
 
 X = (2, 5, 6, 7)
 PADS = (1, 2, 1, 0)
@@ -54,3 +62,40 @@ CASES = {
     "transposed conv": (c.ConvTranspose2d(strides=(2, 3), pads=PADS, output_padding=(1, 0)), [X, (5, 6, 3, 2), (6,)]),
     "matmul": (c.MatMul(), [(2, 1, 37, 19), (3, 19, 9)]),
 }
+
+
+def verified(runner, op, shapes, **options):
+    inputs = [np.asarray(normal(*shape, seed=seed)) for seed, shape in enumerate(shapes)]
+    result = runner.run(op, *inputs, verify=True, **{"order": "nchw", **options})
+    assert result.report.ok, (op, shapes, options, result.report.checks)
+    return result
+
+
+def verify_every_variant(runner, monkeypatch, name, **options):
+    """Runs a case again and again, until each launch of its plan has had each of its variants."""
+    counts, index = [1], 0
+
+    def variant(launch, limits):
+        counts.append(len(variants := list(launch.variants())))
+        return [variants[index % len(variants)]]
+
+    monkeypatch.setattr("clgpu_ops.plan.executor.preferred_variants", variant)
+    while index < max(counts):
+        verified(runner, *CASES[name], **options)
+        index += 1
+
+
+def run_the_tuners_kernels(device, mem):
+    """No operator uses these two. Gives the flag that mismatch.cl sets for equal tensors, and for unequal ones."""
+    x = TensorType((1, 5, 2, 3), mem=mem).new()
+    y, flag, flags = x.new(), TensorType((1,), format="plain", mem="buffer").new(), []
+    for rounds in (2, 3):
+        launches = [
+            fill(flag, 0.0),
+            per_texel("peak", x, {"out": x}, 2, 0.5),
+            per_texel("peak", y, {"out": y}, rounds, 0.5),
+            per_texel("mismatch", x, {"x": x, "y": y, "out": flag}, 0.0, 0.0),
+        ]
+        plan = Plan(list(map(Step, launches)), downloads=[flag])
+        flags += Executor(plan, device, Limits(device.info)).run({}).downloads[flag].tolist()
+    return flags

@@ -1,103 +1,29 @@
-"""The operator library, over format, storage, precision and kernel variant."""
+"""The operator library, over format, storage, precision and work-group."""
 
 import os
-import shutil
-import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from cases import CASES
-from helpers import DTYPES, FORMATS, ROOT, ar, assert_same, cli, environment, normal
+from cases import CASES, verified
+from helpers import DTYPES, FORMATS, ar, assert_same, cli, full, normal
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import clgpu_ops as c
 from clgpu_ops.ops import operators
 
-
-def verified(runner, op, shapes, **options):
-    inputs = [np.asarray(normal(*shape, seed=seed)) for seed, shape in enumerate(shapes)]
-    result = runner.run(op, *inputs, verify=True, **{"order": "nchw", **options})
-    assert result.report.ok, (op, shapes, options, result.report.checks)
-    return result
-
-
-# Each pair is a compile for every kernel. ONNX's cases and the run under Oclgrind cover the two left out here.
-FULL = "CLOPS_TEST_FULL" in os.environ
-STORAGE = [("image", "fp16"), ("buffer", "fp32")] + [("image", "fp32"), ("buffer", "fp16")] * FULL
+# Each pair is a compile for every kernel.
+STORAGE = [("image", "fp16"), full("buffer", "fp32"), full("image", "fp32"), full("buffer", "fp16")]
 
 
 @pytest.mark.parametrize(("mem", "precision"), STORAGE)
 @pytest.mark.parametrize("name", CASES)
 def test_every_format(runner, name, mem, precision):
     op, shapes = CASES[name]
-    plain = ["plain"] * (mem == "buffer" and FULL and "image" not in name)
+    plain = ["plain"] * (mem == "buffer" and "image" not in name)
     for layout in FORMATS + plain:
         verified(runner, op, shapes, format=layout, mem=mem, precision=precision)
-
-
-def choose_variants(monkeypatch, choose):
-    """Makes `choose`, given a launch's variants, pick the default."""
-    monkeypatch.setattr("clgpu_ops.plan.executor.preferred_variants", lambda each, _: [choose(list(each.variants()))])
-
-
-def force_variant(monkeypatch, index):
-    choose_variants(monkeypatch, lambda variants: variants[index % len(variants)])
-
-
-@pytest.mark.parametrize("index", range(6) if FULL else [0])
-@pytest.mark.parametrize(
-    "name",
-    [
-        "transpose by fours",
-        "elementwise",
-        "expand",
-        "max-pool",
-        "avg-pool",
-        "linear",
-        "depthwise",
-        "conv",
-        "softmax over channels",
-        "softmax over a long row",
-        *["transpose", "matmul"] * FULL,
-    ],
-)
-def test_every_variant(runner, monkeypatch, name, index):
-    force_variant(monkeypatch, index)
-    for precision in DTYPES if FULL else ["fp32"]:
-        verified(runner, *CASES[name], precision=precision)
-
-
-@pytest.mark.parametrize("index", range(5))
-def test_products_that_span_many_tiles(runner, monkeypatch, index):
-    force_variant(monkeypatch, index)
-    verified(runner, c.Conv2d(pads=(1, 1, 1, 1), activation="relu"), [(3, 21, 11, 13), (135, 21, 3, 3), (135,)])
-    verified(runner, c.MatMul(), [(2, 150, 45), (45, 141)])
-
-
-@pytest.mark.parametrize("mem", ["image", "buffer"] if FULL else ["image"])
-@pytest.mark.parametrize(
-    ("op", "more"),
-    [
-        (c.MaxPool(kernel_shape=(3, 3), pads=(1, 2, 1, 0)), []),
-        (c.AvgPool(kernel_shape=(3, 3), pads=(1, 2, 1, 0)), []),
-        (c.AvgPool(kernel_shape=(3, 3), pads=(2, 0, 1, 1), count_include_pad=True), []),
-        (c.Conv2d(group=5), [(5, 1, 3, 3)]),
-        (c.Conv2d(group=5, pads=(1, 1, 1, 1), activation="relu6"), [(5, 1, 3, 3), (5,)]),
-    ],
-)
-def test_windows_that_span_many_tiles(runner, monkeypatch, op, more, mem):
-    def tiled(variants):
-        used.extend(found := [each for each in variants if each.entry == "pool_tile"])
-        return (found or variants)[0]
-
-    used = []
-    choose_variants(monkeypatch, tiled)
-    for layout in FORMATS:
-        verified(runner, op, [(2, 5, 67, 35), *more], format=layout, mem=mem, precision="fp16")
-    assert len(used) == len(FORMATS)
 
 
 def test_pow_in_fp16_over_its_whole_range(runner):
@@ -111,19 +37,17 @@ def test_pow_in_fp16_over_its_whole_range(runner):
     assert np.array_equal(*(np.signbit(each[~np.isnan(each)]) for each in (actual, expected)))
 
 
+@pytest.mark.parametrize(("mem", "precision"), STORAGE[:3])
 @pytest.mark.parametrize("name", CASES)
-def test_any_work_group(runner, name):
-    verified(runner, *CASES[name], mem="buffer", local=(3, 2, 2))
-    verified(runner, *CASES[name], precision="fp16", max_work_group=5)
-    if FULL:
-        verified(runner, *CASES[name], local=(3, 2, 2))
-        verified(runner, *CASES[name], max_work_group=5)
+def test_any_work_group(runner, name, mem, precision):
+    verified(runner, *CASES[name], mem=mem, precision=precision, local=(3, 2, 2))
+    verified(runner, *CASES[name], mem=mem, precision=precision, max_work_group=5)
 
 
 @pytest.mark.parametrize(
     "name", [name for name, kind in operators().items() if kind.family in ("one input", "two inputs")]
 )
-@pytest.mark.parametrize(("mem", "precision"), STORAGE if FULL else STORAGE[:1])
+@pytest.mark.parametrize(("mem", "precision"), STORAGE)
 def test_elementwise_on_special_values(runner, name, mem, precision):
     values = np.append(normal(45) * 3, [0, -0.0, 1, -1, 2, 10, -20, 1e-4, np.inf, -np.inf, np.nan]).astype(
         DTYPES[precision]
@@ -165,7 +89,8 @@ shapes = st.lists(st.sampled_from([1, 2, 3, 5, 8, 9]), min_size=1, max_size=6).m
 places = st.fixed_dictionaries({"format": st.sampled_from(FORMATS), "order": st.sampled_from(["nchw", "nhwc"])})
 
 
-@settings(max_examples=120 if FULL else 30)
+@pytest.mark.full
+@settings(max_examples=120)
 @given(shapes, places, st.data())
 def test_axis_operators_on_any_shape(runner, shape, place, data):
     axes = data.draw(st.lists(st.integers(0, len(shape) - 1), unique=True, min_size=1))
@@ -269,15 +194,3 @@ def test_split_names_its_outputs(folder):
     cli("split", "x.npy", "--num-outputs", 2, "-o", "a", "-o", "b").succeeds()
     assert sorted(os.listdir()) == ["a", "b", "x.npy", "x.split.0.npy", "x.split.1.npy"]
     assert_same(np.load("b"), ar(5)[3:])
-
-
-@pytest.mark.skipif(not shutil.which("oclgrind"), reason="needs Oclgrind")
-@pytest.mark.parametrize("mem", ["image", "buffer"])
-def test_every_kernel_is_clean_under_oclgrind(folder, mem):
-    command = ["oclgrind", "--data-races", "--log", "log", sys.executable, ROOT / "tests/ops/under_oclgrind.py", mem]
-    done = subprocess.run(
-        command, env=environment(CLOPS_DEVICE=None, CLOPS_PLATFORM=None), capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    assert (folder / "log").read_text()[:3000] == ""
-    assert set(done.stdout.split()) == {path.stem for path in (ROOT / "cl").glob("*.cl")}

@@ -4,7 +4,7 @@ from itertools import permutations
 
 import numpy as np
 import pytest
-from helpers import DTYPES, FORMATS, ar, assert_same, normal, run
+from helpers import DTYPES, FORMATS, ar, assert_same, full, normal, run
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -14,7 +14,13 @@ PLACES = [(name, mem) for name in FORMATS for mem in ("image", "buffer")] + [("p
 SHAPES = [(), (7,), (5, 6), (5, 3, 7), (2, 5, 3, 7), (3, 8, 4, 4), (1, 1, 1, 1), (2, 3, 6, 2, 5), (2, 1, 3, 5, 2, 3)]
 
 
-@pytest.fixture(params=[(*place, precision) for place in PLACES for precision in DTYPES], ids="-".join)
+def with_precision(layout, mem, precision):
+    """Each storage and precision costs compiles of its own, and a format none."""
+    quick = layout != "plain" and (mem, precision) in [("image", "fp32"), ("buffer", "fp16")]
+    return (pytest.param if quick else full)((layout, mem, precision), id=f"{layout}-{mem}-{precision}")
+
+
+@pytest.fixture(params=[with_precision(*place, precision) for place in PLACES for precision in DTYPES])
 def options(request):
     return dict(zip(("format", "mem", "precision"), request.param, strict=True))
 
@@ -169,6 +175,7 @@ def test_scale_on_any_shape(runner, job):
     assert_same(run(runner, Scale(scale=-0.3, bias=5), x, **options), expected)
 
 
+@pytest.mark.full
 @settings(max_examples=300)
 @given(jobs(), st.lists(st.sampled_from([1, 1, 2, 3]), min_size=6, max_size=6), st.sampled_from(["tile", "repeat"]))
 def test_expand_on_any_shape(runner, job, counts, mode):
@@ -178,6 +185,7 @@ def test_expand_on_any_shape(runner, job, counts, mode):
     assert_same(run(runner, Expand(times=times, mode=mode), x, **options), expected)
 
 
+@pytest.mark.full
 @settings(max_examples=300)
 @given(jobs(), st.permutations(range(6)), st.sampled_from(["buffer", "image"]))
 def test_transpose_on_any_shape(runner, job, axes, out_mem):
