@@ -22,7 +22,7 @@ typedef struct {
   int n, c, h, w;
   Pos across, down;  // Steps in an image's x and y. A buffer has only `across`; a plain one counts elements.
                      // An axis of size 1 has a step of 0, so that loads broadcast along it.
-  Pos source;        // Where each axis comes from in the global id: 0 is x, 1 y, 2 z % inner and 3 z / inner.
+  Pos grid_axis;     // Where each axis comes from in the global id: 0 is x, 1 y, 2 z % inner and 3 z / inner.
   uint grid_x, grid_y, grid_z;  // The global size with one work-item for each texel.
   Divisor inner;
 } Tensor;
@@ -55,7 +55,7 @@ typedef struct {
 // As `owns`, for two texels a work-item: sets *p and *q, and returns how many of the two it owns. With one,
 // *q is *p. Two loads in flight per work-item are what fp16 needs to fill a GPU's memory bus.
 #define owns_pair(t, p, q) locate_pair(INFO(t), p, q)
-// Reads a texel. Unused lanes load as zero, and STORE sets them to zero. Neither checks that p is in the tensor.
+// Reads a texel. Its unused lanes are zero, since STORE writes them so. Neither checks that p is in the tensor.
 #define LOAD(t, p) JOIN(load_, t##_STORAGE)(t, t##_info, t##_HALF, p)
 // Reads a texel, or without a branch gives zero where it is not `present`, as in padding. p may then lie outside.
 #define LOAD_IF(t, p, present) JOIN(LOAD_IF_, t##_STORAGE)(t, p, present)
@@ -74,18 +74,18 @@ static inline int divide(int i, Divisor d) {
 
 static inline int modulo(int i, Divisor d) { return i - divide(i, d) * (int)d.value; }
 
-static inline int pick(int source, int x, int y, int inner, int outer) {
-  return source == 0 ? x : source == 1 ? y : source == 2 ? inner : outer;
+static inline int pick(int axis, int x, int y, int inner, int outer) {
+  return axis == 0 ? x : axis == 1 ? y : axis == 2 ? inner : outer;
 }
 
 // Sets *p to the texel of t at the global id (x, get_global_id(1), z). False if that is past its edge.
 static inline bool locate(Tensor t, uint x, uint z, Pos *p) {
   const uint y = get_global_id(1);
   const int outer = divide(z, t.inner), inner = modulo(z, t.inner);
-  p->n = pick(t.source.n, x, y, inner, outer);
-  p->s = pick(t.source.s, x, y, inner, outer);
-  p->h = pick(t.source.h, x, y, inner, outer);
-  p->w = pick(t.source.w, x, y, inner, outer);
+  p->n = pick(t.grid_axis.n, x, y, inner, outer);
+  p->s = pick(t.grid_axis.s, x, y, inner, outer);
+  p->h = pick(t.grid_axis.h, x, y, inner, outer);
+  p->w = pick(t.grid_axis.w, x, y, inner, outer);
   return x < t.grid_x && y < t.grid_y && z < t.grid_z;
 }
 
@@ -98,7 +98,7 @@ static inline int locate_pair(Tensor t, Pos *p, Pos *q) {
 
 // The neighbour along the grid's x.
 static inline Pos next_texel(Tensor t, Pos p) {
-  const Pos next = {p.n + !t.source.n, p.s + !t.source.s, p.h + !t.source.h, p.w + !t.source.w};
+  const Pos next = {p.n + !t.grid_axis.n, p.s + !t.grid_axis.s, p.h + !t.grid_axis.h, p.w + !t.grid_axis.w};
   return next;
 }
 
@@ -110,7 +110,7 @@ static inline Pos position(int n, int s, int h, int w) {
 // The work-group's size and this work-item's number in it, as if it had one axis.
 static inline int group_size(void) { return get_local_size(0) * get_local_size(1) * get_local_size(2); }
 
-static inline int group_rank(void) {
+static inline int local_index(void) {
   return (get_local_id(2) * get_local_size(1) + get_local_id(1)) * get_local_size(0) + get_local_id(0);
 }
 

@@ -1,8 +1,9 @@
 #include "clops.h"
 #include "fusion.h"
 
-// Elementwise operators on tensors of one shape and layout. It walks their memory, and works out no position.
-// A work-item owns PAIRS pairs of texels, a work-group's length apart: down an image (AXIS 1), or along a buffer (0).
+// Elementwise operators on tensors of one shape and layout. Matching texels then have the same address in each, so
+// it walks the memory itself: down an image's columns (AXIS 1), or along a buffer (AXIS 0).
+// A work-item has 2 * PAIRS texels, each a work-group's length past the last, and loads two at a time.
 
 #define READ_image(t, at) read_imagef(t, EXACT, at)
 #define READ_buffer(t, at) read_texel(t, t##_HALF, at.x)
@@ -10,7 +11,8 @@
 #define WRITE_image(t, at, v) write_image(t, t##_HALF, at, v)
 #define WRITE_buffer(t, at, v) write_texel(t, t##_HALF, at.x, v)
 #define WRITE(at, v) JOIN(WRITE_, out_STORAGE)(out, at, channels & 3 ? keep_lanes(v, USED_LANES(at)) : v)
-// The last three arguments give a texel's channel block, so that its unused lanes can be set to zero.
+// The channels from a texel's first lane on; its lanes past those are set to zero. Its block's number goes up every
+// `block_step` rows (if `blocks_down`) or columns, and starts again after `blocks`.
 #define USED_LANES(at) channels - 4 * modulo(divide(blocks_down ? at.y : at.x, block_step), blocks)
 #define TEXEL(i) (AXIS ? (int2)(other, i) : (int2)(i, 0))
 

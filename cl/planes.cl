@@ -22,7 +22,7 @@ __kernel void planes(INPUT(x), OUTPUT(out), int pixel_bits, int block_bits, int 
                      Divisor fastest, Divisor middle, Divisor pitch) {
   __local Value4 tile[TILE + 4 * MAX_BLOCKS];  // One row of `pitch` vectors for each channel.
   const Tensor t = INFO(x);
-  const int items = group_size(), item = group_rank(), blocks = 1 << block_bits;
+  const int items = group_size(), item = local_index(), blocks = 1 << block_bits;
   // Read both ids before choosing: PoCL 7.1 cannot link get_group_id with an index that is not constant.
   const int group_x = get_group_id(0), group_y = get_group_id(1);
   const int first_block = (blocks_first ? group_x : group_y) << block_bits;

@@ -9,14 +9,14 @@
 #define KW 3
 #define PATCH_ROWS 4
 #define PATCH_COLUMNS 2
-#define HALO (SIDE + 2)
-#define LOADS ((HALO * HALO + ITEMS - 1) / ITEMS)
+#define HALO (SIDE + 2)  // The side of the input tile: the outputs' and a border.
+#define LOADS ((HALO * HALO + ITEMS - 1) / ITEMS)  // For each work-item.
 #define UNROLL _Pragma("unroll")
 #define FOR(i, count) UNROLL for (int i = 0; i < (count); i++)
 
 #include "pool.h"
 
-// The column and row of load k. Four in a row make a square, which is how a GPU reads images.
+// The column and row in the tile of load k. Each four consecutive loads cover 2x2 texels, as a GPU's cache does.
 static inline int2 place_of(uint k) {
   return (int2)((k % (2 * HALO) >> 2) * 2 + (k & 1), k / (2 * HALO) * 2 + (k >> 1 & 1));
 }
@@ -27,6 +27,7 @@ void pool_tile(POOL_TENSORS, Divisor tiles_down, POOL_SCALARS) {
   const uint item = get_local_id(0), z = get_group_id(2);
   const Pos p = position(divide(z, tiles_down), get_group_id(1), modulo(z, tiles_down) * SIDE, get_group_id(0) * SIDE);
 
+  // Load the tile. All loads are issued before the first is used, so that they overlap.
   float4 loaded[LOADS];
   FOR(i, LOADS) {
     const int2 at = place_of(item + i * ITEMS);
@@ -43,6 +44,7 @@ void pool_tile(POOL_TENSORS, Divisor tiles_down, POOL_SCALARS) {
 #endif
   barrier(CLK_LOCAL_MEM_FENCE);
 
+  // Compute this work-item's patch. Each input row k is read once, for all the output rows r whose windows hold it.
   const int left = item % (SIDE / PATCH_COLUMNS) * PATCH_COLUMNS, top = item / (SIDE / PATCH_COLUMNS) * PATCH_ROWS;
   float4 result[PATCH_ROWS][PATCH_COLUMNS];
   FOR(k, PATCH_ROWS + KH - 1) {
@@ -64,6 +66,7 @@ void pool_tile(POOL_TENSORS, Divisor tiles_down, POOL_SCALARS) {
   }
   barrier(CLK_LOCAL_MEM_FENCE);
 
+  // Store the tile, in strips eight texels wide.
   FOR(i, SIDE * SIDE / ITEMS) {
     const int r = item / 8 + i / (SIDE / 8) * (ITEMS / 8), c = item % 8 + i % (SIDE / 8) * 8;
     const Pos q = position(p.n, p.s, p.h + r, p.w + c);

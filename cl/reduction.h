@@ -19,7 +19,7 @@ typedef struct {
 } Tiling;
 
 // Loops over the partials that fall to this work-item.
-#define FOR_PARTIALS(k) for (int k = group_rank(); k < tiling.partials; k += group_size())
+#define FOR_PARTIALS(k) for (int k = local_index(); k < tiling.partials; k += group_size())
 
 // This work-group's tile, counted in tiles.
 static inline Pos tile_index(Tiling tiling) {

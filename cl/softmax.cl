@@ -10,7 +10,7 @@
 // Sets *k to this work-item's partial for a turn of a loop, and says whether there is one. With IN_REGISTERS there is
 // a single turn, so the compiler drops the loop.
 static inline bool has_partial(Tiling tiling, int turn, int *k) {
-  *k = IN_REGISTERS ? get_local_id(0) : group_rank() + turn * group_size();
+  *k = IN_REGISTERS ? get_local_id(0) : local_index() + turn * group_size();
   return IN_REGISTERS ? turn == 0 : *k < tiling.partials;
 }
 
