@@ -1,5 +1,6 @@
 """The manual's commands and programs, run as written."""
 
+import json
 import re
 import shlex
 import shutil
@@ -69,6 +70,27 @@ def test_tutorial(monkeypatch, command, shown):
     assert outcome.status == ("FAILED" in "".join(shown)), outcome
     for line in shown:
         assert " ".join(line.split()) in " ".join(outcome.out.split())
+
+
+def test_adding_an_operator(folder):
+    """Follows the page in a copy of the source."""
+    page = ROOT / "docs/adding.md"
+    (function, kernel), (activation, module, _) = blocks(page, "c"), blocks(page, "py")
+    for name in ("clgpu_ops", "cl"):
+        shutil.copytree(ROOT / name, folder / name)
+    added = {
+        "cl/functions.h": function,
+        "clgpu_ops/ops/activations.py": activation,
+        "cl/row_diff.cl": kernel,
+        "clgpu_ops/ops/row_diff.py": module,
+    }
+    for name, text in added.items():
+        with open(folder / name, "a") as stream:
+            stream.write(text)
+    for command in ("softsign", "row-diff --step 2 --order nhwc"):
+        words = [sys.executable, "-m", "clgpu_ops", *command.split(), "--json"]
+        report = json.loads(subprocess.check_output(words, env=environment(PYTHONPATH=str(folder))))
+        assert [(check["name"], check["ok"]) for check in report["checks"]] == [("verify", True)]
 
 
 def test_the_operator_reference_is_current():

@@ -69,7 +69,7 @@ class Operator(ABC):
         return list(inputs)
 
     def output_types(self, operands: Types) -> list[TensorType]:
-        """Each output's shape and layout; by default one, like the first operand. Bad shapes are refused here."""
+        """Each output's shape and layout; by default one, like the first operand. It too may refuse shapes."""
         return [operands[0]]
 
     def output_order(self, x: TensorType) -> Order:
@@ -89,7 +89,7 @@ class Operator(ABC):
         """The outputs, computed by NumPy, for `verify`."""
 
     def magnitude(self, inputs: Arrays) -> float:
-        """The size of the terms that make up a result. `verify` allows a small share of it for rounding."""
+        """The size of the terms that make up a result. Unless `exact`, `verify` allows 2e-5 of it for rounding."""
         return 0.1
 
     def describe(self) -> dict[str, str]:

@@ -88,12 +88,17 @@ def apply_functions(x: Tensor, steps: Sequence[Function], out: Tensor, label: st
     return launches
 
 
+def _float2(x: float = 0.0, y: float = 0.0) -> tuple[float, float]:
+    """A function's constants, of which there is room for two."""
+    return float(x), float(y)
+
+
 def _launch(x: Tensor, steps: Sequence[Function], out: Tensor, label: str, fp16: bool) -> Launch:
     """`fp16` is the precision of the whole job: `out` may be an fp32 tensor between two launches."""
     steps = [*steps, *[Function("none")] * (_MOST_STEPS - len(steps))]
     operands = {f"y{index}": step.operand for index, step in enumerate(steps) if step.operand}
     tensors = {"x": x, **operands, "out": out}
-    constants: list[Scalar] = [(*map(float, step.constants), 0.0, 0.0)[:2] for step in steps]
+    constants: list[Scalar] = [_float2(*step.constants) for step in steps]
     defines: Defines = {"ROUND": sum(step.stored << i for i, step in enumerate(steps)) * fp16, "FP16": int(fp16)}
     for index, step in enumerate(steps):
         defines |= {f"STEP{index}": f"step_{step.name}", f"HAS{index}": int(step.operand is not None)}

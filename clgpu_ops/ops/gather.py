@@ -12,8 +12,9 @@ from clgpu_ops.tensors.layout import axis_names
 from clgpu_ops.tensors.shapes import MAX_RANK, with_rank
 from clgpu_ops.tensors.types import Tensor
 
-# For one output axis: by input axis, counted from the end, what each output index adds to that input index.
-# -1 stands for the padding value.
+# Where the elements along one output axis come from. A key is an input axis, counted from the end. Its list gives,
+# for each output index, what that adds to the input's index, or -1 for the padding value. So {-1: [2, 1, 0]}
+# reverses a last axis of size 3.
 Sources = Mapping[int, Any]
 
 

@@ -19,6 +19,6 @@ def _text(file: str) -> str:
     """The file with its includes in place, since PoCL fails on an -I path that holds a space."""
     lines = [f'#line 1 "{file}"']
     for number, line in enumerate((KERNEL_FOLDER / file).read_text("utf-8").splitlines(), start=1):
-        include = re.fullmatch(r'#include "(.+)"', line)
+        include = re.match(r'#include "(.+?)"', line)
         lines.append(f'{_text(include[1])}\n#line {number + 1} "{file}"' if include else line)
     return "\n".join(lines)

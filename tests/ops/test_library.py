@@ -21,9 +21,19 @@ STORAGE = [("image", "fp16"), full("buffer", "fp32"), full("image", "fp32"), ful
 @pytest.mark.parametrize("name", CASES)
 def test_every_format(runner, name, mem, precision):
     op, shapes = CASES[name]
-    plain = ["plain"] * (mem == "buffer" and "image" not in name)
+    plain = ["plain"] * (mem == "buffer" and getattr(op, "out_mem", None) != "image")
     for layout in FORMATS + plain:
         verified(runner, op, shapes, format=layout, mem=mem, precision=precision)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_channels_last(runner, name):
+    op, (first, *others) = CASES[name]
+    if isinstance(op, c.Conv2d | c.ConvTranspose2d | c.BatchNorm | c.DepthToSpace):  # These count the channels.
+        first = (first[0], *first[2:], first[1])
+    if name == "linear":  # It takes only H and W.
+        op = replace(op, axes=(1, 2))
+    verified(runner, op, [first, *others], order="nhwc", precision="fp16")
 
 
 def test_pow_in_fp16_over_its_whole_range(runner):
