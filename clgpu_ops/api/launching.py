@@ -76,7 +76,7 @@ def _checked_keys(keys: Mapping[str, Any], known: tuple[str, ...]) -> dict[str, 
 
 
 class Launcher:
-    """One call of a user's kernel, with its options. Making one builds the kernel."""
+    """One call of a user's kernel, with its options. The constructor builds the kernel."""
 
     def __init__(self, kernel: Kernel, call: Call, device: ChildDevice, options: LaunchOptions) -> None:
         require_a_check(options, "expect", "reference")

@@ -53,13 +53,13 @@ class Runner:
             for given, variable in ((platform, "CLOPS_PLATFORM"), (device, "CLOPS_DEVICE"))
         ]
         self._lock = threading.RLock()
-        self._home: Device
+        self._operator_device: Device  # Where the built-in operators run.
         if isolate:
-            self._home = self._child
+            self._operator_device = self._child
         else:
             from clgpu_ops.device.local import LocalDevice
 
-            self._home = LocalDevice(*self._choice)
+            self._operator_device = LocalDevice(*self._choice)
 
     @cached_property
     def _child(self) -> "ChildDevice":
@@ -71,17 +71,17 @@ class Runner:
     def device(self) -> DeviceInfo:
         """The device's names and limits."""
         with self._lock:
-            return self._home.info
+            return self._operator_device.info
 
     def copy_bandwidth(self) -> float | None:
         """The ceiling for a kernel that is bound by memory, in GB/s read plus written. It is measured once."""
         with self._lock:
-            return ceilings.copy_bandwidth(self._home)
+            return ceilings.copy_bandwidth(self._operator_device)
 
     def arithmetic_peak(self) -> float | None:
         """The ceiling for a kernel that is bound by arithmetic, in GFLOP/s. It is measured once."""
         with self._lock:
-            return ceilings.arithmetic_peak(self._home)
+            return ceilings.arithmetic_peak(self._operator_device)
 
     def run(self, op: Operator, /, *inputs: Input, **options: Unpack[Options]) -> Result:
         """Runs `op`. A failed check shows in `report.ok`; all else that goes wrong raises a `ClopsError`."""
@@ -134,10 +134,10 @@ class Runner:
         """`x` on the device, under the options precision, format, order and mem."""
         array, options = as_array(x), checked(options)
         with self._lock:
-            graph = _new_graph("upload", self._home, array, Operator.default_format, options)
+            graph = _new_graph("upload", self._operator_device, array, Operator.default_format, options)
             graph.outputs = [value := graph.add_input(array, options.get("order"))]
             value.type = graph.place(value.type, "input")
-            return self._result(graph, Job(graph, self._home, Checks(), Speed(), (), keep=True).run()).tensor
+            return self._result(graph, Job(graph, self._operator_device, Checks(), Speed(), (), keep=True).run()).tensor
 
     def _download(self, resident: Resident) -> Array:
         with self._lock:
@@ -152,8 +152,9 @@ class Runner:
             first, steps = self._operand(x), [step._replace(more=list(map(self._operand, step.more))) for step in steps]
             others = [data for step in steps for data in step.more]
             # Operators follow their inputs into the child, so that nothing is copied.
-            homes = {data.device for data in (first, *others) if isinstance(data, Resident)} - {self._home}
-            device = self._child if homes and self._child in homes else self._home
+            elsewhere = {each.device for each in (first, *others) if isinstance(each, Resident)}
+            elsewhere.discard(self._operator_device)
+            device = self._child if elsewhere and self._child in elsewhere else self._operator_device
             graph = _new_graph(name, device, first, steps[0].op.default_format, options)
             order = options.get("order") or (x._order if isinstance(x, DeviceTensor) else None)
             add_chain(graph, graph.add_input(first, order), steps)

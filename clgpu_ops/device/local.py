@@ -36,8 +36,8 @@ class _Program(NamedTuple):
     spare_kernels: dict[str, list[cl.Kernel]]  # Making one takes pyopencl longer than a small launch.
 
 
-class _BoundKernel:
-    """A kernel object with its arguments set. It keeps those alive, and is lent by its program."""
+class _ReadyKernel:
+    """A kernel object with its arguments set, which it keeps alive. The object is used again once this is freed."""
 
     def __init__(self, program: _Program, entry: str, arguments: list[Any], grid: Shape, group: Shape | None) -> None:
         self.arguments, self.sizes, self._spares = arguments, (grid, group), program.spare_kernels[entry]
@@ -132,7 +132,7 @@ class LocalDevice(Device):
 
     @driver_errors()
     def bind(self, program: _Program, entry: str, arguments: Sequence[Any], grid: Shape, group: Shape | None) -> Handle:
-        bound = _BoundKernel(program, entry, list(map(self._argument, arguments)), grid, group)
+        bound = _ReadyKernel(program, entry, list(map(self._argument, arguments)), grid, group)
         for index, argument in enumerate(bound.arguments):
             try:
                 bound.kernel.set_arg(index, argument)
@@ -148,7 +148,7 @@ class LocalDevice(Device):
         return argument.argument if isinstance(argument, _Memory) else argument
 
     @driver_errors()
-    def launch(self, commands: Sequence[Fill | Copy | _BoundKernel], timeout: float | None = None) -> list[float]:
+    def launch(self, commands: Sequence[Fill | Copy | _ReadyKernel], timeout: float | None = None) -> list[float]:
         events: list[cl.Event] = []
         try:
             events += map(self._enqueue, commands)
@@ -156,8 +156,8 @@ class LocalDevice(Device):
             self._wait(events, commands, timeout)
         return [(event.profile.end - event.profile.start) / 1e6 for event in events]
 
-    def _enqueue(self, command: Fill | Copy | _BoundKernel) -> Any:
-        if isinstance(command, _BoundKernel):
+    def _enqueue(self, command: Fill | Copy | _ReadyKernel) -> Any:
+        if isinstance(command, _ReadyKernel):
             return cl.enqueue_nd_range_kernel(self.queue, command.kernel, *command.sizes)
         target, (nbytes, guard, width, *_) = command.target, command.target.request
         if isinstance(command, Copy):

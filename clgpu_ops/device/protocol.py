@@ -1,11 +1,4 @@
-"""The frames in which a device is served over a pair of byte streams. docs/internals.md lists their contents.
-
-A frame is a header, whole numbers, and blobs of bytes, all little-endian, so that a C program can read one:
-
-    u32 code, u32 count of numbers, u32 count of blobs, i64 each number, u64 each blob's length, the blobs
-
-Every request gets one reply, whose code is 0 or that of an error. The client chooses the numbers of new handles.
-"""
+"""The frames in which a device is served over a pair of byte streams. docs/internals.md defines them."""
 
 import struct
 from collections.abc import Sequence

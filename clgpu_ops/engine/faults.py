@@ -28,7 +28,7 @@ class FaultFinder:
         self._graph, self._run_again, self._report = graph, run_again, report
 
     def inspect(self, overruns: Sequence[Overrun], texels: ByValue, arrays: ByValue, checks: Checks) -> None:
-        """`texels` has the watched outputs as they lay on the device, and `arrays` the same unpacked."""
+        """`texels` has the outputs in their layout on the device, and `arrays` the same unpacked."""
         for each in overruns:
             message = f"{each} {keyword(sanitize=True)} finds the line."
             self._report.checks.append(

@@ -36,20 +36,22 @@ class JobResult(NamedTuple):
 
 
 class Job:
-    """Making one checks every limit, so a refusal comes before any data moves.
+    """Runs one graph, and tunes, times and checks it.
 
-    The values in `read` come back to the host, and with `keep` the graph's outputs stay on the device.
+    The constructor checks every limit, so a refusal comes before any data moves. The values in `read` come back to
+    the host, and with `keep` the graph's outputs stay on the device.
     """
 
     def __init__(
         self, graph: Graph, device: Device, checks: Checks, speed: Speed, read: Sequence[Value], keep: bool
     ) -> None:
         self._graph, self._device, self._checks, self._speed, self._keep = graph, device, checks, speed, keep
-        self._watched = [value for node in graph.nodes if not node.op.trusted for value in node.outputs]
+        # The outputs of users' kernels, which are always read back and searched for faults.
+        self._untrusted = [value for node in graph.nodes if not node.op.trusted for value in node.outputs]
         verified = [value for node in graph.nodes if checks.verify for value in node.outputs]
-        self._read = dict.fromkeys([*read, *self._watched, *verified, *(each.value for each in checks.expected)])
+        self._read = dict.fromkeys([*read, *self._untrusted, *verified, *(each.value for each in checks.expected)])
         self._lowered = Lowering(graph, self._read, graph.outputs if keep else (), not speed.no_fuse, speed.local)
-        plan = self._lowered.plan(bool(self._watched or checks.verify or checks.expected), checks.timeout)
+        plan = self._lowered.plan(bool(self._untrusted or checks.verify or checks.expected), checks.timeout)
         graph.limits.check_memory(plan.peak_bytes(), self._host_bytes())
         self._executor = Executor(plan, device, graph.limits)
         self._kernels = [index for index, step in enumerate(plan.steps) if step.phase == "kernel"]
@@ -88,7 +90,7 @@ class Job:
         return nbytes + 8 * sum(each.size for each in types) * self._checks.verify
 
     def _prepared(self, value: Value) -> Array | Resident:
-        """An input in the type in which it travels. One that is named has been converted for its kernel."""
+        """An input in the element type in which it is uploaded. A user's kernel's, which has a name, is already."""
         data, values = self._graph.inputs[value], list(self._graph.inputs)
         if isinstance(data, Resident) or value.name:
             return data
@@ -113,7 +115,7 @@ class Job:
         keys = {index: identify(executor.plan.steps[index].launch, self._graph.limits) for index in self._kernels}
         stored = {index: self._store.stored_winner(key) for index, (key, _) in keys.items()}
         for data in self._inputs.values():
-            if isinstance(data, Resident) and self._watched:
+            if isinstance(data, Resident) and self._untrusted:
                 data.back_up()
         if not self._run_and_check(None).report.ok:
             self._warnings.append("nothing is tuned, since the default launch fails a check.")
@@ -145,7 +147,7 @@ class Job:
         self._device.take_output()
         with timed(report.timings_ms, "total"):
             execution = executor.run(self._inputs)
-            with timed(report.timings_ms, "unpack") if self._watched else nullcontext():
+            with timed(report.timings_ms, "unpack") if self._untrusted else nullcontext():
                 arrays = self._arrays(execution)
             printed = self._device.take_output()
             report.checks += [checks.sanitizer()] if checks.sanitizer else []
@@ -153,8 +155,8 @@ class Job:
         report.add_times(execution.phase_ms)
         record_launches(report, self._graph, self._lowered.fused, executor, execution, repeated, self._tuned)
 
-        if self._watched:
-            texels = {value: execution.downloads[self._lowered.downloads[value]] for value in self._watched}
+        if self._untrusted:
+            texels = {value: execution.downloads[self._lowered.downloads[value]] for value in self._untrusted}
             finder = FaultFinder(self._graph, lambda **how: self._arrays(executor.run(self._inputs, **how)), report)
             finder.inspect(execution.overruns, texels, arrays, checks)
         kept = {value: self._hand_over(value, execution, arrays) for value in self._graph.outputs if self._keep}
@@ -177,6 +179,6 @@ class Job:
 
     def _hand_over(self, value: Value, execution: Execution, arrays: dict[Value, Array]) -> Resident:
         handle = execution.kept[self._lowered.kept[value]] if value.type.size else None
-        if self._checks.allow_unwritten and value in self._watched:
+        if self._checks.allow_unwritten and value in self._untrusted:
             self._device.write(handle, pack(arrays[value], value.type))  # With zeros in place of the poison.
         return Resident(value.type, self._device, handle)

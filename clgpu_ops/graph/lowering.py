@@ -107,7 +107,7 @@ class Lowering:
         return target
 
     def _download(self, values: Iterable[Value]) -> None:
-        """A kernel unpacks each into a plain buffer. One with dirty lanes is read as it lies, so that those show."""
+        """A kernel unpacks each into a plain buffer. A user's kernel's output stays packed, for the host to inspect."""
         for value in (value for value in values if value.type.size):
             tensor = self.downloads[value] = self.tensors[value]
             if tensor.format != PLAIN and not tensor.dirty_lanes:

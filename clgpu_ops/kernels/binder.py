@@ -12,7 +12,7 @@ from clgpu_ops.errors import DeviceError, InputError, keyword
 from clgpu_ops.graph.graph import Graph
 from clgpu_ops.kernels.binding import Binding
 from clgpu_ops.kernels.building import build
-from clgpu_ops.kernels.call import Call, named
+from clgpu_ops.kernels.call import Call, resolve_names
 from clgpu_ops.kernels.kernel import Kernel, macro_value
 from clgpu_ops.kernels.operator import BoundKernel
 from clgpu_ops.kernels.presets import NO_PRESET, PRESETS
@@ -45,7 +45,7 @@ def macro_variants(given: Mapping[str, Iterable[object]] | Sequence[str]) -> lis
 
 
 class Binder:
-    """Making one builds the kernel, and checks the call's names against its signature."""
+    """Joins a kernel to a call. The constructor builds it, and checks the call's names against its signature."""
 
     def __init__(self, kernel: Kernel, call: Call, variants: Sequence[str], device: Device, limits: Limits) -> None:
         self.kernel, self.variants, self._limits = kernel, variants, limits
@@ -58,7 +58,7 @@ class Binder:
         self.signature = self.built.signature(kernel.name)
         if self.signature.problem:
             raise InputError(f"kernel {self.signature.name} cannot be run: {self.signature.problem}")
-        self.call = named(self.signature, call)
+        self.call = resolve_names(self.signature, call)
         preset = PRESETS.get(self.built.preset or "", NO_PRESET)
         # Oclgrind must see a buffer's true end, so there it has no guards.
         self._default = TensorType(
@@ -84,7 +84,7 @@ class Binder:
         return graph
 
     def _bind(self, call: Call, variant: str) -> Binding:
-        built, fix_samplers = self._build(variant), self.kernel.fix_samplers or self.kernel.preset == "paddle"
+        built, fix_samplers = self._build(variant), self.kernel._mends_samplers
         signature, default = built.signature(self.kernel.name), replace(self._default, widened=built.emulated)
         binding = Binding(built, signature, call, default, self._numbers(variant), self._load, fix_samplers)
         device = self._limits.device

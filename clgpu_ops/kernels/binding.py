@@ -29,9 +29,10 @@ class BoundInput(NamedTuple):
 
 
 class Binding:
-    """`call` has been through `named`. A tensor that is updated in place is among both `inputs` and `outputs`.
+    """A call, evaluated. A tensor that is updated in place is among both `inputs` and `outputs`.
 
-    `default` has the format, order and type of a tensor that states none, and `scope` the macros that are numbers.
+    `call` comes from `resolve_names`. `default` has the format, order and type of a tensor that states none, and
+    `scope` the macros that are numbers.
     """
 
     def __init__(
@@ -54,13 +55,13 @@ class Binding:
         self.values: dict[str, bytes | LocalMemory | Sampler] = {}
         self.numbers: dict[str, list[Number]] = {}
         for name, given in call.args:
-            with signature.shown(f"{keyword(args={name: given})}: "):
+            with signature.appended_to_errors(f"{keyword(args={name: given})}: "):
                 self._argument(signature.find(name), given, fix_samplers)
 
     def _input(self, given: TensorArgument, load: Callable[[Source], Array]) -> BoundInput:
         name, found, shape = str(given.name), read_input(given, self._scope, load), given_shape(given, self._scope)
         keys = {key: value for key, value in given.keys.items() if key != "dtype" or not found.raw}
-        with self.signature.shown():
+        with self.signature.appended_to_errors():
             type = lay_out(self.signature.find(name), keys, found.data.shape if shape is None else shape, self._default)
             data = converted(found, type, name, self.notes, self.warnings)
         self._scope |= size_names(name, type)
@@ -77,7 +78,7 @@ class Binding:
                 f"there is no input to take the shape of {name} from. Give its shape in {keyword('outputs')}."
             )
         shape = next(iter(self.inputs.values())).type.shape if shape is None else shape
-        with self.signature.shown():
+        with self.signature.appended_to_errors():
             type = lay_out(self.signature.find(name), given.keys, shape, self._default)
         self._scope |= size_names(name, type)
         return type

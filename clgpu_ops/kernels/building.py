@@ -69,7 +69,7 @@ def _build_source(
     analysis, notes = _analysis(Text(lines).code, device.info.fp16), []
 
     names = [kernel.name] if kernel.name else None
-    mend = (kernel.fix_samplers or kernel.preset == "paddle") and analysis.misuses_samplers(names)
+    mend = kernel._mends_samplers and analysis.misuses_samplers(names)
     if mend:
         lines = define_lines({NORMALIZED: "CLK_NORMALIZED_COORDS_FALSE"}) + lines
         notes.append("a normalized sampler is used with integer coordinates, so it was made unnormalized.")

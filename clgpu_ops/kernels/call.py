@@ -30,9 +30,9 @@ class Call(NamedTuple):
     order: Order | None = None
 
 
-def named(signature: Signature, call: Call) -> Call:
+def resolve_names(signature: Signature, call: Call) -> Call:
     """`call` with a parameter's name on every part, checked to bind each parameter once."""
-    with signature.shown():
+    with signature.appended_to_errors():
         args = [(signature.find(name).name, value) for name, value in call.args]
         given = [each.name for each in (*call.inputs, *call.outputs) if each.name is not None]
         taken = {name for name, _ in args} | {signature.find(name).name for name in given}

@@ -37,6 +37,11 @@ class Kernel:
         self.defines = parse_defines(_listed(defines))
         self.include, self.build_options = _listed(include), _listed(build_options)
 
+    @property
+    def _mends_samplers(self) -> bool:
+        """Whether a normalized sampler that meets integer coordinates is made unnormalized."""
+        return self.fix_samplers or self.preset == "paddle"
+
 
 def macro_value(value: object) -> str:
     """C has no True or False, and would take either for 0 in an #if."""

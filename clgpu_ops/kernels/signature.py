@@ -120,7 +120,7 @@ class Signature:
         return "args", {name: {"sampler": "clamp,nearest", "local": "1024"}.get(parameter.kind, ones)}
 
     @contextmanager
-    def shown(self, context: str = "") -> Iterator[None]:
+    def appended_to_errors(self, context: str = "") -> Iterator[None]:
         """Adds the signature to an error about an argument."""
         try:
             yield

@@ -21,14 +21,14 @@ from clgpu_ops.tensors.types import Tensor
 
 Inputs = Mapping[Tensor, Array | Resident]
 
-_INTEGER_GARBAGE = 100
+_INTEGER_GARBAGE = 100  # For the unused lanes of an integer input. Every integer type holds it.
 
 
 @dataclass
 class Execution:
     """What one run of a plan gave."""
 
-    downloads: dict[Tensor, Array] = field(default_factory=dict)  # Flat, as they lie on the device.
+    downloads: dict[Tensor, Array] = field(default_factory=dict)  # Flat, in the device's layout.
     kept: dict[Tensor, Handle] = field(default_factory=dict)
     overruns: list[Overrun] = field(default_factory=list)
     step_ms: list[float] = field(default_factory=list)  # Device times.
@@ -76,7 +76,7 @@ class Executor:
     def run(self, inputs: Inputs, *, fill: float | None = None, padding: float = 0) -> Execution:
         """Runs the whole plan. `fill` takes the place of poison, and `padding` fills the inputs' unused lanes."""
         result = Execution()
-        for batch in self._batches():
+        for batch in self._start_run():
             commands, positions = self._load(batch, inputs, fill, padding, result.phase_ms), []
             for index in batch.steps:
                 commands += self.prepare(self.launches[index])
@@ -90,7 +90,7 @@ class Executor:
 
     def walk(self, inputs: Inputs) -> Iterator[int]:
         """Runs the plan step by step, and yields each step's index just before it, for the timer and the tuner."""
-        for batch in self._batches():
+        for batch in self._start_run():
             self.launch(self._load(batch, inputs, None, 0, {}))
             for index in batch.steps:
                 yield index
@@ -140,8 +140,8 @@ class Executor:
             return self.memory(argument)
         return argument if isinstance(argument, bytes | LocalMemory | Sampler) else scalar_bytes(argument)
 
-    def _batches(self) -> list[Batch]:
-        """Starts a run."""
+    def _start_run(self) -> list[Batch]:
+        """Drops the handles that the next run cannot use, and builds what is missing."""
         if self._generation != self.device.generation or not self.plan.reusable:
             self._memory, self._kernels, self._generation = {}, {}, self.device.generation
         self.build()

@@ -8,7 +8,7 @@ from cases import CASES, run_the_tuners_kernels, verify_every_variant
 import clgpu_ops
 
 runner, mem = clgpu_ops.Runner(), sys.argv[1]
-assert run_the_tuners_kernels(runner._home, mem) == [0, 1]
+assert run_the_tuners_kernels(runner._operator_device, mem) == [0, 1]
 for name, precision in [*((name, "fp32" if mem == "image" else "fp16") for name in CASES), ("depthwise", "fp16")]:
     verify_every_variant(runner, pytest.MonkeyPatch(), name, mem=mem, precision=precision)
-print(*{kernel for built in runner._home._built.values() for kernel in built.kernels})
+print(*{kernel for built in runner._operator_device._built.values() for kernel in built.kernels})
