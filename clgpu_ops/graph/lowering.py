@@ -17,6 +17,7 @@ from clgpu_ops.tensors.dtypes import upload_dtype
 from clgpu_ops.tensors.layout import PLAIN
 from clgpu_ops.tensors.shapes import Shape
 from clgpu_ops.tensors.types import Tensor, TensorType
+from clgpu_ops.tensors.worksize import size3
 
 
 class Lowering:
@@ -75,7 +76,7 @@ class Lowering:
     def _with_local(self, launch: Launch) -> Launch:
         if self._local is None:
             return launch
-        return first_of(*(replace(variant, local=self._local, others={}) for variant in launch.variants()))
+        return first_of(*(replace(variant, local=size3(self._local), others={}) for variant in launch.variants()))
 
     def _operands_of(self, node: Node, start: int) -> list[Tensor]:
         pairs = list(zip(node.inputs, node.operands, strict=True))[start:]

@@ -50,10 +50,8 @@ def size_launch(launch: Launch, kernel: KernelInfo, limits: Limits) -> SizedLaun
     local = launch.local or (required[:rank] if required else default_group(launch, limits, most))
     if local is None:
         return SizedLaunch(launch, launch.grid, None)
-    if launch.sizing in ("groups", "fixed"):
-        total = tuple(count * size for count, size in zip(launch.grid, local, strict=True))
-    else:
-        total = tuple(map(round_up, launch.grid, local))
+    counts_groups, axes = launch.sizing in ("groups", "fixed"), zip(launch.grid, local, strict=True)
+    total = tuple(count * size if counts_groups else round_up(count, size) for count, size in axes)
     if required and size3(local) != required:
         raise InputError(
             f"kernel {launch.entry} requires a local size of {show_ints(required)}, not {show_ints(local)}."

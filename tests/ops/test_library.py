@@ -54,6 +54,13 @@ def test_any_work_group(runner, name, mem, precision):
     verified(runner, *CASES[name], mem=mem, precision=precision, max_work_group=5)
 
 
+@pytest.mark.parametrize("name", CASES)
+def test_sizes_left_out_of_a_work_group_are_one(runner, name):
+    for short, whole in [((4,), (4, 1, 1)), ((2, 2), (2, 2, 1))]:
+        launches = verified(runner, *CASES[name], precision="fp16", local=short).report.launches
+        assert {tuple(each["local"]) for each in launches} == {whole}
+
+
 @pytest.mark.parametrize(
     "name", [name for name, kind in operators().items() if kind.family in ("one input", "two inputs")]
 )
