@@ -119,7 +119,7 @@ class Launcher:
         search = Sweep(axis_names(len(own.shape), own.axes), own.shape, passes)
         failing = search.smallest_failure(speed.on_progress)
         passed, skipped = (list(search.results.values()).count(each) for each in (True, None))
-        report = Report("run", binder.built.precision, self._device.info.summary, [], [])
+        report = Report("run", binder.built.precision, self._device.info.summary, [], [], bandwidth_gbs=None)
         report.notes = list(binder.built.notes)
         report.sweep = {"passed": passed, "skipped": skipped, "failing_shape": None, "command": None}
         report.checks = [{"name": "sweep", "ok": True, "message": f"{plural(passed, 'shape')} passed."}]

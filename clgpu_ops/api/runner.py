@@ -111,7 +111,7 @@ class Runner:
         from clgpu_ops.api.launching import Launcher, make_call
         from clgpu_ops.device.child import ChildDevice
 
-        options = checked(options, LaunchOptions)
+        kernel, options = _require_kernel(kernel), checked(options, LaunchOptions)
         with self._lock:
             device = ChildDevice("", "", sanitize=True) if options.get("sanitize") else self._child
             launcher = Launcher(kernel, make_call(inputs, outputs, args, options, self._data), device, options)
@@ -122,7 +122,7 @@ class Runner:
         from clgpu_ops.kernels.building import build
 
         with self._lock:
-            return build(kernel, self._child, checked({"precision": precision}).get("precision"))
+            return build(_require_kernel(kernel), self._child, checked({"precision": precision}).get("precision"))
 
     def compile(self, kernel: "Kernel", /, precision: Precision | None = None) -> bytes:
         """The content of a file that a `Kernel` can take in place of the source, on this device."""
@@ -141,6 +141,8 @@ class Runner:
 
     def _download(self, resident: Resident) -> Array:
         with self._lock:
+            if resident.tensor.dirty_lanes:  # A user's kernel wrote it, in a type that no kernel of ours need know.
+                return resident.to_array()
             graph = _new_graph("download", resident.device, resident, Operator.default_format, {})
             graph.outputs = [value := graph.add_input(resident)]
             return Job(graph, resident.device, Checks(), Speed(), [value], keep=False).run().arrays[value]
@@ -165,7 +167,7 @@ class Runner:
             result = Job(graph, device, checks, speed_of(options), read, keep).run()
         if on_step:
             for number, node in enumerate(graph.nodes, start=1):
-                on_step(number, node.op, [result.arrays[value] for value in node.outputs])
+                on_step(number, node.op, [result.arrays[value].copy() for value in node.outputs])
         half_by_default = result.report.precision == "fp16" and "precision" not in options
         if half_by_default and any(each.dtype == np.float32 for each in others):
             note = f"the first input is fp16, so the others are rounded to it. {keyword(precision='fp32')} keeps them."
@@ -204,6 +206,14 @@ def _require_operator(op: object) -> Operator:
     if not isinstance(op, Operator):
         raise TypeError(f"an operator such as Scale(scale=2) is needed, not {op!r}")
     return op
+
+
+def _require_kernel(kernel: object) -> "Kernel":
+    from clgpu_ops.kernels.kernel import Kernel
+
+    if not isinstance(kernel, Kernel):
+        raise TypeError(f"a kernel such as Kernel('relu.cl') is needed, not {kernel!r}")
+    return kernel
 
 
 def _split_step(step: Any) -> ChainLink:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
-from typing import Any, NotRequired, Required, TypedDict
+from typing import Any, ClassVar, NotRequired, Required, TypedDict
 
 from clgpu_ops.tensors.types import TensorType
 
@@ -106,6 +106,7 @@ class Check(TypedDict, total=False):
 class Report:
     """The fields are the keys of the JSON report, and hold the same plain values."""
 
+    schema: ClassVar[int] = SCHEMA
     op: str
     precision: str
     device: dict[str, str]

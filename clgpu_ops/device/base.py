@@ -60,6 +60,7 @@ class Program(NamedTuple):
     kind: Literal["source", "binary", "spirv"]
     code: bytes
     options: tuple[str, ...] = ()
+    revision: int = 0  # Another number forces a new build of the same code.
 
 
 class KernelInfo(NamedTuple):

@@ -33,23 +33,22 @@ class DeviceServer:
                 return Frame(0, [protocol.VERSION], [json.dumps(asdict(self._device.info)).encode()])
             case Request.BUILD, new, kind:
                 options = tuple(os.fsdecode(bytes(blob)) for blob in blobs[1:])
-                handles[new], kernels = self._device.build(Program(protocol.PROGRAMS[kind], bytes(blobs[0]), options))
+                program = Program(protocol.PROGRAMS[kind], bytes(blobs[0]), options, revision=new)
+                handles[new], kernels = self._device.build(program)
                 return Frame(0, [], [json.dumps(kernels).encode()])
-            case Request.BINARY, program:
-                return Frame(0, [], [self._device.binary(handles[program])])
+            case Request.BINARY, handle:
+                return Frame(0, [], [self._device.binary(handles[handle])])
             case Request.ALLOCATE, new, *memory:
                 handles[new] = self._device.allocate(Memory(*memory))
             case Request.WRITE, handle, offset:
                 self._device.write(handles[handle], np.frombuffer(blobs[0], np.uint8), offset)
             case Request.READ, handle, nbytes, offset:
                 return Frame(0, [], [self._device.read(handles[handle], nbytes, offset, borrow=True)])
-            case Request.BIND, new, program, rank, *rest:
+            case Request.BIND, new, built, rank, *rest:
                 grid, group, kinds = tuple(rest[:rank]), tuple(rest[rank : 2 * rank]), rest[2 * rank :]
                 arguments = list(map(self._argument, kinds, blobs[1:]))
                 entry = blobs[0].decode()
-                handles[new] = self._device.bind(
-                    handles[program], entry, arguments, grid, group if any(group) else None
-                )
+                handles[new] = self._device.bind(handles[built], entry, arguments, grid, group if any(group) else None)
             case Request.LAUNCH, timeout_us, *words:
                 commands = [self._command(*words[start : start + 4]) for start in range(0, len(words), 4)]
                 return Frame(0, [round(ms * 1e6) for ms in self._device.launch(commands, timeout_us / 1e6 or None)])

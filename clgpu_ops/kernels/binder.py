@@ -32,7 +32,7 @@ from clgpu_ops.tuning.store import key_of
 def macro_variants(given: Mapping[str, Iterable[object]] | Sequence[str]) -> list[str]:
     """Each combination of the values to tune over, as `TILE=1 UNROLL=2`. The first is the default."""
     if isinstance(given, Mapping):
-        given = [f"{name}={v if isinstance(v, str) else ','.join(map(macro_value, v))}" for name, v in given.items()]
+        given = [f"{name}={_joined(values)}" for name, values in given.items()]
     lists: dict[str, list[str]] = {}
     for text in given:
         if not re.fullmatch(r"[A-Za-z_]\w*=[^\s,]+(,[^\s,]+)*", text):
@@ -44,6 +44,17 @@ def macro_variants(given: Mapping[str, Iterable[object]] | Sequence[str]) -> lis
     return [" ".join(each) for each in product(*lists.values())]
 
 
+def _joined(values: object) -> str:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        return macro_value(values)
+    return ",".join(map(macro_value, values))
+
+
+def _load_timed(phase_ms: dict[str, float], warnings: list[str], source: Source) -> Array:
+    with timed(phase_ms, "load", "total"):
+        return load(source, warnings)
+
+
 class Binder:
     """Joins a kernel to a call. The constructor builds it, and checks the call's names against its signature."""
 
@@ -51,7 +62,7 @@ class Binder:
         self.kernel, self.variants, self._limits = kernel, variants, limits
         self.phase_ms: dict[str, float] = {}
         self.warnings: list[str] = []  # About the input files.
-        self._load = cache(self._load_timed)
+        self._load = cache(partial(_load_timed, self.phase_ms, self.warnings))
         self._build = cache(partial(build, kernel, device, call.precision, self._input_precision(call)))
         with timed(self.phase_ms, "build", "total"):
             self.built = self._build(variants[0])
@@ -77,6 +88,8 @@ class Binder:
 
     def graph(self, op: BoundKernel) -> Graph:
         graph, binding = Graph(op.name, self._limits, self._default), op.binding
+        for name, type in ({name: each.type for name, each in binding.inputs.items()} | binding.outputs).items():
+            graph.place(type, f"argument {name}", movable=False)  # So that a refusal names it.
         graph.outputs = graph.add(op, [graph.add_input(each.data, name=name) for name, each in binding.inputs.items()])
         for name, value in zip(binding.outputs, graph.outputs, strict=True):
             stated = binding.call.order or value.type.order != "nchw"
@@ -102,10 +115,6 @@ class Binder:
         """The macros that arithmetic may use."""
         defines = self.kernel.defines | parse_defines(variant.split())
         return {name: int(value) for name, value in defines.items() if re.fullmatch(r"-?\d{1,18}", value)}
-
-    def _load_timed(self, source: Source) -> Array:
-        with timed(self.phase_ms, "load", "total"):
-            return load(source, self.warnings)
 
     def _input_precision(self, call: Call) -> Precision:
         """The first input sets the default precision."""

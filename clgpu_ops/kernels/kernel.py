@@ -32,7 +32,7 @@ class Kernel:
         if preset is not None and preset not in PRESETS:
             raise InputError(f"{keyword('preset')} takes {' or '.join(PRESETS)}, not {preset!r}.")
         if isinstance(defines, Mapping):
-            defines = [name if value is None else f"{name}={macro_value(value)}" for name, value in defines.items()]
+            defines = [f"{name}={macro_value(value)}" for name, value in defines.items()]
         self.file, self.name, self.preset, self.fix_samplers = os.fspath(file), name, preset, fix_samplers
         self.defines = parse_defines(_listed(defines))
         self.include, self.build_options = _listed(include), _listed(build_options)
@@ -44,8 +44,8 @@ class Kernel:
 
 
 def macro_value(value: object) -> str:
-    """C has no True or False, and would take either for 0 in an #if."""
-    return {"True": "1", "False": "0"}.get(str(value), str(value)) if not isinstance(value, str) else value
+    """C has no True or False, and would take either for 0 in an #if. None stands for a bare -D NAME."""
+    return {"True": "1", "False": "0", "None": "1"}.get(str(value), str(value)) if not isinstance(value, str) else value
 
 
 def _listed(given: StrPath | Iterable[StrPath]) -> list[str]:

@@ -8,7 +8,7 @@ from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.kernels.binding import Binding
 from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types
 from clgpu_ops.plan.launch import Launch
-from clgpu_ops.plan.memory import on_host
+from clgpu_ops.plan.memory import Resident, on_host
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.layout import Order
 from clgpu_ops.tensors.packing import pack
@@ -56,8 +56,10 @@ class BoundKernel(Operator):
             if source is None or not source.same_bytes(type):  # Macro values may change an input's type.
                 source = type.new()
                 constants[source] = pack(on_host(data).astype(type.stored_dtype).reshape(type.shape), type)
-            # A kernel never writes to the graph's own input, and finds guards around every buffer.
-            if binding.signature.find(name).writable or source.guarded != type.guarded:
+            # A kernel never writes to the graph's own input, and finds guards around every buffer. C lets it write
+            # through a const pointer too, which would spoil a tensor that the user keeps.
+            kept_buffer = isinstance(data, Resident) and type.mem == "buffer"
+            if binding.signature.find(name).writable or kept_buffer or source.guarded != type.guarded:
                 copies[tensors.setdefault(name, type.new())] = source
             else:
                 tensors[name] = source

@@ -58,6 +58,8 @@ class Reference:
         in_order, by_name = self._arguments(binding)
         with self._running():
             result = self._function(*in_order, **by_name)
+            if result is None:
+                raise ValueError("it returned nothing")
             if not isinstance(result, Mapping):
                 count = len(binding.outputs)
                 parts = result if isinstance(result, tuple) or (isinstance(result, list) and count > 1) else (result,)

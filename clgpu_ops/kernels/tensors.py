@@ -92,7 +92,8 @@ def converted(given: InputData, type: TensorType, name: str, notes: list[str], w
     data, label = given.data, given.source.name if given.source else name
     if prod(data.shape) != type.size:
         raise InputError(f"{label} is {show_shape(data.shape)}, which cannot be {show_shape(type.shape)}.")
-    if isinstance(data, Resident) and data.tensor.converts_to(type):
+    narrows = data.dtype.itemsize > np.dtype(type.dtype).itemsize  # Only the host can warn of an overflow.
+    if isinstance(data, Resident) and data.tensor.converts_to(type) and not narrows:
         return data
     require_host_memory(3 * type.nbytes, name)
     array = on_host(data).reshape(type.shape)

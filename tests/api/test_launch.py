@@ -1,8 +1,10 @@
 """A user's kernel from Python: `Kernel`, `Runner.launch`, `Result.check` and `compare`."""
 
+import gc
 import re
 import shutil
 import threading
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -106,6 +108,49 @@ def test_an_update_in_place_leaves_the_given_tensor_alone(runner):
     assert_same(first.numpy(), X + 1)
 
 
+def test_a_write_through_a_const_pointer_leaves_a_kept_tensor_alone(runner):
+    kept = runner.launch(saved(on_buffers("y[i] = x[i];")), {"x": X}, "y", keep=True).tensor
+    rude = saved(on_buffers("y[i] = x[i]; ((__global float *)x)[i] = 7;"), "rude.cl")
+    runner.launch(rude, {"x": kept}, "y", expect=X, repeat=2).check()
+    assert_same(kept.numpy(), X)
+
+
+def test_a_device_tensor_that_overflows_fp16_is_warned_of(runner):
+    result = runner.launch(on_images("v"), {"x": runner.upload(X * 1e6)}, "y", precision="fp16")
+    assert "65504" in result.report.warnings[0]
+
+
+@pytest.mark.parametrize("include", ['#include "{}"', '#define HEADER "{}"\n#include HEADER'])
+def test_an_edited_header_is_seen(runner, include):
+    header = Path("factor.h").resolve()
+    kernel = saved(f"{include.format(header)}\n{on_buffers('y[i] = FACTOR * x[i];')}")
+    for factor in (2, 3):
+        header.write_text(f"#define FACTOR {factor}\n")
+        assert_same(runner.launch(kernel, {"x": X}, "y").array, factor * X)
+
+
+def test_a_macro_to_tune_may_have_one_value(runner):
+    kernel = saved(on_buffers("y[i] = A * B * x[i];"))
+    assert_same(runner.launch(kernel, {"x": X}, "y", tune_define={"A": 3, "B": [None, 2]}).array, 3 * X)
+
+
+def test_the_child_ends_with_its_runner():
+    gc.disable()
+    try:
+        runner = c.Runner()
+        runner.launch(saved(on_buffers("y[i] = x[i];")), {"x": X}, "y", reference=lambda x: x, repeat=2).check()
+        child, process = weakref.ref(runner._child), runner._child._process
+        del runner
+        assert (child(), process.poll() is None) == (None, False)
+    finally:
+        gc.enable()
+
+
+def test_a_path_is_no_kernel(runner):
+    with pytest.raises(TypeError, match=r"such as Kernel\("):
+        runner.launch(str(RELU), {"x": X}, "y")
+
+
 def test_one_tensor_as_two_inputs(runner):
     source = "__kernel void k(__global const float *a, __global const float *b, __global float *y) {"
     kernel, x = saved(source + "int i = get_global_id(0); y[i] = a[i] + b[i]; }"), runner.upload(X)
@@ -117,6 +162,7 @@ def test_other_types_stay_between_kernels(runner, real, dtype):
     kernel = saved("#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n" + on_buffers("y[i] = x[i] + x[i];", real))
     x = ar(2, 5).astype(dtype)
     twice = runner.launch(kernel, {"x": x}, "y", keep=True).tensor
+    assert_same(twice.numpy(), 2 * x)
     assert_same(runner.launch(kernel, {"x": twice}, "y").check().array, 4 * x)
     np.testing.assert_array_equal(runner.run(c.Neg(), twice).array, -2 * x)
 
@@ -174,6 +220,7 @@ def test_a_sanitized_output_goes_on_to_the_real_device(runner):
         ({"tune_budget": 1}, "Add `tune`"),
         ({"global_size": (1, 1, 1, 1)}, "`global_size` takes"),
         ({"outputs": {"y": {"size": 3}}}, "unknown key 'size'"),
+        ({"reference": lambda x: None}, "it returned nothing"),
         ({"inputs": [X]}, "`inputs` takes a mapping"),
     ],
 )
@@ -181,3 +228,8 @@ def test_errors_name_keywords_and_no_flag(runner, changes, words):
     with pytest.raises(InputError, match=re.escape(words)) as caught:
         runner.launch(Kernel(RELU), **{"inputs": {"x": X}, **RELU_CALL, **changes})
     assert not re.search(r"(?<!\w)--?[a-zA-Z]", str(caught.value))
+
+
+def test_an_image_past_the_limit_is_named(runner):
+    with pytest.raises(c.DeviceError, match="the argument x's nhc4w4 image is 14x6"):
+        runner.launch(Kernel(RELU), {"x": X}, **RELU_CALL, max_image=(8, 8))

@@ -140,3 +140,9 @@ def test_errors_name_keywords_in_python_and_flags_in_a_shell(runner, call, in_py
         call(runner)
     assert in_python in str(caught.value)
     assert "--" not in str(caught.value)
+
+
+def test_on_step_cannot_change_the_result(runner):
+    x = ar(2, 5)
+    result = runner.chain(x, Scale(scale=2), verify=True, on_step=lambda number, op, arrays: arrays[0].fill(0))
+    assert_same(result.array, 2 * x)
