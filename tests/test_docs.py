@@ -89,7 +89,7 @@ def test_adding_an_operator(folder):
             stream.write(text)
     for command in ("softsign", "row-diff --step 2 --order nhwc"):
         words = [sys.executable, "-m", "clgpu_ops", *command.split(), "--json"]
-        report = json.loads(subprocess.check_output(words, env=environment(PYTHONPATH=str(folder))))
+        report = json.loads(subprocess.check_output(words, env=environment()))  # -m takes the copy in this folder.
         assert [(check["name"], check["ok"]) for check in report["checks"]] == [("verify", True)]
 
 
