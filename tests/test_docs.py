@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import CLOPS, ROOT, cli, environment
+from helpers import CLOPS, ROOT, cli, environment, full
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -29,7 +29,12 @@ def shell(folder):
     return lambda script: subprocess.run(["bash", "-euc", script], env=env, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.name)
+# The page on tuning runs `clops bench`, which measures the device's ceilings.
+@pytest.mark.parametrize(
+    "page",
+    [full(page) if page.name == "tuning.md" else page for page in PAGES if blocks(page, "sh")],
+    ids=lambda page: page.name,
+)
 def test_commands(shell, page):
     # Installing is left to .ci/run, which is also what runs these tests.
     script = re.sub(

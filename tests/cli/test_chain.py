@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 import pytest
-from helpers import assert_same, cli, normal
+from helpers import assert_same, cli, full, normal
 
 import clgpu_ops as c
 from clgpu_ops.device.local import LocalDevice
@@ -33,7 +33,7 @@ def test_a_chain_equals_its_commands_one_by_one():
     np.testing.assert_allclose(np.load("y.npy"), np.load("5.npy"), 1e-5, 1e-6)
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("precision", [full("fp32"), "fp16"])
 def test_fusing_changes_no_bit(runner, precision):
     pair = c.Scale(scale=1.1, bias=0.3, activation="relu6"), (c.Sub(), normal(5, 1, 1))
     steps = *pair, c.Sigmoid(), *pair, *pair, (c.Add(), normal(3, 1, 1, 1, 1)), c.Sigmoid()

@@ -26,6 +26,7 @@ def test_every_format(runner, name, mem, precision):
         verified(runner, op, shapes, format=layout, mem=mem, precision=precision)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", CASES)
 def test_channels_last(runner, name):
     op, (first, *others) = CASES[name]
@@ -54,7 +55,7 @@ def test_any_work_group(runner, name, mem, precision):
     verified(runner, *CASES[name], mem=mem, precision=precision, max_work_group=5)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name if name in ("conv", "softmax over channels") else full(name) for name in CASES])
 def test_sizes_left_out_of_a_work_group_are_one(runner, name):
     for short, whole in [((4,), (4, 1, 1)), ((2, 2), (2, 2, 1))]:
         launches = verified(runner, *CASES[name], precision="fp16", local=short).report.launches

@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import onnx
 import pytest
-from helpers import ROOT
+from helpers import ROOT, full
 from onnx.backend.test.case.node import collect_testcases
 
 import clgpu_ops as clops
@@ -89,7 +89,15 @@ def refusal(case):
     return next((words for names, words in REFUSALS.items() if re.search(names, case.name)), None)
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name.removeprefix("test_"))
+# The quick set has each operator's first case, and the refusals, which compile nothing.
+FIRST = {case.model.graph.node[0].op_type: case.name for case in reversed(CASES)}.values()
+
+
+@pytest.mark.parametrize(
+    "case",
+    [case if case.name in FIRST or refusal(case) else full(case) for case in CASES],
+    ids=lambda case: case.name.removeprefix("test_"),
+)
 def test_case(runner, case):
     kind, options, inputs = translate(case)
     if refusal(case):

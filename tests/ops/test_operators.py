@@ -16,7 +16,7 @@ SHAPES = [(), (7,), (5, 6), (5, 3, 7), (2, 5, 3, 7), (3, 8, 4, 4), (1, 1, 1, 1),
 
 def with_precision(layout, mem, precision):
     """Each storage and precision costs compiles of its own, and a format none."""
-    quick = layout != "plain" and (mem, precision) in [("image", "fp32"), ("buffer", "fp16")]
+    quick = layout != "plain" and (mem, precision) == ("image", "fp32")
     return (pytest.param if quick else full)((layout, mem, precision), id=f"{layout}-{mem}-{precision}")
 
 
