@@ -60,7 +60,6 @@ class Program(NamedTuple):
     kind: Literal["source", "binary", "spirv"]
     code: bytes
     options: tuple[str, ...] = ()
-    revision: int = 0  # Another number forces a new build of the same code.
 
 
 class KernelInfo(NamedTuple):
@@ -123,8 +122,8 @@ class Device(ABC):
     def info(self) -> DeviceInfo: ...
 
     @abstractmethod
-    def build(self, program: Program) -> Built:
-        """Builds a program, once. Raises `BuildError`."""
+    def build(self, program: Program, rebuild: bool = False) -> Built:
+        """Builds a program, or gives its earlier build. `rebuild` replaces that one. Raises `BuildError`."""
 
     @abstractmethod
     def binary(self, program: Handle) -> bytes: ...

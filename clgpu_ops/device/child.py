@@ -62,8 +62,8 @@ class ChildDevice(Device):
     def info(self) -> DeviceInfo:
         return self._start()
 
-    def build(self, program: Program) -> Built:
-        if program not in self._built:
+    def build(self, program: Program, rebuild: bool = False) -> Built:
+        if rebuild or program not in self._built:
             handle, self._suspect = _Handle(self._freed), False
             numbers = handle.number, protocol.PROGRAMS.index(program.kind)
             reply = self._ask(Request.BUILD, numbers, program.code, *map(os.fsencode, program.options))

@@ -61,8 +61,8 @@ class LocalDevice(Device):
         return self._info
 
     @driver_errors()
-    def build(self, program: Program) -> Built:
-        if program not in self._built:
+    def build(self, program: Program, rebuild: bool = False) -> Built:
+        if rebuild or program not in self._built:
             built, kernels = build_program(self.context, self.info, program)
             handle = _Program(built, {each.function_name: [each] for each in kernels})
             described = {each.function_name: describe_kernel(each, self._device, program) for each in kernels}

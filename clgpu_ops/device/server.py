@@ -33,8 +33,8 @@ class DeviceServer:
                 return Frame(0, [protocol.VERSION], [json.dumps(asdict(self._device.info)).encode()])
             case Request.BUILD, new, kind:
                 options = tuple(os.fsdecode(bytes(blob)) for blob in blobs[1:])
-                program = Program(protocol.PROGRAMS[kind], bytes(blobs[0]), options, revision=new)
-                handles[new], kernels = self._device.build(program)
+                program = Program(protocol.PROGRAMS[kind], bytes(blobs[0]), options)
+                handles[new], kernels = self._device.build(program, rebuild=True)  # The client has the cache.
                 return Frame(0, [], [json.dumps(kernels).encode()])
             case Request.BINARY, handle:
                 return Frame(0, [], [self._device.binary(handles[handle])])

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from itertools import count
 
 from clgpu_ops.device.base import OCLGRIND, Device, DeviceInfo, Program
 from clgpu_ops.errors import BuildError, DeviceError, InputError, keyword
@@ -19,7 +18,6 @@ from clgpu_ops.tensors.layout import Precision
 
 _MOST_ERRORS = 8
 _analysis = lru_cache(maxsize=16)(Analysis)
-_revisions = count(1)
 
 
 def build(
@@ -80,10 +78,9 @@ def _build_source(
     # Code that seems only to store halves is tried as it is first.
     for emulate in [True] if half_use == "arithmetic" else [False, True]:
         text = Text(emulation.emulated(lines, analysis.text) if emulate else lines)
-        options = "-cl-kernel-arg-info", *kernel.build_options
-        program = Program("source", text.code.encode(), options, _revision(text, options))
+        program = Program("source", text.code.encode(), ("-cl-kernel-arg-info", *kernel.build_options))
         try:
-            found = device.build(program).kernels
+            found = device.build(program, rebuild=_reads_headers(text, program.options)).kernels
             break
         except BuildError as error:
             if emulate or half_use != "storage" or "half" not in str(error):
@@ -96,10 +93,9 @@ def _build_source(
     return BuiltKernel(program, signatures, device.info.identity, precision, kernel.preset, emulate, tuple(notes), text)
 
 
-def _revision(text: Text, options: Sequence[str]) -> int:
-    """A new number each time if the compiler reads headers by itself, since an edit to those would go unseen."""
-    reads_files = re.search(r"^\s*#\s*include", text.code, re.M) or re.search("-include|-imacros", " ".join(options))
-    return next(_revisions) if reads_files else 0
+def _reads_headers(text: Text, options: Sequence[str]) -> bool:
+    """Whether the compiler reads headers by itself. An earlier build would then hide an edit to one of them."""
+    return bool(re.search(r"^\s*#\s*include", text.code, re.M) or re.search("-include|-imacros", " ".join(options)))
 
 
 def _compile_error(path: str, log: str, emulated: bool) -> InputError:

@@ -129,6 +129,15 @@ def test_an_edited_header_is_seen(runner, include):
         assert_same(runner.launch(kernel, {"x": X}, "y").array, factor * X)
 
 
+def test_a_kernel_that_is_built_at_each_launch_holds_one_build():
+    Path("empty.h").touch()
+    kernel = saved(f'#define HEADER "{Path("empty.h").resolve()}"\n#include HEADER\n{on_buffers("y[i] = x[i];")}')
+    runner = c.Runner()
+    for _ in range(3):
+        runner.launch(kernel, {"x": X}, "y", expect=X).check()
+    assert len(runner._child._built) == 1
+
+
 def test_a_macro_to_tune_may_have_one_value(runner):
     kernel = saved(on_buffers("y[i] = A * B * x[i];"))
     assert_same(runner.launch(kernel, {"x": X}, "y", tune_define={"A": 3, "B": [None, 2]}).array, 3 * X)
