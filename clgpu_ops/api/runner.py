@@ -141,7 +141,8 @@ class Runner:
 
     def _download(self, resident: Resident) -> Array:
         with self._lock:
-            if resident.tensor.dirty_lanes:  # A user's kernel wrote it, in a type that no kernel of ours need know.
+            # The host unpacks what a user's kernel wrote, since our kernels cannot read every type that it may have.
+            if resident.tensor.dirty_lanes:
                 return resident.to_array()
             graph = _new_graph("download", resident.device, resident, Operator.default_format, {})
             graph.outputs = [value := graph.add_input(resident)]

@@ -90,9 +90,9 @@ class Job:
         return nbytes + 8 * sum(each.size for each in types) * self._checks.verify
 
     def _prepared(self, value: Value) -> Array | Resident:
-        """An input in the element type in which it is uploaded. A user's kernel's, which has a name, is already."""
+        """An input, converted to the element type in which it is uploaded."""
         data, values = self._graph.inputs[value], list(self._graph.inputs)
-        if isinstance(data, Resident) or value.name:
+        if isinstance(data, Resident) or value.name:  # A named input is a user's kernel's, which `Binding` converted.
             return data
         name = "the input" if len(values) == 1 else f"input {values.index(value) + 1}"
         return for_upload(data, value.type.precision, name, self._notes, self._warnings)

@@ -32,7 +32,7 @@ from clgpu_ops.tuning.store import key_of
 def macro_variants(given: Mapping[str, Iterable[object]] | Sequence[str]) -> list[str]:
     """Each combination of the values to tune over, as `TILE=1 UNROLL=2`. The first is the default."""
     if isinstance(given, Mapping):
-        given = [f"{name}={_joined(values)}" for name, values in given.items()]
+        given = [f"{name}={_macro_values(values)}" for name, values in given.items()]
     lists: dict[str, list[str]] = {}
     for text in given:
         if not re.fullmatch(r"[A-Za-z_]\w*=[^\s,]+(,[^\s,]+)*", text):
@@ -44,13 +44,15 @@ def macro_variants(given: Mapping[str, Iterable[object]] | Sequence[str]) -> lis
     return [" ".join(each) for each in product(*lists.values())]
 
 
-def _joined(values: object) -> str:
+def _macro_values(values: object) -> str:
+    """One macro's value or values, as `1,2,4`."""
     if isinstance(values, str) or not isinstance(values, Iterable):
         return macro_value(values)
     return ",".join(map(macro_value, values))
 
 
 def _load_timed(phase_ms: dict[str, float], warnings: list[str], source: Source) -> Array:
+    """Loads an input. As a cached method it would make a reference cycle, and the child would outlive its runner."""
     with timed(phase_ms, "load", "total"):
         return load(source, warnings)
 

@@ -44,7 +44,7 @@ class Kernel:
 
 
 def macro_value(value: object) -> str:
-    """C has no True or False, and would take either for 0 in an #if. None stands for a bare -D NAME."""
+    """A Python value as a macro's text. An #if would take True or False for 0, and None stands for a bare -D NAME."""
     return {"True": "1", "False": "0", "None": "1"}.get(str(value), str(value)) if not isinstance(value, str) else value
 
 
