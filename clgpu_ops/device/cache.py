@@ -30,6 +30,10 @@ def cache_folder() -> Path:
         return Path(os.devnull, "clops")
 
 
+def default_tuning_file() -> Path:
+    return cache_folder() / "tuning.json"
+
+
 @cache
 def scratch_folder() -> str | None:
     """This process's own folder for PoCL, which loads libraries from it. None if there is no such place."""
