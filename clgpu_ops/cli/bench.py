@@ -46,6 +46,7 @@ def bench(
     """
     if unknown := [name for name in names if name not in operators()]:
         raise InputError(f"there is no operator {unknown[0]!r}. See 'clops --help'.")
+    session.begin_work()
     runner = session.runner(platform, device)
     facts = runner.device
     gpu_sizes = (4, 256, 256, 4096) if facts.compute_units > 40 else (2, 64, 256, 1024)

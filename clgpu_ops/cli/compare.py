@@ -9,10 +9,8 @@ from clgpu_ops.checks.diagnosis import check_rows
 from clgpu_ops.checks.report import Json
 from clgpu_ops.checks.rows import Row, columns
 from clgpu_ops.cli import params
-from clgpu_ops.cli.destinations import replaces
 from clgpu_ops.cli.help import Command
 from clgpu_ops.cli.session import Session
-from clgpu_ops.errors import InputError
 from clgpu_ops.tensors.layout import ALL_FORMATS, Order
 from clgpu_ops.tensors.output import open_output
 from clgpu_ops.tensors.shapes import show_shape
@@ -51,9 +49,9 @@ def compare(
 
     options = checked({**limits, "format": format, "order": order}, CommonOptions)
     sources = session.sources(actual, expected)
+    session.files.writes("the heat map", heatmap)
+    session.begin_work()
     session.claim(heatmap)
-    if replaces(heatmap, sources):
-        raise InputError(f"the heat map {heatmap} would replace an input. Choose another name.")
     a, e = arrays = [session.load(source) for source in sources]
     check = compare(a, e, **options).to_dict()
     tensor, tolerance = TensorType(a.shape, order, options["format"]), Tolerance(**cast(Json, check["tolerance"]))

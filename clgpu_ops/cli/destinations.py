@@ -1,6 +1,7 @@
 """Where each input's result goes. Every conflict is refused before any work."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from clgpu_ops.cli.session import Session
@@ -10,61 +11,64 @@ from clgpu_ops.tensors.sources import Source
 
 
 def destinations(
-    sources: list[Source], op: str | None, output: str | None, out_dir: str | None, no_output: bool
-) -> list[str | None]:
-    """One path for each source, or None. `op` names the default output; with None there is no default."""
-    if (output is not None) + (out_dir is not None) + no_output > 1:
+    session: Session,
+    sources: list[Source],
+    op: str,
+    output: Sequence[str],
+    out_dir: str | None = None,
+    no_output: bool = False,
+    count: int = 1,
+) -> list[list[str | None]]:
+    """For each source, the paths of its `count` outputs; None is not written. They are added to the session's files."""
+    if bool(output) + (out_dir is not None) + no_output > 1:
         raise InputError("-o, --out-dir and --no-output exclude one another. Keep one.")
-    if not sources and (output is not None or out_dir is not None):
+    if not sources and (output or out_dir is not None):
         raise InputError("there is no INPUT, so nothing to write. Give a file, or - for standard input.")
     if out_dir is not None:
-        return _in_folder(sources, out_dir)
+        return [_in_folder(session, source, out_dir, count) for source in sources]
     if len(sources) > 1 and not no_output:
         raise InputError(f"{len(sources)} inputs were given. Add --out-dir DIR to run on each; -o names one output.")
-    if output is not None:
-        return [output]
-    return [_beside(source.file, op) if source.file and op and not no_output else None for source in sources]
+    if output:
+        return [_chosen(session, output, count)]
+    if no_output or session.suites:
+        return [[None] * count for _ in sources]
+    return [_beside(session, source, op, count) for source in sources]
 
 
-def replaces(path: str | None, sources: list[Source]) -> bool:
-    """Whether writing `path` would destroy one of `sources`."""
-    return path is not None and any(s.file and os.path.realpath(s.file) == os.path.realpath(path) for s in sources)
+def _chosen(session: Session, output: Sequence[str], count: int) -> list[str | None]:
+    """The paths from -o, which is given once for each output, or once for all."""
+    if len(output) not in (1, count):
+        raise InputError(
+            f"-o is given {len(output)} times for {count} output(s). Give one, or a different one for each."
+        )
+    paths = output if len(output) == count else numbered(output[0], count)
+    session.files.writes("the output", *paths, in_place=len(output) == count)
+    return list(paths)
 
 
-def spare_goldens(session: Session, path: str | None, goldens: list[Source], chosen: bool) -> str | None:
-    """`path`, unless it is a golden file: an error if the user has `chosen` it, and else no output."""
-    if not replaces(path, goldens):
-        return path
-    if chosen:
-        raise InputError(f"the output {path} would replace the file given to --expect. Choose another.")
-    session.warnings.append(f"the default output {path} is the file given to --expect, so it is not written.")
-    return None
-
-
-def _beside(file: str, op: str) -> str:
-    return f"{os.path.splitext(file)[0]}.{op}.npy"
-
-
-def _in_folder(sources: list[Source], folder: str) -> list[str | None]:
-    inputs = {os.path.realpath(source.file) for source in sources if source.file}
-    taken: dict[str, Source] = {}
+def _beside(session: Session, source: Source, op: str, count: int) -> list[str | None]:
+    """The default paths, as in.scale.npy beside in.npy."""
+    if source.file is None:
+        return [None] * count
     paths: list[str | None] = []
-    for source in sources:
-        if source.file is None:
-            raise InputError(f"{source.name} has no file name to keep in --out-dir. Run it alone, with -o.")
-        name = Path(os.path.abspath(source.file)).name
-        if name.lower().endswith(".npz") or source.dtype or source.shape is not None:
-            name = os.path.splitext(name)[0] + ".npy"
-        path = os.path.join(folder, name)
-        real = os.path.realpath(path)
-        if real in taken:
-            raise InputError(f"{taken[real].name} and {source.name} would both write {path}. Run them apart.")
-        if real in inputs:
-            raise InputError(f"the output {path} would replace an input. Choose another --out-dir.")
-        taken[real] = source
-        paths.append(path)
-    make_folder(folder)
+    for path in numbered(f"{os.path.splitext(source.file)[0]}.{op}.npy", count):
+        if golden := session.files.is_golden(path):
+            session.warnings.append(f"the default output {path} is the file given to --expect, so it is not written.")
+        paths.append(None if golden else path)
+    session.files.writes("the default output", *paths)
     return paths
+
+
+def _in_folder(session: Session, source: Source, folder: str, count: int) -> list[str | None]:
+    """The paths in --out-dir, under the source's name."""
+    if source.file is None:
+        raise InputError(f"{source.name} has no file name to keep in --out-dir. Run it alone, with -o.")
+    name = Path(os.path.abspath(source.file)).name
+    if name.lower().endswith(".npz") or source.dtype or source.shape is not None:
+        name = os.path.splitext(name)[0] + ".npy"
+    paths = numbered(os.path.join(folder, name), count)
+    session.files.writes(f"{source.name}'s output", *paths)
+    return list(paths)
 
 
 def make_folder(folder: str) -> None:
@@ -74,11 +78,11 @@ def make_folder(folder: str) -> None:
         raise InputError(f"cannot create the folder {folder}: {error.strerror}.") from error
 
 
-def numbered(path: str | None, count: int) -> list[str | None]:
+def numbered(path: str, count: int) -> list[str]:
     """For several outputs, y.npy becomes y.0.npy, y.1.npy and so on."""
-    if count == 1 or path in (None, os.devnull):
+    if count == 1 or path == os.devnull:
         return [path] * count
-    if is_stdout(str(path)):
+    if is_stdout(path):
         raise InputError(f"standard output takes one tensor, and there are {count}. Give -o once for each.")
-    stem, suffix = os.path.splitext(str(path))
+    stem, suffix = os.path.splitext(path)
     return [f"{stem}.{index}{suffix}" for index in range(count)]

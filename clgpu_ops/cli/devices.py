@@ -29,6 +29,7 @@ def devices(session: Session, check: bool) -> int:
     """
     from clgpu_ops.device.discovery import platforms, select
 
+    session.begin_work()
     default, warnings = None, []
     try:
         default = select()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from clgpu_ops.api.options import Options, checked, require_a_check
 from clgpu_ops.checks.report import timed
 from clgpu_ops.checks.rows import BLANK
-from clgpu_ops.cli.destinations import destinations, make_folder, numbered, replaces, spare_goldens
+from clgpu_ops.cli.destinations import destinations, make_folder, numbered
 from clgpu_ops.cli.run_report import report_rows
 from clgpu_ops.cli.session import Session
 from clgpu_ops.errors import ClopsError, InputError
@@ -91,14 +91,12 @@ def save_outputs(result: "Result", paths: Sequence[str | None]) -> None:
 
 
 def _dump_paths(folder: str, number: int, op: Operator) -> list[str]:
-    return list(map(str, numbered(os.path.join(folder, f"{number:02}-{op.name}.npy"), op.output_count)))
+    return numbered(os.path.join(folder, f"{number:02}-{op.name}.npy"), op.output_count)
 
 
-def _check_dump(session: Session, folder: str, steps: list[FileStep], sources: list[Source]) -> None:
+def _add_dump_files(session: Session, folder: str, steps: list[FileStep]) -> None:
     paths = [path for number, step in enumerate(steps, start=1) for path in _dump_paths(folder, number, step.op)]
-    for path in paths:
-        if replaces(path, sources):
-            raise InputError(f"--dump would replace {path}, which this command reads. Choose another folder.")
+    session.files.writes("the --dump file", *paths)
     if others := sorted(set(glob.glob("[0-9][0-9]-*.npy", root_dir=folder)) - set(map(os.path.basename, paths))):
         session.warnings.append(f"{folder} also holds steps of another chain, such as {others[0]}.")
 
@@ -121,29 +119,26 @@ def run_files(
 ) -> int:
     """Runs `steps` on each of `inputs`, or on a sample if there is none."""
     session.stdout_taken = any(map(is_stdout, output))
-    named = session.sources(*inputs, *expect, *(text for step in steps for text in step.more))
-    sources, goldens = named[: len(inputs)], named[len(inputs) : len(inputs) + len(expect)]
+    named = session.sources(*inputs, *(text for step in steps for text in step.more), goldens=expect)
+    sources, goldens = named[: len(inputs)], named[len(named) - len(expect) :]
+    session.add_speed_files(given)
     options = checked(given)
     run = _Run(session, name, steps, (platform, device), options, dump, len(sources) > 1)
     if (goldens or "baseline" in options) and run.batch:
         raise InputError("--expect and --baseline check one input, and several were given. Use 'clops test'.")
     if dump is not None:
-        _check_dump(session, dump, steps, named)
-    firsts = destinations(sources, None if session.suites else name, output[0] if output else None, out_dir, no_output)
+        _add_dump_files(session, dump, steps)
+    # The sample brings its own options, and has no output to write.
+    count = steps[-1].op.output_count if sources else 0
+    targets = destinations(session, sources, name, output, out_dir, no_output, count)
+    session.begin_work()
     if goldens:
         options["expect"] = [session.load(golden) for golden in goldens]
     if not sources:
         return _run_sample(run)
     require_a_check(options, "verify", "expect")
-
-    count = steps[-1].op.output_count
-    if len(output) not in (0, 1, count) or len({os.path.realpath(path) for path in output}) < len(output):
-        raise InputError(
-            f"-o is given {len(output)} times for {count} output(s). Give one, or a different one for each."
-        )
-    chosen = bool(output or out_dir)
-    targets = [list(output) if len(output) == count else numbered(path, count) for path in firsts]
-    targets = [[spare_goldens(session, path, goldens, chosen) for path in paths] for paths in targets]
+    if out_dir is not None:
+        make_folder(out_dir)
     if not run.batch:
         return run(sources[0], targets[0])
 

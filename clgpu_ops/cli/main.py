@@ -13,6 +13,7 @@ from typing import NoReturn
 import click
 
 from clgpu_ops import __version__
+from clgpu_ops.cli.files import Files
 from clgpu_ops.cli.help import Command
 from clgpu_ops.cli.operators import QUOTE_HINT, operator_command
 from clgpu_ops.cli.params import flag
@@ -91,7 +92,7 @@ def execute(args: Sequence[str], session: Session) -> int:
     # A usage error comes before the options are parsed, and must honour these two.
     session.json = "--json" in args
     session.stdout_taken = "-o-" in args or ("-o", "-") in pairwise(args)
-    session.args = args
+    session.args, session.files = args, Files()
     # click would take standard input with keys, as in -:shape=2x3, for an option.
     words = [STDIN_WITH_KEYS + word[1:] if word.startswith("-:") else word for word in args]
     in_python = spelling.set(flag)

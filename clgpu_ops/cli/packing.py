@@ -86,7 +86,8 @@ def unpack(
 
 def _ends(session: Session, op: str, input: str, output: str | None) -> tuple[Source, str | None]:
     (source,) = session.sources(input)
-    (path,) = destinations([source], None if session.suites else op, output, None, False)
+    ((path,),) = destinations(session, [source], op, [] if output is None else [output])
+    session.begin_work()
     session.claim(path)
     return source, path
 

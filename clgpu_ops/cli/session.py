@@ -5,14 +5,17 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import count
 from typing import TYPE_CHECKING, Any, TextIO
 
+import click
+
 from clgpu_ops.checks.report import SCHEMA, Check
 from clgpu_ops.checks.rows import Row, printable
+from clgpu_ops.cli.files import GOLDEN, INPUT, Files
 from clgpu_ops.cli.terminal import is_terminal, wrapped, write_rows
 from clgpu_ops.errors import ClopsError, DeviceError, InputError
 from clgpu_ops.tensors.arrays import Array
@@ -32,6 +35,8 @@ class Session:
     stdout_taken: bool = False  # By a tensor, which sends the report to standard error.
     args: Sequence[str] = ()
     suites: tuple[str, ...] = ()  # Those that this command is a case of, outermost first.
+    files: Files = field(default_factory=Files)  # Those that this command reads and writes.
+    listing_files: bool = False  # Whether a suite runs this command only to learn its files.
     default_device: tuple[str | None, str | None] = (None, None)
     warnings: list[str] = field(default_factory=list)
     runners: dict[tuple[str | None, str | None, bool], Runner] = field(default_factory=dict)
@@ -46,15 +51,34 @@ class Session:
             self.runners[platform, device, isolate] = Runner(platform=platform, device=device, isolate=isolate)
         return self.runners[platform, device, isolate]
 
-    def sources(self, *texts: str) -> list[Source]:
-        """All the tensors that one command reads."""
-        sources = [parse_source(text) for text in texts]
+    def sources(self, *inputs: str, goldens: Sequence[str] = ()) -> list[Source]:
+        """All the tensors that one command reads, with the goldens last. They are added to `files`."""
+        sources = [parse_source(text) for text in (*inputs, *goldens)]
+        self.files.reads(INPUT, *sources[: len(inputs)])
+        self.files.reads(GOLDEN, *sources[len(inputs) :])
         streams = sum(source.path == STANDARD_STREAM for source in sources)
         if streams and self.suites:
             raise InputError("a case of a suite has no standard input. Give a file in place of '-'.")
         if streams > 1:
             raise InputError("standard input can be read only once. Give '-' once.")
         return sources
+
+    def add_speed_files(self, options: Mapping[str, Any]) -> None:
+        """Adds the baseline and the tuning file to `files`."""
+        from clgpu_ops.device.cache import default_tuning_file
+
+        self.files.reads("the baseline", options.get("baseline"))
+        # To the tuner, a file named - is no stream.
+        tuning_file = os.path.abspath(options.get("tuning_file") or default_tuning_file())
+        if options.get("tune"):
+            self.files.writes("the tuning file", tuning_file, f"{os.path.realpath(tuning_file)}.lock")
+        else:
+            self.files.reads("the tuning file", tuning_file)
+
+    def begin_work(self) -> None:
+        """Every command calls this once it has listed its files, and before it loads, runs or writes anything."""
+        if self.listing_files:
+            raise click.exceptions.Exit
 
     def load(self, source: Source) -> Array:
         """The tensor as stored. Warnings about its file join the next report."""

@@ -16,6 +16,7 @@ import click
 from clgpu_ops.checks.report import Json
 from clgpu_ops.checks.rows import printable
 from clgpu_ops.cli import params
+from clgpu_ops.cli.files import JUNIT, SUITE, Files
 from clgpu_ops.cli.help import Command
 from clgpu_ops.cli.main import execute
 from clgpu_ops.cli.session import Session
@@ -66,19 +67,26 @@ def test(
     path = os.path.realpath(suite)
     if path in session.suites:
         raise InputError(f"{suite} runs itself. Remove that case.")
-    cases = select(read_suite(suite), pattern, shard)
+    session.files.reads(SUITE, suite)
+    session.files.writes(JUNIT, junit)
+    every_case = read_suite(suite)
+    cases = select(every_case, pattern, shard)
+    default = session.default_device if (platform, device) == (None, None) else (platform, device)
+    inner = replace(session, quiet=False, suites=(*session.suites, path), default_device=default)
+    # A JUnit file must also spare the files of the cases that are left out this time.
+    considered = every_case if junit is not None and os.path.isfile(junit) else cases
+    with chdir(Path(suite).parent):
+        for case in considered:
+            _run(case, replace(inner, listing_files=True), session.files)
+    session.begin_work()
     session.claim(junit)
-    if junit is not None and os.path.realpath(junit) == path:
-        raise InputError(f"--junit {junit} would replace the suite. Choose another name.")
     if not cases:
         session.warnings.append(f"shard {shard} is empty, since there are fewer cases than shards.")
-    default = session.default_device if (platform, device) == (None, None) else (platform, device)
 
     results = []
     with session.progress("test", len(cases)) as advance, chdir(Path(suite).parent):
         for case in cases:
-            inner = replace(session, quiet=False, suites=(*session.suites, path), default_device=default, warnings=[])
-            results.append(result := _run(case, inner))
+            results.append(result := _run(case, inner, session.files))
             if not result.ok:
                 _show_failure(session, result)
             advance()
@@ -93,12 +101,14 @@ def test(
     return int(failed > 0)
 
 
-def _run(case: Case, session: Session) -> CaseResult:
+def _run(case: Case, template: Session, suite_files: Files) -> CaseResult:
+    """Runs one case in a copy of `template`, and adds its files to the suite's."""
     from clgpu_ops.suites.results import CaseResult
 
-    output, start = io.StringIO(), time.perf_counter()
+    session, output, start = replace(template, warnings=[]), io.StringIO(), time.perf_counter()
     with redirect_stdout(output), redirect_stderr(output):
         status = execute(case.args, session)
+    suite_files.add_case(case.name, session.files)
     return CaseResult(case, status, time.perf_counter() - start, output.getvalue())
 
 

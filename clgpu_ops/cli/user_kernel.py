@@ -11,14 +11,13 @@ from clgpu_ops.api.options import LaunchOptions
 from clgpu_ops.checks.diagnosis import check_rows
 from clgpu_ops.checks.report import Json, Report, SweepRecord
 from clgpu_ops.checks.rows import printable
-from clgpu_ops.cli.destinations import replaces, spare_goldens
 from clgpu_ops.cli.jobs import save_outputs
 from clgpu_ops.cli.params import flag
 from clgpu_ops.cli.run_report import report_rows
 from clgpu_ops.cli.session import Session
 from clgpu_ops.errors import InputError
 from clgpu_ops.tensors.output import open_output
-from clgpu_ops.tensors.sources import KERNEL_INPUT_KEYS, KERNEL_OUTPUT_KEYS, RANDOM, Source, random_source, split_keys
+from clgpu_ops.tensors.sources import KERNEL_INPUT_KEYS, KERNEL_OUTPUT_KEYS, RANDOM, random_source, split_keys
 
 if TYPE_CHECKING:
     from clgpu_ops import Runner
@@ -40,9 +39,16 @@ def run_kernel(session: Session, values: Values) -> int:
     named = [(None, text) if os.path.lexists(text) else _split_name(text) for text in values["expect"]]
     if len(dict(named)) < len(named):
         raise InputError("--expect is given twice for one output. Give NAME=FILE once for each that you check.")
-    files = [split_keys(text, KERNEL_INPUT_KEYS)[0] for _, text in inputs if not text.startswith(RANDOM)]
-    goldens = session.sources(*(text for _, text in named), *files)[: len(named)]
-    paths = [] if values["sweep"] else _output_paths(session, values, [path for _, path, _ in outputs], goldens)
+    files = [_input_file(text) for _, text in inputs if not text.startswith(RANDOM)]
+    goldens = session.sources(*files, goldens=[text for _, text in named])[len(files) :]
+    session.files.reads("the kernel", values["file"])
+    session.files.reads("the reference", (values["reference"] or "").rpartition(":")[0])
+    session.add_speed_files(values)
+    paths = [] if values["sweep"] else _output_paths(values, [path for _, path, _ in outputs])
+    session.files.writes("the output", *paths, in_place=True)
+    session.begin_work()
+    for path in paths:
+        session.claim(path)
     if named:
         options["expect"] = {name: session.load(source) for (name, _), source in zip(named, goldens, strict=True)}
 
@@ -67,6 +73,12 @@ def _split_name(text: str) -> tuple[str | None, str]:
     return (found[1], found[2]) if found else (None, text)
 
 
+def _input_file(text: str) -> str:
+    """The file of an --in and its member, without the keys that may hold arithmetic."""
+    path, keys = split_keys(text, KERNEL_INPUT_KEYS)
+    return f"{path}:key={keys['key']}" if "key" in keys else path
+
+
 def _parse_output(text: str) -> tuple[str | None, str | None, dict[str, str]]:
     """The name, file and keys of `[NAME=]FILE[:key=value...]` or `NAME[:key=value...]`."""
     fileless = re.fullmatch(r"(\w+)(:.*|)", text, re.S)
@@ -78,19 +90,12 @@ def _parse_output(text: str) -> tuple[str | None, str | None, dict[str, str]]:
     return name, None if rest.startswith(":") else path or None, keys
 
 
-def _output_paths(session: Session, values: Values, paths: list[str | None], goldens: list[Source]) -> list[str | None]:
+def _output_paths(values: Values, paths: list[str | None]) -> list[str | None]:
     if values["output"] is not None and paths:
         if paths[0] or values["no_output"]:
             raise InputError("-o conflicts with a file on the first --out, and with --no-output. Keep one.")
         paths[0] = values["output"]
-    if values["no_output"]:
-        return [None] * len(paths)
-    real = [os.path.realpath(path) for path in paths if path and path != os.devnull]
-    if len(set(real)) < len(real) or os.path.realpath(values["file"]) in real:
-        raise InputError("two outputs, or an output and the kernel, name the same file. Give each its own.")
-    for path in paths:
-        session.claim(spare_goldens(session, path, goldens, chosen=True))
-    return paths
+    return [None] * len(paths) if values["no_output"] else paths
 
 
 def _report_sweep(session: Session, report: Report, sweep: SweepRecord, values: Values) -> int:
@@ -113,6 +118,8 @@ def _report_sweep(session: Session, report: Report, sweep: SweepRecord, values: 
 
 
 def list_kernels(session: Session, values: Values) -> int:
+    session.files.reads("the kernel", values["file"])
+    session.begin_work()
     runner, kernel = _open(session, values)
     built = runner.build(kernel, values["precision"])
     start = ["clops", *(word for word in session.args if word not in ("--list", "--json"))]
@@ -131,9 +138,10 @@ def list_kernels(session: Session, values: Values) -> int:
 
 
 def compile_file(session: Session, values: Values) -> None:
-    session.claim(path := values["output"])
-    if replaces(path, [Source(values["file"])]):
-        raise InputError(f"the output {path} would replace the source. Choose another name.")
+    session.files.reads("the kernel", values["file"])
+    session.files.writes("the output", path := values["output"])
+    session.begin_work()
+    session.claim(path)
     runner, kernel = _open(session, values)
     built, data = runner.build(kernel, values["precision"]), runner.compile(kernel, values["precision"])
     with open_output(path) as stream:

@@ -3,7 +3,7 @@
 import io
 import warnings
 from math import prod
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -32,6 +32,12 @@ def parse_npy(data: memoryview, name: str, warn: list[str]) -> Array:
     if held > needed:
         warn.append(f"{name} has {plural(held - needed, 'trailing byte')} after the array, which clops ignores.")
     return as_array(data[start : start + needed], dtype, shape, name, fortran=fortran)
+
+
+def skip_array(stream: BinaryIO, name: str) -> None:
+    """Moves from the start of a .npy file to the end of its array, without reading the values."""
+    shape, _, dtype, start = _header(memoryview(stream.read(_MAX_HEADER)), name)
+    stream.seek(start + prod(shape) * dtype.itemsize)
 
 
 def as_array(data: memoryview, dtype: np.dtype[Any], shape: Shape, name: str, fortran: bool = False) -> Array:

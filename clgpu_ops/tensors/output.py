@@ -36,7 +36,7 @@ def check_writable(path: str, option: str = "output") -> None:
     folder = os.path.dirname(target)
     if os.path.isdir(target) or path.endswith(("/", os.sep)):
         raise InputError(f"cannot write {path}: it is a folder. Give a file name.")
-    if _is_special(path):
+    if is_special(path):
         return
     if not os.path.isdir(folder):
         raise InputError(f"cannot write {path}: there is no folder {folder}. Create it first.")
@@ -53,7 +53,7 @@ def open_output(path: str) -> Iterator[BinaryIO]:
             sys.stdout.flush()
             with open(1, "wb", closefd=False) as stream:
                 yield stream
-        elif _is_special(path):
+        elif is_special(path):
             with open(path, "wb") as stream:
                 yield stream
         else:
@@ -65,7 +65,7 @@ def open_output(path: str) -> Iterator[BinaryIO]:
         raise InputError(f"cannot write {name}: {error.strerror or error}.{remedy}") from error
 
 
-def _is_special(path: str) -> bool:
+def is_special(path: str) -> bool:
     """A FIFO or a device, which must be written in place."""
     return os.path.exists(path) and not os.path.isfile(path)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from clgpu_ops.checks.report import Json
-from clgpu_ops.device.cache import cache_folder
+from clgpu_ops.device.cache import default_tuning_file
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.tensors.output import check_writable, open_output
 from clgpu_ops.tuning.search import Candidate
@@ -53,7 +53,7 @@ def _candidate(entry: Json | None) -> Candidate | None:
 
 class Store:
     def __init__(self, path: str | os.PathLike[str] | None, warnings: list[str]) -> None:
-        self.path = cache_folder() / "tuning.json" if path is None else Path(path)
+        self.path = default_tuning_file() if path is None else Path(path)
         self._chosen, self._warnings = path is not None, warnings
 
     def _warn(self, message: str) -> None:
@@ -105,7 +105,7 @@ class Store:
             if not self._chosen:
                 self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             # Writers take turns. The lock is a file of its own, since the tuning file is replaced.
-            with FileLock(f"{self.path.resolve()}.lock", mode=0o666):
+            with FileLock(f"{os.path.realpath(self.path)}.lock", mode=0o666):
                 entries = {name: entry for name, entry in self._entries_to_keep().items() if name != key}
                 entries |= {key: {**about, **winner._asdict()}} if winner else {}
                 # One entry a line, so that a committed file merges well.
