@@ -58,8 +58,8 @@ def _option(parameter: OptionField) -> Option:
     if parameter.kind == "flag":
         return Option([params.flag(parameter.name)], is_flag=True, help=parameter.help)
     types = {
-        "int": int,
-        "float": float,
+        "int": params.INT,
+        "float": params.FLOAT,
         "ints": params.ints,
         "floats": params.floats,
         "choice": params.choice(*parameter.choices),

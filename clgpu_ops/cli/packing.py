@@ -54,7 +54,7 @@ def pack(
 )
 @click.argument("input", type=params.PATH)
 @click.option("--shape", type=params.ints, required=True, metavar="SHAPE", help="The tensor's shape.")
-@click.option("--row-pitch", type=int, metavar="BYTES", help="From one row's start to the next in a dump.")
+@click.option("--row-pitch", type=params.INT, metavar="BYTES", help="From one row's start to the next in a dump.")
 @click.pass_obj
 def unpack(
     session: Session,

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Callable
+from typing import Any
 
 import click
 
@@ -9,7 +10,24 @@ from clgpu_ops.cli.help import Option
 from clgpu_ops.errors import InputError
 from clgpu_ops.tensors.layout import ALIASES, FORMATS
 from clgpu_ops.tensors.shapes import parse_ints, show_ints
+from clgpu_ops.tensors.text_limits import check_digits
 
+
+def _limited(plain: Callable[[Any], Any], name: str) -> Callable[[Any], Any]:
+    """One of click's number types, held to the limit on digits. `name` is what --help calls it."""
+
+    def convert(value: Any) -> Any:
+        try:
+            check_digits(str(value))
+        except InputError as error:
+            raise click.BadParameter(str(error)) from error
+        return plain(value)
+
+    convert.__name__ = name
+    return convert
+
+
+INT, FLOAT = _limited(click.INT, "integer"), _limited(click.FLOAT, "float")
 # Completes file names, and leaves every check to the code that opens the file.
 PATH = click.Path(readable=False, allow_dash=True)
 
@@ -51,7 +69,7 @@ def ints(text: str | tuple[int, ...]) -> tuple[int, ...]:
 
 def floats(text: str | tuple[float, ...]) -> tuple[float, ...]:
     """A click type for `1,1,0.5,0.5`."""
-    return tuple(map(float, text.split(","))) if isinstance(text, str) else text
+    return tuple(map(FLOAT, text.split(","))) if isinstance(text, str) else text
 
 
 def choice(*names: str) -> "click.Choice[str]":
@@ -85,11 +103,11 @@ def speed_options() -> list[Option]:
     return [
         repeat_option(),
         option("--tune", is_flag=True, help="Search for the quickest launch, and remember it."),
-        option("--tune-budget", type=float, metavar="SECONDS", help="For the search. Default: 10."),
+        option("--tune-budget", type=FLOAT, metavar="SECONDS", help="For the search. Default: 10."),
         option("--tuning-file", type=PATH, metavar="FILE", help="Keep tuned launches here, not in the cache."),
         option("--no-tuned", is_flag=True, help="Ignore tuned launches."),
         option("--baseline", type=PATH, metavar="REPORT.json", help="Fail if slower than this --json report."),
-        option("--max-slowdown", type=float, metavar="R", help="By more than this ratio. Default: 1.2."),
+        option("--max-slowdown", type=FLOAT, metavar="R", help="By more than this ratio. Default: 1.2."),
     ]
 
 
@@ -133,9 +151,9 @@ def output_options(op: str, many_inputs: bool) -> list[Option]:
 def tolerance_options(section: str) -> list[Option]:
     option = in_section(section)
     return [
-        option("--rtol", type=float, metavar="R", help="Allow an error of R times the expected value."),
-        option("--atol", type=float, metavar="A", help="Allow an error of A on top of that."),
-        option("--ulp", type=int, metavar="N", help="Also allow N units in the last place."),
+        option("--rtol", type=FLOAT, metavar="R", help="Allow an error of R times the expected value."),
+        option("--atol", type=FLOAT, metavar="A", help="Allow an error of A on top of that."),
+        option("--ulp", type=INT, metavar="N", help="Also allow N units in the last place."),
     ]
 
 
@@ -160,12 +178,12 @@ def limit_options() -> list[Option]:
     option = in_section("Device")
     return [
         option("--max-image", type=ints, metavar="WxH", help="Act as a device with this image limit."),
-        option("--max-work-group", type=int, metavar="N", help="Act as a device with this work-group limit."),
+        option("--max-work-group", type=INT, metavar="N", help="Act as a device with this work-group limit."),
     ]
 
 
 def repeat_option() -> Option:
-    return in_section("Speed")("--repeat", type=int, metavar="N", help="After a warm-up, time N launches.")
+    return in_section("Speed")("--repeat", type=INT, metavar="N", help="After a warm-up, time N launches.")
 
 
 def launch_options() -> list[Option]:

@@ -16,6 +16,7 @@ from clgpu_ops.tensors.shapes import Shape, check_shape, plural, show_shape
 
 MAGIC = b"\x93NUMPY"
 _MAX_HEADER = 1 << 17
+_MAX_NUMPY_RANK = 64
 _WRITE_SIZE = 1 << 24
 
 
@@ -37,7 +38,8 @@ def parse_npy(data: memoryview, name: str, warn: list[str]) -> Array:
 def skip_array(stream: BinaryIO, name: str) -> None:
     """Moves from the start of a .npy file to the end of its array, without reading the values."""
     shape, _, dtype, start = _header(memoryview(stream.read(_MAX_HEADER)), name)
-    stream.seek(start + prod(shape) * dtype.itemsize)
+    check_shape(shape)
+    stream.seek(min(start + prod(shape) * dtype.itemsize, stream.seek(0, io.SEEK_END)))
 
 
 def as_array(data: memoryview, dtype: np.dtype[Any], shape: Shape, name: str, fortran: bool = False) -> Array:
@@ -64,6 +66,8 @@ def _header(data: memoryview, name: str) -> tuple[Shape, bool, np.dtype[Any], in
     except Exception as error:  # The parser raises many kinds, the tokenizer's among them.
         cause = "is truncated inside its" if str(error).startswith("EOF: reading") else "has a damaged"
         raise InputError(f"{name} {cause} .npy header. Save or copy it again.") from error
+    if len(shape) > _MAX_NUMPY_RANK or any(abs(size) >= 2**63 for size in shape):
+        raise InputError(f"{name} has a damaged .npy header, whose shape no array can have. Save or copy it again.")
     return tuple(map(int, shape)), fortran, dtype, stream.tell()
 
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 from clgpu_ops.errors import InputError
+from clgpu_ops.tensors.text_limits import MAX_SIZE_DIGITS, shortened
 
 Shape = tuple[int, ...]
 
@@ -16,8 +17,11 @@ def parse_ints(text: str) -> tuple[int, ...]:
     body = text.strip().removeprefix("(").removeprefix("[").removesuffix(")").removesuffix("]")
     body = body.strip().removesuffix(",")
     parts = re.split(r"[xX,]", body) if body else []
-    if not all(re.fullmatch(r"\s*-?[0-9]{1,30}\s*", part) for part in parts):
-        raise InputError(f"{text!r} is not a list of whole numbers. Write it like 2x5x3x7 or 2,5,3,7.")
+    parts = [part.strip() for part in parts]
+    if not all(re.fullmatch(r"-?[0-9]+", part) for part in parts):
+        raise InputError(f"{shortened(text)!r} is not a list of whole numbers. Write it like 2x5x3x7 or 2,5,3,7.")
+    if any(len(part.lstrip("-")) > MAX_SIZE_DIGITS for part in parts):
+        raise InputError(f"{shortened(text)!r} has a number past the limit of {MAX_SIZE_DIGITS} digits. Shorten it.")
     return tuple(int(part) for part in parts)
 
 
