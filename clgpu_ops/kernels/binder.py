@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import product
+from math import prod
 
 from clgpu_ops.checks.report import describe_tensor, timed
 from clgpu_ops.device.base import OCLGRIND, Device, LocalMemory
@@ -25,8 +26,11 @@ from clgpu_ops.tensors.layout import DTYPES, Precision
 from clgpu_ops.tensors.loading import load
 from clgpu_ops.tensors.shapes import round_up, show_bytes, show_ints
 from clgpu_ops.tensors.sources import Source
+from clgpu_ops.tensors.text_limits import check_digits
 from clgpu_ops.tensors.types import TensorType
 from clgpu_ops.tuning.store import key_of
+
+MAX_MACRO_VARIANTS = 10_000
 
 
 def macro_variants(given: Mapping[str, Iterable[object]] | Sequence[str]) -> list[str]:
@@ -38,9 +42,14 @@ def macro_variants(given: Mapping[str, Iterable[object]] | Sequence[str]) -> lis
         if not re.fullmatch(r"[A-Za-z_]\w*=[^\s,]+(,[^\s,]+)*", text):
             raise InputError(f"{keyword('tune_define')} {text!r} is not NAME=VALUE,VALUE,... with no spaces.")
         name, _, values = text.partition("=")
+        check_digits(values)
         if name in lists:
             raise InputError(f"{keyword('tune_define')} names {name} twice. Give its values once, as {name}=1,2.")
         lists[name] = [f"{name}={value}" for value in dict.fromkeys(values.split(","))]
+    if prod(map(len, lists.values())) > MAX_MACRO_VARIANTS:
+        raise InputError(
+            f"{keyword('tune_define')} passes the limit of {MAX_MACRO_VARIANTS:,} combinations. Give fewer values."
+        )
     return [" ".join(each) for each in product(*lists.values())]
 
 
