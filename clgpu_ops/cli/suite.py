@@ -6,8 +6,10 @@ import io
 import os
 import shlex
 import time
+from collections.abc import Iterator
 from contextlib import chdir, redirect_stderr, redirect_stdout
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,8 +26,11 @@ from clgpu_ops.errors import InputError
 from clgpu_ops.tensors.output import open_output
 
 if TYPE_CHECKING:
-    from clgpu_ops.suites.cases import Case
+    from clgpu_ops.suites.cases import Case, SuiteSize
     from clgpu_ops.suites.results import CaseResult
+
+MAX_SUITE_DEPTH = 16
+MAX_INNER_SUITES = 1000
 
 
 @click.command(
@@ -61,7 +66,7 @@ def test(
 
     Paths are relative to the suite. A case passes if it exits 0, or with the status in its 'exit' key.
     """
-    from clgpu_ops.suites.cases import read_suite, select
+    from clgpu_ops.suites.cases import SuiteSize, read_suite, select
     from clgpu_ops.suites.results import write_junit
 
     path = os.path.realpath(suite)
@@ -69,12 +74,13 @@ def test(
         raise InputError(f"{suite} runs itself. Remove that case.")
     session.files.reads(SUITE, suite)
     session.files.writes(JUNIT, junit)
-    every_case = read_suite(suite)
+    every_case = read_suite(suite, session.warnings, size := SuiteSize())
     cases = select(every_case, pattern, shard)
     default = session.default_device if (platform, device) == (None, None) else (platform, device)
     inner = replace(session, quiet=False, suites=(*session.suites, path), default_device=default)
     # A JUnit file must also spare the files of the cases that are left out this time.
     considered = every_case if junit is not None and os.path.isfile(junit) else cases
+    _check_inner_suites(suite, considered, inner.suites, size, count(1))
     with chdir(Path(suite).parent):
         for case in considered:
             _run(case, replace(inner, listing_files=True), session.files)
@@ -99,6 +105,33 @@ def test(
     session.report({"op": "test", "ok": not failed, **counts, "cases": list(map(_describe, results))}, list)
     session.text(f"{counts['passed']} passed, {failed} failed in {sum(each.seconds for each in results):.1f} s")
     return int(failed > 0)
+
+
+def _check_inner_suites(
+    suite: str, cases: list[Case], outer: tuple[str, ...], size: SuiteSize, counter: Iterator[int]
+) -> None:
+    """Holds the suites that `cases` run, and theirs in turn, to the limits. A few small files can multiply."""
+    from clgpu_ops.suites.cases import SuiteTooLarge, read_suite, select
+
+    for case in cases:
+        command, *words = case.args[case.args[:1] == ("--",) :] or [""]
+        given = test.make_context("test", words, resilient_parsing=True).params if command == "test" else {}
+        if not isinstance(given.get("suite"), str):
+            continue
+        path = os.path.join(os.path.dirname(suite), given["suite"])
+        if (real := os.path.realpath(path)) in outer:
+            continue  # The case fails when it runs.
+        if len(outer) == MAX_SUITE_DEPTH:
+            raise SuiteTooLarge(f"{path} nests suites past the limit of {MAX_SUITE_DEPTH} deep. Run it from higher up.")
+        if next(counter) > MAX_INNER_SUITES:
+            raise SuiteTooLarge(f"the suites within one pass the limit of {MAX_INNER_SUITES:,} at {path}. Merge some.")
+        try:
+            inner = select(read_suite(path, [], size), given["pattern"], given["shard"])
+        except SuiteTooLarge:
+            raise
+        except InputError:
+            continue  # Likewise.
+        _check_inner_suites(path, inner, (*outer, real), size, counter)
 
 
 def _run(case: Case, template: Session, suite_files: Files) -> CaseResult:

@@ -1,20 +1,21 @@
 """Reads a suite file into its cases, and picks among them."""
 
-import codecs
 import os
 import re
-import tomllib
 from collections import Counter
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 from clgpu_ops.errors import InputError
+from clgpu_ops.suites.toml import read_toml
 from clgpu_ops.tensors.sources import split_words
 
 VERSION = 1
+MAX_CASES = 100_000
+MAX_ARGS_TEXT = 200_000  # Characters, in args that are written as one text.
+MAX_SUITE_TEXT = 50_000_000  # Characters, in the names and arguments of all the cases.
 _PLACEHOLDER = re.compile(r"\{([\w-]+)\}")
 
 # One argument, or several that take the place of a placeholder which stands alone.
@@ -28,26 +29,35 @@ class Case:
     exit: int
 
 
-def read_suite(path: str) -> list[Case]:
+@dataclass
+class SuiteSize:
+    """A running count of cases and their characters, which holds a suite to the limits before its cases are made."""
+
+    cases: int = 0
+    characters: int = 0
+
+    def add(self, cases: int, characters_each: int) -> None:
+        self.cases += cases
+        self.characters += cases * characters_each
+        if self.cases > MAX_CASES:
+            raise SuiteTooLarge(f"the cases pass the limit of {MAX_CASES:,}. Shrink a matrix, or split the suite.")
+        if self.characters > MAX_SUITE_TEXT:
+            raise SuiteTooLarge(f"the cases pass the limit of {MAX_SUITE_TEXT:,} characters. Split the suite.")
+
+
+class SuiteTooLarge(InputError):
+    """A suite, with the suites that it runs, is past a limit."""
+
+
+def read_suite(path: str, warnings: list[str], size: SuiteSize) -> list[Case]:
+    """The cases of one file. They are added to `size`."""
+    table, found = read_toml(path), list[str]()
     try:
-        table = tomllib.loads(_decode(Path(path).read_bytes()))
-        cases = _cases(table)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}.") from error
-    except UnicodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except tomllib.TOMLDecodeError as error:
-        escape = re.search(r"\\|hex value|scalar value", str(error))
-        advice = " Put text with backslashes in single quotes, or use / in paths." if escape else ""
-        raise InputError(f"{path} is not valid TOML: {error}.{advice}") from error
+        cases = _cases(table, found, size)
     except InputError as error:
-        raise InputError(f"{path}: {error}") from error
+        raise type(error)(f"{path}: {error}") from error
+    warnings += [f"{path}: {warning}" for warning in found]
     return cases
-
-
-def _decode(data: bytes) -> str:
-    # Windows PowerShell redirects text as UTF-16.
-    return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
 
 
 def _check_keys(table: dict[str, Any], known: tuple[str, ...], where: str) -> None:
@@ -56,7 +66,7 @@ def _check_keys(table: dict[str, Any], known: tuple[str, ...], where: str) -> No
             raise InputError(f"unknown key {key!r} {where}. The keys are {', '.join(known)}.")
 
 
-def _cases(table: dict[str, Any]) -> list[Case]:
+def _cases(table: dict[str, Any], warnings: list[str], size: SuiteSize) -> list[Case]:
     version = table.get("version")
     if type(version) is not int or version != VERSION:
         found = "no version" if version is None else f"version {version!r}"
@@ -67,14 +77,17 @@ def _cases(table: dict[str, Any]) -> list[Case]:
     entries = table.get("case")
     if not entries or not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise InputError("there is no case. Add a [[case]] with a name and args.")
-    cases = [case for number, entry in enumerate(entries, start=1) for case in _expand(entry, f"case {number}")]
+    cases = []
+    for number, entry in enumerate(entries, start=1):
+        cases += _expand(entry, f"case {number}", warnings, size)
     name, count = Counter(case.name for case in cases).most_common(1)[0]
     if count > 1:
         raise InputError(f"{count} cases are named {name!r}. Give each its own name.")
     return cases
 
 
-def _expand(entry: dict[str, Any], where: str) -> list[Case]:
+def _expand(entry: dict[str, Any], where: str, warnings: list[str], size: SuiteSize) -> list[Case]:
+    """The cases of one [[case]]: one for each combination of its matrix."""
     _check_keys(entry, ("name", "args", "matrix", "exit"), f"in {where}")
     words = _words(entry.get("args"), where)
     name, status, matrix = entry.get("name", " ".join(words)), entry.get("exit", 0), entry.get("matrix", {})
@@ -82,20 +95,39 @@ def _expand(entry: dict[str, Any], where: str) -> list[Case]:
         raise InputError(f"in {where}, name must be text and exit a whole number.")
     if not isinstance(matrix, dict) or not all(isinstance(values, list) and values for values in matrix.values()):
         raise InputError(f'in {where}, matrix must hold lists that are not empty, as {{ precision = ["fp32"] }}.')
-    for key in _PLACEHOLDER.findall(" ".join(words)):
+    used = Counter(_PLACEHOLDER.findall(" ".join(words)))
+    for key in used:
         if key not in matrix:
             raise InputError(f"{where} uses {{{key}}}, which its matrix lacks. Add it, or mend the name.")
+    for key in matrix:
+        if key not in used:
+            warnings.append(
+                f"{where} never uses its matrix key {key!r}, so each value runs the same command. "
+                f"Put {{{key}}} in args, or remove the key."
+            )
+    matrix = {key: [_value(value, where) for value in values] for key, values in matrix.items()}
+    count, characters = 1, len(name) + len(" ".join(words))
+    for key, values in matrix.items():
+        count = min(count * len(values), MAX_CASES + 1)
+        characters += len(key) + (1 + used[key]) * max(len(_text(value)) for value in values)
+    size.add(count, characters)
     cases = []
-    for values in product(*([_value(value, where) for value in values] for values in matrix.values())):
+    for values in product(*matrix.values()):
         chosen = dict(zip(matrix, values, strict=True))
         label = ",".join(f"{key}={_text(value)}" for key, value in chosen.items())
-        args = (_portable(argument) for word in words for argument in _fill(word, chosen))
+        args = [_portable(argument) for word in words for argument in _fill(word, chosen)]
+        if any("\0" in argument for argument in args):
+            raise InputError(f"an argument of {where} holds a NUL character, which no command line can. Remove it.")
         cases.append(Case(f"{name}[{label}]" if chosen else name, tuple(args), status))
     return cases
 
 
 def _words(args: object, where: str) -> list[str]:
     if isinstance(args, str):
+        if len(args) > MAX_ARGS_TEXT:
+            raise InputError(
+                f"the args of {where} pass the limit of {MAX_ARGS_TEXT:,} characters. Use a list of words."
+            )
         args = split_words(args)
     if not isinstance(args, list) or not args or not all(isinstance(word, str) for word in args):
         raise InputError(f'{where} needs args: a command line such as "scale in.npy --verify", or a list of words.')

@@ -75,6 +75,13 @@ def test_cases_keep_off_the_standard_streams_and_out_of_loops():
     assert clops("test", "s/suite.toml", "--json").succeeds().json["passed"] == 3
 
 
+def test_a_matrix_key_that_is_never_used_is_named():
+    Path("m.toml").write_text("version = 1\n[[case]]\nargs = 'info random:{n}'\nmatrix = { n = [1], mem = [1, 2, 3] }")
+    report = cli("test", "m.toml", "--json").succeeds().json
+    (warning,) = report["warnings"]
+    assert (report["passed"], "case 1 never uses its matrix key 'mem'" in warning) == (3, True)
+
+
 CASE = "version = 1\n[[case]]\nargs = 'info random:3'\n"
 
 
