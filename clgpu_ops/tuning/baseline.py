@@ -3,15 +3,18 @@
 import json
 import math
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from clgpu_ops.checks.report import SCHEMA, Check, Json, Report
 from clgpu_ops.errors import InputError, keyword
+from clgpu_ops.tensors.text_limits import read_small_file
 from clgpu_ops.tuning.timer import quantile
 
 DEFAULT_SLOWDOWN = 1.2
 DEFAULT_REPEAT = 30
+MAX_MEBIBYTES = 64
+# No run takes a time outside these, and the ratio to one could overflow.
+_LEAST_MS, _MOST_MS = 1e-12, 1e12
 # Below this, two event times cannot be told apart.
 _RESOLUTION_MS = 0.001
 
@@ -35,6 +38,11 @@ def _launches(report: Json) -> str:
     return f"{count} {'launch' if count == 1 else 'launches'}" + f" ({tuned} tuned)" * bool(tuned)
 
 
+def _show_ratio(ratio: float) -> str:
+    """This run's time over the baseline's. A large speed-up is turned over, since it would round to 0.00."""
+    return f"{ratio:,.2f} times" if ratio >= 0.1 else f"{1 / ratio:,.0f} times as fast as"
+
+
 @dataclass(frozen=True)
 class Baseline:
     path: str
@@ -48,19 +56,19 @@ class Baseline:
     @classmethod
     def read(cls, path: str, limit: float) -> "Baseline":
         try:
-            report: Any = json.loads(Path(path).read_bytes())
+            report: Any = json.loads(read_small_file(path, MAX_MEBIBYTES))
             if report["schema"] > SCHEMA:
                 raise InputError(
                     f"{path} has schema {report['schema']}, from a newer clops. Upgrade, or record it again."
                 )
             spread = float(report["repeat"]["spread"]) if report["repeat"] else None
             ms = float(report["timings_ms"]["kernel"])
-            if not (0 < ms < math.inf and 0 <= (spread or 0) < math.inf) or report["bandwidth_gbs"] is None:
+            if not (_LEAST_MS <= ms <= _MOST_MS and 0 <= (spread or 0) < math.inf) or report["bandwidth_gbs"] is None:
                 raise ValueError
             return cls(path, _job(report), report["device"]["driver"], _launches(report), ms, spread, limit)
         except OSError as error:
             raise InputError(f"cannot read the baseline {path}: {error.strerror}.") from error
-        except (ValueError, LookupError, TypeError, RecursionError) as error:
+        except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
             raise InputError(
                 f"{path} is not the report of one timed run. Record its JSON with {keyword(repeat=30)}."
             ) from error
@@ -90,7 +98,7 @@ class Baseline:
         ms, quick = report.timings_ms["kernel"], quantile(report.repeat["samples_ms"], 0.25)
         noise = self.ms * (self.spread or 0) + _RESOLUTION_MS if self.limit >= 1 else -math.inf
         ok = quick <= max(self.limit * self.ms, self.ms + noise)
-        message = f"{ms / self.ms:.2f} times the baseline's {self.ms:.4g} ms; the limit is {self.limit:g}."
+        message = f"{_show_ratio(ms / self.ms)} the baseline's {self.ms:.4g} ms; the limit is {self.limit:g}."
         message += " That is within the noise." * (ok and ms > self.limit * self.ms)
         if not ok and (launches := _launches(report.to_dict())) != self.launches:
             message += f" It had {self.launches}, and this run has {launches}."

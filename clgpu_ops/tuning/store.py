@@ -13,9 +13,11 @@ from clgpu_ops.checks.report import Json
 from clgpu_ops.device.cache import default_tuning_file
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.tensors.output import check_writable, open_output
+from clgpu_ops.tensors.text_limits import read_small_file
 from clgpu_ops.tuning.search import Candidate
 
 VERSION = 1
+MAX_MEBIBYTES = 64
 _HEAD = f'{{"version": {VERSION}, "entries": {{'
 
 
@@ -62,7 +64,7 @@ class Store:
 
     def entries(self) -> dict[str, Json]:
         try:
-            return _parse(self.path.read_bytes())
+            return _parse(read_small_file(self.path, MAX_MEBIBYTES))
         except (FileNotFoundError, NotADirectoryError):
             if self._chosen:
                 self._warn(f"the tuning file {self.path} does not exist, so default launches are used.")
@@ -86,7 +88,7 @@ class Store:
             check_writable(str(self.path), "tuning_file")
         data = b""
         with suppress(OSError):
-            data = self.path.read_bytes()
+            data = read_small_file(self.path, MAX_MEBIBYTES)
         try:
             return _candidate(_parse(data).get(key))
         except _Newer as error:
@@ -119,7 +121,7 @@ class Store:
 
     def _entries_to_keep(self) -> dict[str, Json]:
         try:
-            return _parse(self.path.read_bytes())
+            return _parse(read_small_file(self.path, MAX_MEBIBYTES))
         except FileNotFoundError:
             return {}
         except _Newer:

@@ -1,6 +1,7 @@
 """--repeat, the regression gate and `clops bench`. No test depends on how fast the machine is."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,17 @@ class TestBaseline:
         outcome = cli(*self.JOB, "--baseline", "base.json", "--max-slowdown", 1.2)
         assert (outcome.status, outcome.json["checks"][0]["name"]) == (status, "baseline")
         assert len(outcome.json["repeat"]["samples_ms"]) == 30
+
+    def test_a_large_speed_up_is_readable(self):
+        self.record(1e6)
+        (check,) = cli(*self.JOB, "--baseline", "base.json").succeeds().json["checks"]
+        times = re.match(r"([0-9,]+) times as fast as the baseline's", check["message"])[1]
+        assert int(times.replace(",", "")) == round(1 / check["ratio"])
+
+    @pytest.mark.parametrize("ms", [5e-324, 1e308, 10**400], ids=["tiny", "huge", "no float"])
+    def test_a_time_that_no_run_takes_is_refused(self, ms):
+        Path("base.json").write_text(json.dumps({**self.record(1), "timings_ms": {"kernel": ms}}))
+        cli(*self.JOB, "--baseline", "base.json").fails(2, "not the report")
 
     def test_a_failure_says_how_the_launches_differ(self):
         report = self.record(1e-4)
