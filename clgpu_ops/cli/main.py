@@ -14,7 +14,7 @@ import click
 
 from clgpu_ops import __version__
 from clgpu_ops.cli.files import Files
-from clgpu_ops.cli.help import Command
+from clgpu_ops.cli.help import Command, show_and_exit
 from clgpu_ops.cli.operators import QUOTE_HINT, operator_command
 from clgpu_ops.cli.params import flag
 from clgpu_ops.cli.session import Session
@@ -82,7 +82,14 @@ class _Root(Command, click.Group):
         "scale --help",
     ),
 )
-@click.version_option(__version__, prog_name="clops", message="%(prog)s %(version)s")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=show_and_exit(lambda ctx: f"clops {__version__}"),
+    help="Show the version and exit.",
+)
 def root() -> None:
     """Run, time and check OpenCL image kernels on .npy tensors."""
 
@@ -99,7 +106,7 @@ def execute(args: Sequence[str], session: Session) -> int:
     try:
         return int(root.main(words, "clops", standalone_mode=False, obj=session) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
-        error.show()
+        session.show_usage(error.format_message())
         return error.exit_code
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "clops"

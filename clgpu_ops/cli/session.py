@@ -6,7 +6,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import count
 from typing import TYPE_CHECKING, Any, TextIO
@@ -123,10 +123,20 @@ class Session:
             with self._report_stream() as stream:
                 print(lines, file=stream)
 
+    def show(self, text: str) -> None:
+        """Print the help or the version, which no option silences."""
+        with _writing(sys.stdout, "to standard output") as stream:
+            print(text, file=stream)
+
+    def show_usage(self, text: str) -> None:
+        """Print the help as an error, for a command line with nothing on it."""
+        with suppress(InputError), _writing(sys.stderr, "the usage") as stream:
+            print(text, file=stream)
+
     def say(self, kind: str, message: str) -> None:
-        with suppress(OSError):
+        with suppress(InputError), _writing(sys.stderr, "a message") as stream:
             first, *rest = map(printable, message.split("\n"))
-            print(wrapped(f"{kind}: {first}", sys.stderr), *rest, sep="\n", file=sys.stderr, flush=True)
+            print(wrapped(f"{kind}: {first}", stream), *rest, sep="\n", file=stream)
 
     def error(self, message: str, status: int, **more: str) -> None:
         self.warnings = []
@@ -177,15 +187,19 @@ class Session:
             task = bar.add_task(title, total=1)
             yield lambda share: bar.update(task, completed=share)
 
-    @contextmanager
-    def _report_stream(self) -> Iterator[TextIO]:
-        stream = sys.stderr if self.stdout_taken else sys.stdout
-        if stream is None:
-            raise InputError("cannot write the report: its stream is closed. Use --quiet.")
-        try:
-            yield stream
-            stream.flush()
-        except OSError as error:
-            # Python would try the same bytes again at exit.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-            raise InputError(f"cannot write the report: {error.strerror}.") from error
+    def _report_stream(self) -> AbstractContextManager[TextIO]:
+        return _writing(sys.stderr if self.stdout_taken else sys.stdout, "the report", "Use --quiet.")
+
+
+@contextmanager
+def _writing(stream: TextIO | None, what: str, if_closed: str = "Open it.") -> Iterator[TextIO]:
+    """A standard stream, whose failures become an `InputError` about `what`."""
+    if stream is None:
+        raise InputError(f"cannot write {what}: the stream is closed. {if_closed}")
+    try:
+        yield stream
+        stream.flush()
+    except OSError as error:
+        # Python would try the same bytes again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        raise InputError(f"cannot write {what}: {error.strerror}.") from error
