@@ -1,5 +1,6 @@
 """The element types that clops accepts, and their conversion to a storage precision."""
 
+import warnings
 from collections.abc import Iterator
 from math import prod
 from typing import Any
@@ -29,7 +30,8 @@ _REFUSED = {
 def parse_dtype(text: str) -> np.dtype[Any]:
     name = _NAMES.get(text.lower(), text)
     try:
-        dtype = BFLOAT16 if name == "bfloat16" else np.dtype(name)
+        with warnings.catch_warnings(action="ignore"):  # NumPy remarks on old spellings, such as "a".
+            dtype = BFLOAT16 if name == "bfloat16" else np.dtype(name)
     except (TypeError, ValueError, SyntaxError):
         raise InputError(f"unknown dtype {text!r}. Use one such as float32, float16, bfloat16 or uint8.") from None
     check_dtype(dtype, f"dtype {text}")
