@@ -1,6 +1,7 @@
 """The user's NumPy function, which says what a kernel should compute."""
 
 import inspect
+import os
 import runpy
 import sys
 import traceback
@@ -29,7 +30,7 @@ class Reference:
             self._path, _, name = self._name.rpartition(":")
             if not self._path or not name.isidentifier():
                 raise InputError(f"{keyword('reference')} takes a function, as FILE.py:FUNCTION, not {given!r}.")
-            if not Path(self._path).is_file():
+            if not os.path.isfile(self._path):
                 raise InputError(f"{self._path}: no such file.")
             with self._running():
                 function = runpy.run_path(self._path, run_name="reference").get(name)

@@ -5,6 +5,7 @@ Oclgrind ignores #line in errors, and every compiler ignores one inside a false 
 """
 
 import codecs
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -58,7 +59,7 @@ def read_bytes(path: str | Path) -> bytes:
 def flatten(path: str, data: bytes, folders: Sequence[str]) -> tuple[Line, ...]:
     """The lines of the file that holds `data`, without comments, and with its includes in place."""
     for folder in folders:
-        if not Path(folder).is_dir():
+        if not os.path.isdir(folder):
             raise InputError(f"{keyword(include=folder)} is not a folder.")
     return tuple(_lines(Path(path), data, [Path(folder) for folder in folders], ()))
 
