@@ -8,17 +8,18 @@ import numpy as np
 
 from clgpu_ops.checks import rearranged
 from clgpu_ops.checks.half import HalfEvidence
-from clgpu_ops.checks.places import Pattern, Places
+from clgpu_ops.checks.pair import Pair, reported
+from clgpu_ops.checks.places import Pattern, Places, box_shape
 from clgpu_ops.checks.report import Check
 from clgpu_ops.checks.statistics import Statistics
-from clgpu_ops.checks.tolerance import INTEGER, Tolerance, as_floats, coarser_type
+from clgpu_ops.checks.tolerance import INTEGER, Tolerance, coarser_type, has_integers
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import boxes, numeric
 from clgpu_ops.tensors.layout import PLAIN
-from clgpu_ops.tensors.shapes import json_number, plural, show_shape, with_rank
+from clgpu_ops.tensors.shapes import plural, show_shape, with_rank
 from clgpu_ops.tensors.types import TensorType
 
-Difference = tuple[tuple[slice, ...], Array, Array, Array | None]
+Difference = tuple[tuple[slice, ...], Pair, Array | None]
 
 
 def default_tolerance(actual: Array, expected: Array) -> Tolerance:
@@ -27,20 +28,15 @@ def default_tolerance(actual: Array, expected: Array) -> Tolerance:
 
 
 def differences(actual: Array, expected: Array, tolerance: Tolerance) -> Iterator[Difference]:
-    """Piece by piece, at rank 4 or more: the box, two float arrays, and the mismatches or None if all is equal."""
+    """Piece by piece, at rank 4 or more: the box, its values, and the flat mismatches or None if all is equal."""
     kind, shape = coarser_type(actual, expected), with_rank(actual.shape, 4)
     actual, expected = actual.reshape(shape), expected.reshape(shape)
     # Once glibc has freed a block this large it keeps the pieces' temporaries, instead of mapping fresh pages
     # for each of them. That makes a large comparison several times as fast.
     np.empty(1 << 23, np.uint8)
     for box in boxes(shape):
-        a, e = as_floats(actual[box], expected[box])
-        # float64 cannot tell every pair of 64-bit integers apart.
-        unequal = actual[box] != expected[box] if kind is INTEGER else a != e
-        if not unequal.any():
-            yield box, a, e, None
-        else:
-            yield box, a, e, unequal if kind is INTEGER and tolerance == Tolerance() else tolerance.exceeded(a, e, kind)
+        pair = Pair(actual[box], expected[box])
+        yield box, pair, None if pair.is_equal() else tolerance.exceeded(pair, kind)
 
 
 def compare(name: str, actual: Array, expected: Array, tolerance: Tolerance | None, tensor: TensorType) -> Check:
@@ -70,17 +66,16 @@ def _compare_shapes(actual: Array, expected: Array, tolerance: Tolerance) -> tup
 def _compare_elements(
     actual: Array, expected: Array, tolerance: Tolerance, tensor: TensorType
 ) -> tuple[dict[str, Any], list[Pattern]]:
-    statistics, half = Statistics(coarser_type(actual, expected)), HalfEvidence()
+    statistics, half = Statistics(coarser_type(actual, expected), has_integers(actual, expected)), HalfEvidence()
     places = Places(replace(tensor, shape=with_rank(tensor.shape, 4)))
-    for box, a, e, wrong in differences(actual, expected, tolerance):
+    for box, pair, wrong in differences(actual, expected, tolerance):
         if wrong is None:
-            statistics.add_equal(a.reshape(-1))
+            statistics.add_equal(pair.a)
             continue
-        flat = a.reshape(-1), e.reshape(-1), wrong.reshape(-1)
-        statistics.add(*flat)
+        statistics.add(pair, wrong)
         if wrong.any():
-            half.add(*flat)
-            places.add(wrong, box)
+            half.add(pair.a, pair.e, wrong)
+            places.add(wrong.reshape(box_shape(box)), box)
 
     mismatches, worst = statistics.mismatches, [index for _, index in statistics.worst]
     patterns: list[Pattern] = []
@@ -104,10 +99,11 @@ def _compare_elements(
 
 def _element(actual: Array, expected: Array, flat_index: int, tensor: TensorType) -> dict[str, Any]:
     index = tuple(map(int, np.unravel_index(flat_index, actual.shape)))
-    a, e = (float(numeric(array[(*index, None)])[0]) for array in (actual, expected))
+    integers = has_integers(actual, expected)
+    a, e = (reported(numeric(array[(*index, None)]).item(), integers) for array in (actual, expected))
     return {
         "index": list(index),
         "texel": None if tensor.format == PLAIN else dict(zip(("x", "y", "lane"), tensor.texel(index), strict=True)),
-        "actual": json_number(a),
-        "expected": json_number(e),
+        "actual": a,
+        "expected": e,
     }

@@ -26,7 +26,7 @@ def check_rows(check: Check, in_full: bool = False) -> Iterator[Row]:
 
 
 def _number(value: Figure, digits: int = 3) -> str:
-    return f"{value:.{digits}g}" if isinstance(value, float | int) else str(value)
+    return f"{value:.{digits}g}" if isinstance(value, float) else str(value)
 
 
 def _detail_rows(check: Check) -> Iterator[Row]:
@@ -51,5 +51,8 @@ def _detail_rows(check: Check) -> Iterator[Row]:
 
 def _element_cells(element: Json) -> tuple[str, ...]:
     x, y, lane = element["texel"].values() if element["texel"] else ("", "", "")
-    values = (_number(element[side], 8) for side in ("actual", "expected"))
+    sides = element["actual"], element["expected"]
+    # Every digit, beside an integer or where eight would not tell the two apart.
+    in_full = any(isinstance(side, int) for side in sides) or _number(sides[0], 8) == _number(sides[1], 8)
+    values = (str(side) if in_full else _number(side, 8) for side in sides)
     return f"[{show_ints(element['index'])}]", f"{x},{y}", str(lane), *values

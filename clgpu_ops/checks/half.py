@@ -29,7 +29,7 @@ class HalfEvidence:
             saturated = (size == _LARGEST) | (size == np.inf)
             self.overflows += int(np.count_nonzero(wrong & saturated & (e * np.sign(a) > _LARGEST)))
         if self.only_rounding:
-            differ = (a != e) & ~(np.isnan(a) & np.isnan(e))
+            differ = wrong | ((a != e) & ~(np.isnan(a) & np.isnan(e)))
             a, e = a[differ], e[differ]
             # Small noise is not rounding unless one side holds fp16 values.
             in_fp16 = (a.astype(np.float16) == a) | (e.astype(np.float16) == e)

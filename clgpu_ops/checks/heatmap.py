@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from clgpu_ops.checks.compare import differences
-from clgpu_ops.checks.places import project
+from clgpu_ops.checks.places import box_shape, project
 from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.layout import axis_names
@@ -78,12 +78,12 @@ def _scores(
     names, kept = axis_names(max(4, len(tensor.shape)), tensor.axes), tensor.axes.replace("n", "")
     step = dict(zip("chw", steps, strict=True))
     scores = np.full([ceil_div(tensor.extents[axis], step[axis]) for axis in kept], _EQUAL)
-    for box, a, e, wrong in differences(actual, expected, tolerance):
+    for box, pair, wrong in differences(actual, expected, tolerance):
         if wrong is None:
             continue
-        error = np.abs(a - e)
+        error = pair.error
         piece = np.where(wrong, np.where(np.isnan(error), _NOT_FINITE, error), np.where(error > 0, _TOLERATED, _EQUAL))
-        piece, where = project(piece, box, names, kept)
+        piece, where = project(piece.reshape(box_shape(box)), box, names, kept)
         cells = []
         for axis, (name, part) in enumerate(zip(kept, where, strict=True)):
             ids, starts = np.unique(np.arange(part.start, part.stop) // step[name], return_index=True)

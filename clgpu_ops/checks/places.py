@@ -19,6 +19,10 @@ _MAX_MAP = 1 << 24
 _SIDES = ("top", "bottom", "left", "right")
 
 
+def box_shape(box: tuple[slice, ...]) -> tuple[int, ...]:
+    return tuple(part.stop - part.start for part in box)
+
+
 def project(piece: Array, box: tuple[slice, ...], names: str, keep: str) -> tuple[Array, tuple[slice, ...]]:
     """The maximum of `piece` over the axes that `keep` does not name, and where that lies among the rest."""
     dropped = tuple(axis for axis, name in enumerate(names) if name not in keep)

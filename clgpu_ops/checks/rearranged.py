@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from clgpu_ops.checks.pair import Pair
 from clgpu_ops.checks.places import Pattern
-from clgpu_ops.checks.tolerance import INTEGER, Tolerance, as_floats, coarser_type
+from clgpu_ops.checks.tolerance import INTEGER, Tolerance, coarser_type
 from clgpu_ops.tensors.arrays import Array
+from clgpu_ops.tensors.dtypes import numeric
 from clgpu_ops.tensors.layout import LAYOUTS
 from clgpu_ops.tensors.shapes import plural, show_ints
 from clgpu_ops.tensors.types import TensorType
@@ -34,7 +36,7 @@ class Evidence:
         self.sample = np.arange(size) if size <= SAMPLE else np.union1d(random.integers(0, size, SAMPLE), self.probe)
 
     def differ(self, a: Array, e: Array) -> Array:
-        return self.tolerance.exceeded(*as_floats(a, e), self.kind)
+        return self.tolerance.exceeded(Pair(a, e), self.kind)
 
     def confirms(self, predict: Callable[[Indexes], tuple[Array, Array]]) -> bool:
         """Whether a prediction holds. For some indexes, `predict` gives the actual values and the predicted ones."""
@@ -87,8 +89,8 @@ def wrong_format(evidence: Evidence, tensor: TensorType) -> Iterator[Pattern]:
             at["s"], lane = np.divmod(at["c"], 4)
             source = _coordinates(_flat(at, "".join(LAYOUTS[read]), tensor), "".join(LAYOUTS[packed]), tensor)
             source["c"] = 4 * source["s"] + lane
-            a, e = as_floats(_at(evidence.actual, indexes), _at(evidence.expected, _flat(source, tensor.axes, tensor)))
-            return a, np.where(source["c"] < tensor.extents["c"], e, 0)
+            e = numeric(_at(evidence.expected, _flat(source, tensor.axes, tensor)))
+            return _at(evidence.actual, indexes), np.where(source["c"] < tensor.extents["c"], e, 0)
 
         return evidence.confirms(predict)
 
@@ -135,25 +137,29 @@ def shifted(evidence: Evidence, tensor: TensorType) -> Iterator[Pattern]:
 
 
 def affine(evidence: Evidence) -> Iterator[Pattern]:
-    a, e = as_floats(_at(evidence.actual, evidence.sample), _at(evidence.expected, evidence.sample))
-    wrong, finite = evidence.differ(a, e), np.isfinite(a) & np.isfinite(e)
+    """Whether the errors are gain * expected + offset. Fitting the errors keeps the low digits of large integers."""
+    pair = Pair(_at(evidence.actual, evidence.sample), _at(evidence.expected, evidence.sample))
+    wrong, finite = evidence.tolerance.exceeded(pair, evidence.kind), np.isfinite(pair.a) & np.isfinite(pair.e)
     if wrong[~finite].any() or np.count_nonzero(wrong) < 3:
         return
-    a, e = a[finite].astype(float), e[finite].astype(float)
+    a, e = pair.a[finite].astype(float), pair.e[finite].astype(float)
     if not np.ptp(a) and (np.ptp(e) or not a[0]):  # A blank output is no multiple of anything.
         return
-    fits = [(1.0, (a - e).mean()), (a @ e / (e @ e), 0.0)]
+    errors = a - e if pair.a.dtype == np.float32 else pair.difference()[finite].astype(float)
+    fits = [(0.0, errors.mean()), (errors @ e / (e @ e), 0.0)]
     if len(np.unique(e)) > 3:
-        slope = (a - a.mean()) @ (e - e.mean()) / (e.var() * len(e))
-        fits.append((slope, a.mean() - slope * e.mean()))
-    epsilon = 1e-9 if evidence.kind is INTEGER else 2.0 ** -min(evidence.kind.mantissa_bits, 23)
-    for factor, offset in fits:
-        residual = np.abs(a - (factor * e + offset))
-        rounding = evidence.tolerance.atol + (4 * epsilon + evidence.tolerance.rtol) * (
-            np.abs(factor * e) + abs(offset)
-        )
-        if (residual <= rounding + epsilon * np.abs(a).mean()).all() and residual.mean() < np.abs(a - e).mean() / 8:
-            times = "" if factor == 1 else f" * {factor:.6g}"
-            plus = f" {'+' if offset > 0 else '-'} {abs(offset):.6g}" if offset else ""
+        slope = (errors - errors.mean()) @ (e - e.mean()) / (e.var() * len(e))
+        fits.append((slope, errors.mean() - slope * e.mean()))
+    integers, tolerance = evidence.kind is INTEGER, evidence.tolerance
+    epsilon = 1e-9 if integers else 2.0 ** -min(evidence.kind.mantissa_bits, 23)
+    for gain, offset in fits:
+        residual, size = np.abs(errors - (gain * e + offset)), np.abs((1 + gain) * e) + abs(offset)
+        # Floats are rounded in proportion to their size. With integers only the fit is.
+        rounding = epsilon * (np.abs(errors).max() if integers else 4 * size + np.abs(a).mean())
+        allowed = tolerance.atol + tolerance.rtol * size + rounding
+        if (residual <= allowed).all() and residual.mean() < np.abs(errors).mean() / 8:
+            times = f" * {1 + gain:.6g}" if gain else ""
+            digits = 15 if integers and not gain else 6
+            plus = f" {'+' if offset > 0 else '-'} {abs(offset):.{digits}g}" if offset else ""
             yield "affine", f"actual is expected{times}{plus}. Check the scale, the bias and any divisor."
             return

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from clgpu_ops.checks.tolerance import NumberType, ulps
+from clgpu_ops.checks.pair import Pair, reported
+from clgpu_ops.checks.tolerance import INTEGER, NumberType, ulps
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.shapes import json_number
 
@@ -20,6 +21,7 @@ class Statistics:
     """Sizes cover the elements that are finite on both sides."""
 
     kind: NumberType
+    integers: bool = False  # Whether either side holds integers.
     count: int = 0
     mismatches: int = 0
     not_finite: int = 0  # Mismatches with NaN or an infinity on either side.
@@ -34,21 +36,24 @@ class Statistics:
         self.count += a.size
         self._add_products(a, a)
 
-    def add(self, a: Array, e: Array, wrong: Array) -> None:
-        """The next flat pieces of two float arrays, and which elements mismatch."""
-        error, start = np.abs(a - e), self.count
+    def add(self, pair: Pair, wrong: Array) -> None:
+        """The next piece, and which of its elements mismatch."""
+        a, e, error, exact, start = pair.a, pair.e, pair.error, pair.exact_error, self.count
         mismatches = int(np.count_nonzero(wrong))
         self.count += a.size
         self.mismatches += mismatches
-        largest = float(error.max())
-        if mismatches and (len(self.worst) < WORST or not largest <= self.worst[-1][0] < math.inf):
-            self._add_worst(error, wrong, start)
-        if not math.isfinite(largest):
+        all_finite = np.isfinite(largest := error.max())
+        if all_finite:
+            largest = largest.item() if exact is error else exact.max()
+        if mismatches and (len(self.worst) < WORST or not (all_finite and largest <= self.worst[-1][0])):
+            self._add_worst(np.where(wrong, np.where(np.isnan(error), np.inf, exact), -1), start)
+        if not all_finite:
             finite = np.isfinite(a) & np.isfinite(e)
             self.not_finite += int(np.count_nonzero(wrong & ~finite))
             a, e = a[finite], e[finite]
-            error = np.abs(a.astype(np.float64) - e)
-            largest = float(error.max(initial=0))
+            # The difference of two float32 values may overflow.
+            error = np.abs(a.astype(np.float64) - e) if a.dtype == np.float32 else error[finite]
+            largest = error.max(initial=0).item() if exact is pair.error else exact[finite].max(initial=0)
         self._add_products(a, e)
         if not largest:
             return
@@ -56,17 +61,17 @@ class Statistics:
         relative = error / np.abs(e)
         most = float(np.fmax.reduce(relative))
         self.max_rel = max(self.max_rel, most if math.isfinite(most) else float(relative[e != 0].max(initial=0)))
-        self.max_ulp = max(self.max_ulp, int(ulps(a, e, self.kind).max()))
+        self.max_ulp = max(self.max_ulp, int(largest if self.kind is INTEGER else ulps(a, e, self.kind).max()))
         for index, edge in enumerate(EDGES):
             if edge < largest:
                 self.above[index] += int(np.count_nonzero(error > a.dtype.type(edge)))
 
-    def _add_worst(self, error: Array, wrong: Array, start: int) -> None:
-        scores = np.where(wrong, np.where(np.isnan(error), np.inf, error), -1)
+    def _add_worst(self, scores: Array, start: int) -> None:
+        """`scores` has the error of each mismatch, and -1 elsewhere."""
         for _ in range(WORST):
             index = int(scores.argmax())
             if scores[index] >= 0:
-                self.worst.append((float(scores[index]), start + index))
+                self.worst.append((scores.item(index), start + index))
             scores[index] = -1
         self.worst = sorted(self.worst, key=lambda each: (-each[0], each[1]))[:WORST]
 
@@ -88,7 +93,7 @@ class Statistics:
         counts = [a - b for a, b in zip([self.count - self.not_finite, *self.above], [*self.above, 0], strict=True)]
         bins = zip([*EDGES, "inf", "nan"], [*counts, self.not_finite], strict=True)
         return {
-            "max_abs_error": json_number(self.max_abs),
+            "max_abs_error": reported(self.max_abs, self.integers),
             "max_rel_error": json_number(self.max_rel),
             "max_ulp_error": self.max_ulp,
             "cosine_similarity": self.cosine,

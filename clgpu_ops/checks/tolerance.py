@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from clgpu_ops.checks.pair import FLOAT64_GAPS, Pair
 from clgpu_ops.tensors.arrays import Array
-from clgpu_ops.tensors.dtypes import dtype_name, numeric
+from clgpu_ops.tensors.dtypes import dtype_name
 
 
 class NumberType(NamedTuple):
@@ -36,17 +38,12 @@ def coarser_type(*arrays: Array) -> NumberType:
     return next((kind for kind in _COARSEST_FIRST if kind.name in names), INTEGER)
 
 
-def as_floats(a: Array, e: Array) -> tuple[Array, Array]:
-    """Both in float32 where that holds them exactly, which is twice as quick, and else in float64."""
-    a, e = numeric(a), numeric(e)
-    dtype = np.float32 if np.result_type(a, e, np.float32) == np.float32 else np.float64
-    return a.astype(dtype, order="C", copy=False), e.astype(dtype, order="C", copy=False)
+def has_integers(*arrays: Array) -> bool:
+    return any(array.dtype.kind in "iub" for array in arrays)
 
 
 def ulps(a: Array, e: Array, kind: NumberType) -> Array:
-    """How many values of `kind` apart the finite `a` and `e` are, once rounded to it."""
-    if kind is INTEGER:
-        return np.asarray(np.abs(a - e))
+    """How many values of the float type `kind` apart the finite `a` and `e` are, once rounded to it."""
     if a.dtype.name != kind.name:
         return np.asarray(np.abs(_position(a, kind) - _position(e, kind)))
     # Bits in sign and magnitude become ordered integers, whose unsigned difference cannot overflow.
@@ -84,13 +81,23 @@ class Tolerance:
         chosen = {name: options[name] for name in ("rtol", "atol", "ulp") if options.get(name) is not None}
         return cls(**chosen) if chosen else None
 
-    def exceeded(self, a: Array, e: Array, kind: NumberType) -> Array:
-        """Which elements of two float arrays differ. NaN matches only NaN, and an infinity only itself."""
-        error = np.abs(a - e)
-        wrong = error > self.atol + self.rtol * np.abs(e)
+    def exceeded(self, pair: Pair, kind: NumberType) -> Array:
+        """Which elements differ. NaN matches only NaN, and an infinity only itself."""
+        a, e = pair.a, pair.e
+        allowed = self.atol + self.rtol * np.abs(e)
+        wrong = pair.exact_error > allowed
+        if pair.rounded and self.rtol:
+            # Large integers can differ by less than the rounding of `allowed`, so close calls are made in fractions.
+            close = (np.maximum(np.abs(a), np.abs(e)) >= FLOAT64_GAPS) & (np.abs(pair.error / allowed - 1) < 1e-15)
+            for index in np.flatnonzero(close):
+                actual, expected = (Fraction(side[index].item()) for side in (pair.actual, pair.expected))
+                wrong[index] = abs(actual - expected) > Fraction(self.atol) + Fraction(self.rtol) * abs(expected)
         if self.ulp is not None and wrong.any():
-            wrong &= ulps(a, e, kind) > min(self.ulp, 2**63)
-        if not np.isfinite(error.max(initial=0)):
+            if kind is INTEGER:
+                wrong &= pair.exact_error > min(self.ulp, 2**65)
+            else:
+                wrong &= ulps(a, e, kind) > min(self.ulp, 2**63)
+        if not np.isfinite(pair.error.max(initial=0)):
             special = ~(np.isfinite(a) & np.isfinite(e))
             wrong = np.where(special, (a != e) & ~(np.isnan(a) & np.isnan(e)), wrong)
         return np.asarray(wrong)
