@@ -27,26 +27,42 @@ def default_tolerance(actual: Array, expected: Array) -> Tolerance:
     return Tolerance(kind.rtol, kind.atol)
 
 
-def differences(actual: Array, expected: Array, tolerance: Tolerance) -> Iterator[Difference]:
+def differences(
+    actual: Array, expected: Array, tolerance: Tolerance, slack: Array | None = None
+) -> Iterator[Difference]:
     """Piece by piece, at rank 4 or more: the box, its values, and the flat mismatches or None if all is equal."""
     kind, shape = coarser_type(actual, expected), with_rank(actual.shape, 4)
+    slack = None if slack is None else np.broadcast_to(slack, expected.shape).reshape(shape)
     actual, expected = actual.reshape(shape), expected.reshape(shape)
     # Once glibc has freed a block this large it keeps the pieces' temporaries, instead of mapping fresh pages
     # for each of them. That makes a large comparison several times as fast.
     np.empty(1 << 23, np.uint8)
     for box in boxes(shape):
         pair = Pair(actual[box], expected[box])
-        yield box, pair, None if pair.is_equal() else tolerance.exceeded(pair, kind)
+        if pair.is_equal():
+            yield box, pair, None
+        else:
+            yield box, pair, tolerance.exceeded(pair, kind, None if slack is None else slack[box])
 
 
-def compare(name: str, actual: Array, expected: Array, tolerance: Tolerance | None, tensor: TensorType) -> Check:
-    """The check `name` of `actual` against `expected`. `tensor` gives the axes and texels of `actual` their meaning."""
+def compare(
+    name: str,
+    actual: Array,
+    expected: Array,
+    tolerance: Tolerance | None,
+    tensor: TensorType,
+    slack: Array | None = None,
+) -> Check:
+    """The check `name` of `actual` against `expected`. `tensor` gives the axes and texels of `actual` their meaning.
+
+    `slack` is a further absolute allowance for each element, on top of `tolerance`. It broadcasts to `expected`.
+    """
     tolerance = tolerance or default_tolerance(actual, expected)
     # A tensor that is laid out under another shape has no texel to name.
     tensor = tensor.type if tensor.view is None else replace(tensor.type, view=None, format=PLAIN)
     with np.errstate(all="ignore"):
         if actual.shape == expected.shape:
-            facts, patterns = _compare_elements(actual, expected, tolerance, tensor)
+            facts, patterns = _compare_elements(actual, expected, tolerance, tensor, slack)
         else:
             facts, patterns = _compare_shapes(actual, expected, tolerance)
     check = {"name": name, **facts, "elements": actual.size, "shapes": [list(actual.shape), list(expected.shape)]}
@@ -64,11 +80,11 @@ def _compare_shapes(actual: Array, expected: Array, tolerance: Tolerance) -> tup
 
 
 def _compare_elements(
-    actual: Array, expected: Array, tolerance: Tolerance, tensor: TensorType
+    actual: Array, expected: Array, tolerance: Tolerance, tensor: TensorType, slack: Array | None
 ) -> tuple[dict[str, Any], list[Pattern]]:
     statistics, half = Statistics(coarser_type(actual, expected), has_integers(actual, expected)), HalfEvidence()
     places = Places(replace(tensor, shape=with_rank(tensor.shape, 4)))
-    for box, pair, wrong in differences(actual, expected, tolerance):
+    for box, pair, wrong in differences(actual, expected, tolerance, slack):
         if wrong is None:
             statistics.add_equal(pair.a)
             continue

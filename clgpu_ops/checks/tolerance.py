@@ -81,17 +81,24 @@ class Tolerance:
         chosen = {name: options[name] for name in ("rtol", "atol", "ulp") if options.get(name) is not None}
         return cls(**chosen) if chosen else None
 
-    def exceeded(self, pair: Pair, kind: NumberType) -> Array:
-        """Which elements differ. NaN matches only NaN, and an infinity only itself."""
+    def exceeded(self, pair: Pair, kind: NumberType, slack: Array | None = None) -> Array:
+        """Which elements differ. NaN matches only NaN, and an infinity only itself.
+
+        `slack` is a further absolute allowance for each element. A NaN in it allows nothing.
+        """
         a, e = pair.a, pair.e
         allowed = self.atol + self.rtol * np.abs(e)
+        if slack is not None:
+            slack = np.fmax(slack.reshape(-1), 0)
+            allowed = allowed + slack
         wrong = pair.exact_error > allowed
         if pair.rounded and self.rtol:
             # Large integers can differ by less than the rounding of `allowed`, so close calls are made in fractions.
             close = (np.maximum(np.abs(a), np.abs(e)) >= FLOAT64_GAPS) & (np.abs(pair.error / allowed - 1) < 1e-15)
             for index in np.flatnonzero(close):
                 actual, expected = (Fraction(side[index].item()) for side in (pair.actual, pair.expected))
-                wrong[index] = abs(actual - expected) > Fraction(self.atol) + Fraction(self.rtol) * abs(expected)
+                absolute = Fraction(self.atol) + Fraction(0 if slack is None else slack[index].item())
+                wrong[index] = abs(actual - expected) > absolute + Fraction(self.rtol) * abs(expected)
         if self.ulp is not None and wrong.any():
             if kind is INTEGER:
                 wrong &= pair.exact_error > min(self.ulp, 2**65)

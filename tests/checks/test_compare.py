@@ -9,6 +9,8 @@ from helpers import FORMATS, ar, assert_same, cli, clops, normal
 from PIL import Image
 
 from clgpu_ops import Scale, compare
+from clgpu_ops.checks.compare import compare as check
+from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.tensors.packing import pack, unpack
 from clgpu_ops.tensors.types import TensorType
 
@@ -169,6 +171,16 @@ def test_default_tolerances():
     assert not outcome(e + 5e-6, e, rtol=1e-6)["ok"]
     assert not outcome(e + 1e-4, e)["ok"]
     assert not outcome([2**60 + 1], [2**60])["ok"]
+
+
+def test_slack_is_added_to_the_tolerance_of_each_element():
+    def mismatches(slack):
+        return check("x", e + 1, e, Tolerance(atol=0.25), TensorType(e.shape), slack)["mismatches"]
+
+    e = ar(3, 200, 300)
+    slack = np.full(e.shape, 0.75)
+    slack[2, 199, 297:] = 0.7, np.nan, 0
+    assert [mismatches(each) for each in (None, slack, slack[2, 199])] == [e.size, 3, 3 * 600]
 
 
 def test_shapes_are_never_broadcast():
