@@ -11,6 +11,7 @@ from clgpu_ops.checks.half import HalfEvidence
 from clgpu_ops.checks.pair import Pair, reported
 from clgpu_ops.checks.places import Pattern, Places, box_shape
 from clgpu_ops.checks.report import Check
+from clgpu_ops.checks.rounding import RoundingEvidence
 from clgpu_ops.checks.statistics import Statistics
 from clgpu_ops.checks.tolerance import INTEGER, Tolerance, coarser_type, has_integers
 from clgpu_ops.tensors.arrays import Array
@@ -83,6 +84,7 @@ def _compare_elements(
     actual: Array, expected: Array, tolerance: Tolerance, tensor: TensorType, slack: Array | None
 ) -> tuple[dict[str, Any], list[Pattern]]:
     statistics, half = Statistics(coarser_type(actual, expected), has_integers(actual, expected)), HalfEvidence()
+    rounding = RoundingEvidence(actual, expected)
     places = Places(replace(tensor, shape=with_rank(tensor.shape, 4)))
     for box, pair, wrong in differences(actual, expected, tolerance, slack):
         if wrong is None:
@@ -91,6 +93,7 @@ def _compare_elements(
         statistics.add(pair, wrong)
         if wrong.any():
             half.add(pair.a, pair.e, wrong)
+            rounding.add(pair, wrong)
             places.add(wrong.reshape(box_shape(box)), box)
 
     mismatches, worst = statistics.mismatches, [index for _, index in statistics.worst]
@@ -103,6 +106,9 @@ def _compare_elements(
     if mismatches:
         patterns += half.patterns() if statistics.kind is not INTEGER else ()
         patterns += places.patterns(mismatches)
+    # A caller that gives slack has allowed for rounding already.
+    if mismatches and not patterns and slack is None:
+        patterns += rounding.patterns(statistics)
     elements = plural(actual.size, "element")
     return {
         "ok": not mismatches,
