@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from clgpu_ops.device import cache
 from clgpu_ops.device.base import DeviceInfo, KernelInfo, Program
+from clgpu_ops.device.cache_key import cache_key
 from clgpu_ops.device.driver import cl
 from clgpu_ops.errors import BuildError
 
@@ -16,12 +17,12 @@ _ARGUMENT_INFO = "-cl-kernel-arg-info"
 def build_program(context: cl.Context, info: DeviceInfo, program: Program) -> tuple[cl.Program, list[cl.Kernel]]:
     # A binary keeps no argument info, so a program that asks for it is always compiled.
     cached = program.kind == "source" and _ARGUMENT_INFO not in program.options
-    key = repr((info.identity, program.options)).encode() + program.code
-    if cached and (binary := cache.load(key)):
+    key = cache_key(info, program) if cached else None
+    if key and (binary := cache.load(key)):
         with suppress(BuildError):
             return _build(context, program._replace(kind="binary", code=binary))
     built, kernels = _build(context, program)
-    if cached:
+    if key:
         with suppress(cl.Error):
             cache.store(key, built.binaries[0])
     return built, kernels

@@ -1,0 +1,45 @@
+"""The key of a program in the cache: everything that changes what a build makes."""
+
+import os
+import re
+
+from clgpu_ops.device.base import DeviceInfo, Program
+from clgpu_ops.device.driver import cl
+
+# How the environment variables that may change a build begin. One too many costs only a rebuild.
+_PREFIXES = (
+    *("PYOPENCL_BUILD_OPTIONS", "POCL_"),
+    *("CUDA_FORCE_", "CUDA_DISABLE_", "NVIDIA_TF32_"),  # NVIDIA
+    *("CL_CONFIG_", "VOLCANO_", "IGC_", "NEO", "Inject", "OverrideDefaultFP64"),  # Intel
+    *("AMD_OCL_", "AMD_COMGR_", "HSA_OVERRIDE_", "HSA_XNACK", "GPU_ENABLE_W", "GPU_MAX_WORKGROUP_"),  # AMD
+    *("CLOVER_", "RUSTICL_", "AMD_DEBUG", "NIR_", "GALLIVM_", "LP_NATIVE_"),  # Mesa
+    *("MALI_", "CLVK_"),  # Arm, and clvk on Vulkan
+    *("OCLGRIND_BUILD_OPTIONS", "OCLGRIND_DISABLE_PCH", "OCLGRIND_PCH_DIR", "OCLGRIND_INTERACTIVE"),
+    *("CPATH", "C_INCLUDE_PATH", "CCC_OVERRIDE_OPTIONS"),  # Clang, on which most drivers are built
+)
+# Those among them that only say where files go, what is logged or how many threads run. They may differ in every run.
+_HARMLESS = re.compile(r"CACHE|DUMP|Dump|TRACING|_LOGS?(_|$)|TEMP|THREAD|CU_COUNT|AFFINITY|^POCL_DEBUG|^NEOVIM")
+_FORCED_HEADER = re.compile(r"(?<![\w/])--?(include|imacros)")
+_INCLUDE = re.compile(rb"^[ \t]*#[ \t]*include", re.M)
+
+
+def _settings() -> list[tuple[str, str]]:
+    return sorted(
+        each for each in os.environ.items() if each[0].startswith(_PREFIXES) and not _HARMLESS.search(each[0])
+    )
+
+
+# Every setting that this process has had. A driver may read a variable once, and obey it after it is unset.
+_settings_so_far = dict.fromkeys(_settings())
+
+
+def cache_key(info: DeviceInfo, program: Program) -> bytes | None:
+    """None if the compiler would read other files, since no key could tell when those change."""
+    settings = _settings()
+    _settings_so_far.update(dict.fromkeys(settings))
+    options = " ".join([*program.options, *(value for _, value in _settings_so_far)])
+    if _INCLUDE.search(program.code) or _FORCED_HEADER.search(options):
+        return None
+    # pyopencl adds options of its own.
+    facts = info.identity, cl.VERSION_TEXT, program.options, settings, list(_settings_so_far)
+    return repr(facts).encode() + program.code
