@@ -17,6 +17,9 @@ from clgpu_ops.tensors.types import Tensor, TensorType
 from clgpu_ops.tensors.worksize import GPU_GROUP, fill_group
 
 _MOST_STEPS = 8  # As in cl/fusion.h.
+# A tensor takes 96 bytes of a kernel's arguments, and OpenCL 1.2 guarantees only 1,024. With this many operands a
+# launch has 964 bytes, and reads the 8 images that even the embedded profile allows.
+_MOST_OPERANDS = 7
 _CPU_PAIRS = 512
 # The functions whose arithmetic takes longer than loading and storing in fp16.
 _COMPUTE_BOUND = {"tanh", "gelu", "gelu_tanh", "log", "sin", "cos", "pow"}
@@ -64,7 +67,7 @@ def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
 
 
 def apply_functions(x: Tensor, steps: Sequence[Function], out: Tensor, label: str) -> list[Launch]:
-    """The launches that apply `steps` to `x` in turn: one for every eight."""
+    """The launches that apply `steps` to `x` in turn: as few as can hold them."""
     launches: list[Launch] = []
 
     def broadcastable(tensor: Tensor) -> Tensor:
@@ -81,11 +84,23 @@ def apply_functions(x: Tensor, steps: Sequence[Function], out: Tensor, label: st
 
     x = broadcastable(x)
     steps = [step._replace(operand=step.operand and broadcastable(step.operand)) for step in steps]
-    for start in range(0, len(steps) or 1, _MOST_STEPS):
-        target = out if start + _MOST_STEPS >= len(steps) else out.scratch().new()
-        launches.append(_launch(x, steps[start : start + _MOST_STEPS], target, label, out.precision == "fp16"))
+    groups = _by_launch(steps)
+    for group in groups:
+        target = out if group is groups[-1] else out.scratch().new()
+        launches.append(_launch(x, group, target, label, out.precision == "fp16"))
         x = target
     return launches
+
+
+def _by_launch(steps: Sequence[Function]) -> list[list[Function]]:
+    """Cuts `steps` into groups that each fit one launch."""
+    groups: list[list[Function]] = [[]]
+    for step in steps:
+        operands = sum(each.operand is not None for each in (*groups[-1], step))
+        if len(groups[-1]) == _MOST_STEPS or operands > _MOST_OPERANDS:
+            groups.append([])
+        groups[-1].append(step)
+    return groups
 
 
 def _float2(x: float = 0.0, y: float = 0.0) -> tuple[float, float]:
