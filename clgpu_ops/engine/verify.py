@@ -1,11 +1,11 @@
 """Holds each node of a graph to its operator's NumPy reference."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from clgpu_ops.checks.compare import compare
-from clgpu_ops.checks.report import Check, Report
+from clgpu_ops.checks.report import Check, Report, StepRecord
 from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.graph.graph import Graph, Node, Value
 from clgpu_ops.plan.memory import on_host
@@ -29,11 +29,14 @@ def verify(graph: Graph, arrays: Mapping[Value, Array], tolerance: Tolerance | N
             exact = [unrounded.get(value, actual[value]).astype(float) for value in node.inputs]
             unrounded.update(zip(node.outputs, map(np.asarray, node.op.reference(exact, node.order)), strict=True))
             failed, step = next((each for each in checks if not each["ok"]), None), report.steps[index]
-            step["ok"], step["error"] = not failed, _drift(actual[node.outputs[0]], unrounded[node.outputs[0]])
+            step["ok"] = not failed
+            step["error"] = _drift([actual[each] for each in node.outputs], [unrounded[each] for each in node.outputs])
             if all(each["ok"] for each in verdict):
                 where = f"step {index + 1} ({node.op.name}) is the first to depart" if failed else "every step matches"
                 shown = [failed] if failed else checks
                 verdict = [each | {"step": index + 1, "message": f"{where}: {each['message']}"} for each in shown]
+    if verdict and verdict[-1]["ok"]:
+        verdict[-1]["message"] += f" {_describe_drift(report.steps)}"
     report.checks += verdict
 
 
@@ -56,8 +59,18 @@ def _check_node(
     return checks
 
 
-def _drift(actual: Array, exact: Array) -> float | str:
+def _describe_drift(steps: Sequence[StepRecord]) -> str:
+    """Each step can be right on its own input while rounding adds up to a useless result, so the verdict says both."""
+    drifts = [float(step.get("error", 0)) for step in steps]
+    worst = int(np.argmax(drifts))  # The first NaN, if there is one.
+    last, most = f"{drifts[-1]:.2g}", f"{drifts[worst]:.2g}"
+    peak = f", and by {most} at step {worst + 1}" if most != last else ""
+    return f"The result drifts from the unrounded chain by {last} of its size{peak}."
+
+
+def _drift(outputs: Sequence[Array], unrounded: Sequence[Array]) -> float | str:
     """The norm of the error over that of the values, against a chain that never rounds."""
+    actual, exact = (np.concatenate(arrays, axis=None) for arrays in (outputs, unrounded))
     finite = np.isfinite(exact)
     actual, exact = actual[finite], exact[finite]
     unit = np.abs(exact).max(initial=0) or 1.0  # So that no square overflows.

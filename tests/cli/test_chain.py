@@ -61,6 +61,22 @@ def test_verify_shows_fp16_error_growing():
 
 
 @pytest.mark.parametrize(
+    ("last", "words"),
+    [
+        ("scale --bias -2048", "by 1 of its size."),
+        ("scale --scale 0 --bias 1", "by 0 of its size, and by 1 at step 2."),
+        ("scale --scale 1e6 --bias 7e4", "by inf of its size."),
+    ],
+)
+def test_the_closing_line_gives_the_drift(last, words):
+    np.save("x.npy", np.float32([0.25, 0.5]))  # Both are lost beside 2048.
+    steps = "scale --bias 2048", *["scale --bias -2048"] * ("-2048" not in last), last
+    outcome = cli("chain", "x.npy", *steps, "--precision", "fp16", "--verify", "--no-output").succeeds()
+    closing = " ".join(outcome.out[outcome.out.index("every step matches") :].split())
+    assert f"drifts from the unrounded chain {words}" in closing
+
+
+@pytest.mark.parametrize(
     ("step", "words"),
     [
         ("add random:9", "step 2 (add): cannot broadcast"),
