@@ -10,6 +10,7 @@ import numpy as np
 from clgpu_ops.checks.compare import compare
 from clgpu_ops.checks.report import Report, timed
 from clgpu_ops.device.base import Device
+from clgpu_ops.engine.accuracy import variant_tolerances
 from clgpu_ops.engine.faults import FaultFinder
 from clgpu_ops.engine.reporting import new_report, record_launches
 from clgpu_ops.engine.settings import Checks, Speed
@@ -122,8 +123,9 @@ class Job:
             return self._run_and_check(speed.repeat)
         results = {}
         with timed(self._phase_ms, "total"):
+            built_in = variant_tolerances(self._lowered, executor, self._inputs)
             for done, index in enumerate(self._kernels):
-                tuner = StepTuner(executor, self._inputs, index, self._checks.tolerance)
+                tuner = StepTuner(executor, self._inputs, index, built_in.get(index, self._checks.tolerance))
                 progress = partial(lambda done, share: speed.on_progress((done + share) / count), done)
                 results[index] = tuner.search(speed.tune_budget / count, progress, stored[index])
         for index, (winner, _) in results.items():

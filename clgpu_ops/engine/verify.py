@@ -7,6 +7,7 @@ import numpy as np
 from clgpu_ops.checks.compare import compare
 from clgpu_ops.checks.report import Check, Report, StepRecord
 from clgpu_ops.checks.tolerance import Tolerance
+from clgpu_ops.engine.accuracy import operator_tolerance
 from clgpu_ops.graph.graph import Graph, Node, Value
 from clgpu_ops.plan.memory import on_host
 from clgpu_ops.tensors.arrays import Array
@@ -47,15 +48,14 @@ def _check_node(
     stored = [actual[value].astype(node.operands[0].dtype, copy=False) for value in node.inputs]
     wide = [each.astype(np.float32 if op.exact else np.float64, copy=False) for each in stored]
     for value, reference in zip(node.outputs, map(np.asarray, op.reference(wide, node.order)), strict=True):
-        half, own = value.type.precision == "fp16", Tolerance()
         if op.exact:
-            if half and (count := count_beyond_fp16(reference)):
+            if value.type.precision == "fp16" and (count := count_beyond_fp16(reference)):
                 warnings.append(f"fp16 overflow in {op.name}: {plural(count, 'result')} past 65504 became infinite.")
             expected = reference.astype(value.type.dtype, copy=False)
         else:
             expected = reference.astype(np.float32)
-            own = Tolerance(1e-3 if half else 2e-5, 2e-5 * op.magnitude(wide) + (6e-8 if half else 1e-37))
-        checks.append(compare("verify", actual[value], expected, tolerance or own, value.type))
+        allowed = tolerance or operator_tolerance(op, wide, value.type)
+        checks.append(compare("verify", actual[value], expected, allowed, value.type))
     return checks
 
 

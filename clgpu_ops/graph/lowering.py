@@ -7,6 +7,7 @@ from typing import cast
 from clgpu_ops.errors import InputError
 from clgpu_ops.graph.fusion import fused_groups
 from clgpu_ops.graph.graph import Graph, Node, Value
+from clgpu_ops.ops.base import Operator
 from clgpu_ops.ops.elementwise import Elementwise, fused_launches
 from clgpu_ops.ops.launches import convert, reshape
 from clgpu_ops.plan.launch import Launch, first_of
@@ -36,6 +37,8 @@ class Lowering:
         self.inputs = {tensor: value for value, tensor in self.tensors.items()}
         self.downloads: dict[Value, Tensor] = {}
         self.fused: set[Node] = set()  # Those whose work an earlier node's launch does.
+        # By `Step.node`, the operators whose work its launches do, each with its operands. Fused ones share the first.
+        self.calls: dict[int, list[tuple[Operator, list[Tensor]]]] = {}
         self._operands: dict[tuple[Value, TensorType], Tensor] = {}
         self._numbers = {node: number for number, node in enumerate(graph.nodes)}
 
@@ -65,12 +68,14 @@ class Lowering:
         self.fused.update(group[1:])
         if not any(tensor.size for tensor in outputs):
             return
+        calls = [(first.op, operands[0])]
+        calls += [(node.op, [operands[0][0], *others]) for node, others in zip(group[1:], operands[1:], strict=True)]
+        self.calls[self._numbers[first]] = calls
         if len(group) == 1:
             launches = first.op.launches(operands[0], outputs)
         else:
-            x, *others = operands[0]
-            ops = [cast(Elementwise, node.op) for node in group]
-            launches = fused_launches(x, list(zip(ops, [others, *operands[1:]], strict=True)), outputs[0])
+            ops = [(cast(Elementwise, op), tensors[1:]) for op, tensors in calls]
+            launches = fused_launches(operands[0][0], ops, outputs[0])
         self.steps += [Step(self._with_local(launch), "kernel", self._numbers[first]) for launch in launches]
 
     def _with_local(self, launch: Launch) -> Launch:

@@ -89,7 +89,7 @@ class Operator(ABC):
         """The outputs, computed by NumPy, for `verify`."""
 
     def magnitude(self, inputs: Arrays) -> float:
-        """The size of the terms that make up a result. Unless `exact`, `verify` allows 2e-5 of it for rounding."""
+        """The size of the terms that make up a result. Unless `exact`, 2e-5 of it is allowed for rounding."""
         return 0.1
 
     def describe(self) -> dict[str, str]:

@@ -57,7 +57,7 @@ def product_launch(
     x, out, (down, across) = tensors["x"], tensors["out"], windows
     ins, outs = x.extents["c"] // groups, out.extents["c"] // groups
     defines: Defines = {"MATMUL": int(batches is not None), "BIAS": int("bias" in tensors)}
-    shared: Any = {"tables": () if batches is None else (batches,), "label": label, "agreement": "sums"}
+    shared: Any = {"tables": () if batches is None else (batches,), "label": label}
     flags = {**defines, "TRANSPOSED": int(transposed), "ALIGNED": int(groups == 1 or ins % 4 == outs % 4 == 0)}
     general = per_texel("conv", out, tensors, down, across, *clip, ins, outs, defines=flags, **shared)
     terms = ins * down.size * across.size

@@ -95,7 +95,7 @@ def one_pass_softmax(x: Tensor, name: str, out: Tensor) -> Launch | None:
         struct, tiles = _tiling(x, axis, box, {**box, axis: length})
         direct = min(along, 8 if x.precision == "fp16" else 16)
         flags = {"CACHED": cached, "IN_REGISTERS": int(in_registers), "DIRECT": direct, "CHANNELS": int(name == "c")}
-        more: Any = {"defines": {**flags, "AXIS": axis, "ITEMS": ITEMS}, "agreement": "sums", "sizing": "groups"}
+        more: Any = {"defines": {**flags, "AXIS": axis, "ITEMS": ITEMS}, "sizing": "groups"}
         if in_registers:
             more |= {"sizing": "fixed", "suits": "gpu", "tag": f"{partials}x{most_cached}"}
         grid, items = (prod(tiles.values()), 1, 1), prod(box.values()) if in_registers else ITEMS

@@ -130,14 +130,13 @@ def window_launch(mode: str, tensors: Named, windows: Sequence[Window], *scalars
     """A launch of cl/pool.cl or cl/pool_tile.cl."""
     out, (down, across) = tensors["out"], windows
     flags: Defines = {"MODE": mode, "BIAS": int("bias" in tensors)}
-    shared: Any = {"label": label, "agreement": "exact" if mode == "MAX" else "sums"}
 
     def variant(columns: int, suits: Any = "gpu") -> Launch:
         grid = out.resized(w=ceil_div(out.extents["w"], columns))
         defines = {**flags, "COLUMNS": columns}
         defines |= {"KH": down.size, "KW": across.size, "SW": across.stride} if columns > 1 else {}
         arguments, tag = (tensor_struct(grid), down, across, *scalars), f"columns={columns}"
-        made = per_texel("pool", grid, tensors, *arguments, defines=defines, suits=suits, tag=tag, **shared)
+        made = per_texel("pool", grid, tensors, *arguments, defines=defines, suits=suits, tag=tag, label=label)
         width = 1 if out.precision == "fp32" and columns > 2 else 2
         return replace(made, group=gpu_group(grid, made.grid, width)) if columns > 1 else made
 
@@ -160,7 +159,7 @@ def window_launch(mode: str, tensors: Named, windows: Sequence[Window], *scalars
         defines={**flags, "SIDE": _TILE_SIDE, "ITEMS": _TILE_ITEMS},
         sizing="fixed",
         suits="gpu",
-        **shared,
+        label=label,
     )
     well_filled = h * w >= 0.75 * rows * columns * _TILE_SIDE**2
     return first_of(tiled, *by_rows) if large and well_filled and out.mem == "image" else first_of(*by_rows, tiled)

@@ -44,11 +44,7 @@ class Launch:
     # The first variant that suits the device is the default. Every one is right on every device.
     suits: Literal["gpu", "cpu", "any"] = "any"
     others: Mapping[str, "Launch"] = field(default_factory=dict)
-    # How closely a tuner's candidate must match the default's output:
-    #   "exact": in every element.
-    #   "sums": within the rounding of a sum that is taken in another order.
-    #   "check": within the tolerance of the user's checks.
-    agreement: Literal["exact", "sums", "check"] = "exact"
+    agreement: Literal["check"] | None = None  # Unread: the tuner is given its tolerance by the job.
     tuning_key: str | None = None  # Its key in the tuning file, if the usual one does not serve.
 
     @cached_property

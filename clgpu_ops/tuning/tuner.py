@@ -9,14 +9,12 @@ from clgpu_ops.checks.compare import compare, default_tolerance
 from clgpu_ops.checks.report import Json
 from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.errors import ClopsError, DeviceError, KernelFault
-from clgpu_ops.ops.base import largest
 from clgpu_ops.ops.launches import per_texel
 from clgpu_ops.plan.executor import Executor, Inputs
 from clgpu_ops.plan.launch import Launch
 from clgpu_ops.plan.limits import Limits
 from clgpu_ops.plan.memory import as_values
 from clgpu_ops.plan.sizing import SizedLaunch, default_group, is_allowed
-from clgpu_ops.tensors.dtypes import chunks
 from clgpu_ops.tensors.layout import PLAIN
 from clgpu_ops.tensors.packing import unpack
 from clgpu_ops.tensors.types import Tensor, TensorType
@@ -27,6 +25,7 @@ from clgpu_ops.tuning.timer import time_launch
 
 # From this size on, comparing on the device saves more time than compiling the comparison costs.
 _WORTH_COMPARING_THERE = 1 << 20
+_LARGEST_FLOAT = 3.4e38  # That a kernel can be given.
 
 
 def identify(launch: Launch, limits: Limits) -> tuple[str, Json]:
@@ -74,7 +73,10 @@ def _candidates(launch: Launch, limits: Limits) -> tuple[list[Candidate], list[C
 
 
 class StepTuner:
-    """The `Subject` of a search. A candidate is right if it writes what the default launch does."""
+    """The `Subject` of a search. A candidate is right if it writes what the default launch does, within `tolerance`.
+
+    With no tolerance, each output has the default for its type.
+    """
 
     def __init__(self, executor: Executor, inputs: Inputs, index: int, tolerance: Tolerance | None) -> None:
         self._executor, self._inputs, self._index = executor, inputs, index
@@ -85,7 +87,8 @@ class StepTuner:
         # A candidate that hangs costs about as long as twenty launches of the default.
         self._timeout = executor.timeout and min(executor.timeout, 2 + default_ms / 50)
         self._expected = {out: executor.read(out) for out in self._launch.outputs}
-        self._tolerances = {out: self._tolerance(out, tolerance) for out in self._expected}
+        values = {out: as_values(array, out) for out, array in self._expected.items()}
+        self._tolerances = {out: tolerance or default_tolerance(each, each) for out, each in values.items()}
         self._comparisons = {out: self._device_comparison(out) for out in self._expected}
 
     def search(self, budget: float, on_progress: Callable[[float], None], stored: Candidate | None) -> SearchResult:
@@ -135,22 +138,13 @@ class StepTuner:
         executor = self._executor
         return executor.launch([*map(executor.fill, self._launch.outputs), *executor.prepare(sized)])[-1]
 
-    def _tolerance(self, out: Tensor, given: Tolerance | None) -> Tolerance:
-        values = as_values(self._expected[out], out)
-        if self._launch.agreement == "check":
-            return given or default_tolerance(values, values)
-        if self._launch.agreement == "exact":
-            return Tolerance()
-        return Tolerance(
-            2e-3 if out.precision == "fp16" else 1e-5, 1e-5 * largest(*(part for _, part in chunks(values)))
-        )
-
     def _device_comparison(self, out: Tensor) -> SizedLaunch | None:
         """A launch of cl/mismatch.cl, for a large tensor of floats."""
         if out.nbytes < _WORTH_COMPARING_THERE or not out.converts_to(out):
             return None
         expected, flag = out.new(), TensorType((1,), format=PLAIN, mem="buffer").new()
-        limits = float(self._tolerances[out].rtol), float(self._tolerances[out].atol)
+        tolerance = self._tolerances[out]
+        limits = (min(float(each), _LARGEST_FLOAT) for each in (tolerance.rtol, tolerance.atol))
         launch = per_texel("mismatch", out, {"x": out, "y": expected, "out": flag}, *limits)
         return self._executor.size(replace(launch, constants={expected: self._expected[out]}))
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, assert_same, cli, environment, kernel, normal
+from helpers import ROOT, assert_same, cli, environment, full, kernel, normal
 
 import clgpu_ops as c
 from clgpu_ops.plan.launch import first_of
@@ -138,10 +138,52 @@ def test_a_wrong_variant_is_recorded(runner, shape):
     assert_same(result.array, np.tile(x, (1, 1, 2, 1)))
 
 
-def test_sums_in_another_order_are_not_wrong(runner):
-    op, inputs = c.Conv2d(group=8, pads=(1, 1, 1, 1)), (normal(1, 8, 256, 256), normal(8, 1, 3, 3))
-    result = runner.run(op, *inputs, precision="fp16", tune=True, tune_budget=3, tuning_file="t.json", verify=True)
-    assert [each for each in result.check().report.tuning[0]["rejected"] if each["status"] == "wrong"] == []
+def wrong_variants(result):
+    rejected = [each for record in result.check().report.tuning for each in record["rejected"]]
+    return {each["variant"] for each in rejected if each["status"] == "wrong"}
+
+
+@pytest.fixture
+def each_variant_once(monkeypatch):
+    """The tuner checks every variant, with its default work-group only."""
+    monkeypatch.setattr("clgpu_ops.tuning.tuner.group_sizes", lambda *args, **more: [])
+    monkeypatch.setattr(StepTuner, "time", lambda self, candidate: 1)
+    return {"tune": True, "tune_budget": 600, "tuning_file": "t.json"}
+
+
+@pytest.mark.parametrize("shape", [(1, 8, 9, 9), full((1, 64, 128, 128))], ids=str)
+def test_sums_in_another_order_are_not_wrong_but_a_clipped_one_is(runner, each_variant_once, shape):
+    class Planted(c.Conv2d):
+        def launches(self, operands, outputs):
+            (launch,) = super().launches(operands, outputs)
+            clipped = replace(launch, others={}, arguments=(*launch.arguments[:-1], 5.0), variant="clipped")
+            return [first_of(launch, clipped)]
+
+    op, inputs = Planted(group=shape[1], pads=(1, 1, 1, 1)), (normal(*shape), normal(shape[1], 1, 3, 3))
+    result = runner.run(op, *inputs, precision="fp16", **each_variant_once)
+    assert wrong_variants(result) == {"clipped"}
+    assert result.report.tuning[0]["tried"] >= 6
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_the_tolerance_follows_the_terms_and_not_the_result(runner, each_variant_once, precision):
+    """Terms of 100 cancel to nearly nothing, in the second step of a chain."""
+    half = normal(40, 9, seed=1)
+    steps = c.Scale(bias=100), (c.MatMul(), np.concatenate([half, -half]))
+    result = runner.chain(normal(30, 80) / 100, *steps, precision=precision, verify=True, **each_variant_once)
+    assert wrong_variants(result) == set()
+
+
+@pytest.mark.parametrize(("exact", "factor", "wrong"), [(True, 1 + 2e-7, 1), (False, 1 + 2e-7, 0), (False, 1.001, 1)])
+def test_the_tolerance_is_the_operators(runner, each_variant_once, exact, factor, wrong):
+    class Planted(c.Scale):
+        def launches(self, operands, outputs):
+            (right,), (off,) = (c.Scale(scale=each).launches(operands, outputs) for each in (1, factor))
+            return [first_of(replace(right, others={}), replace(off, others={}, variant="off"))]
+
+    Planted.exact = exact
+    assert len(wrong_variants(runner.run(Planted(), normal(99), **each_variant_once))) == wrong
 
 
 def test_a_winner_that_fails_a_check_is_neither_stored_nor_used():
