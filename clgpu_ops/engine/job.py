@@ -166,7 +166,7 @@ class Job:
             self._device.restart()  # The write may have reached past the guard.
         arrays = {value: as_values(array, value.type) for value, array in arrays.items()}
         if checks.verify:
-            verify(self._graph, arrays, checks.tolerance, report)
+            verify(self._graph, arrays, checks.tolerance, self._device, report)
         for name, value, expected in checks.expected:
             report.checks.append(check := compare(name, arrays[value], expected, checks.tolerance, value.type))
             if value.name:

@@ -5,9 +5,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from clgpu_ops.checks.compare import compare
+from clgpu_ops.checks.pair import Pair
 from clgpu_ops.checks.report import Check, Report, StepRecord
-from clgpu_ops.checks.tolerance import Tolerance
+from clgpu_ops.checks.tolerance import Tolerance, coarser_type
+from clgpu_ops.device.base import Device
 from clgpu_ops.engine.accuracy import operator_tolerance
+from clgpu_ops.engine.flushing import explained_by_flushing, flushes
 from clgpu_ops.graph.graph import Graph, Node, Value
 from clgpu_ops.plan.memory import on_host
 from clgpu_ops.tensors.arrays import Array
@@ -15,7 +18,9 @@ from clgpu_ops.tensors.dtypes import count_beyond_fp16, numeric
 from clgpu_ops.tensors.shapes import json_number, plural
 
 
-def verify(graph: Graph, arrays: Mapping[Value, Array], tolerance: Tolerance | None, report: Report) -> None:
+def verify(
+    graph: Graph, arrays: Mapping[Value, Array], tolerance: Tolerance | None, device: Device, report: Report
+) -> None:
     """A node is checked on the inputs that it really had, so the first to fail is at fault."""
     inputs = {value: numeric(on_host(data)) for value, data in graph.inputs.items()}
     actual, unrounded, verdict = {**inputs, **arrays}, dict[Value, Array](), list[Check]()
@@ -23,7 +28,7 @@ def verify(graph: Graph, arrays: Mapping[Value, Array], tolerance: Tolerance | N
         for index, node in enumerate(graph.nodes):
             if not node.op.trusted:
                 continue  # It has no reference but the user's.
-            checks = _check_node(node, actual, tolerance, report.warnings)
+            checks = _check_node(node, actual, tolerance, device, report.warnings)
             if not graph.by_step:
                 report.checks += checks
                 continue
@@ -42,21 +47,34 @@ def verify(graph: Graph, arrays: Mapping[Value, Array], tolerance: Tolerance | N
 
 
 def _check_node(
-    node: Node, actual: Mapping[Value, Array], tolerance: Tolerance | None, warnings: list[str]
+    node: Node, actual: Mapping[Value, Array], tolerance: Tolerance | None, device: Device, warnings: list[str]
 ) -> list[Check]:
     op, checks = node.op, []
     stored = [actual[value].astype(node.operands[0].dtype, copy=False) for value in node.inputs]
     wide = [each.astype(np.float32 if op.exact else np.float64, copy=False) for each in stored]
-    for value, reference in zip(node.outputs, map(np.asarray, op.reference(wide, node.order)), strict=True):
-        if op.exact:
-            if value.type.precision == "fp16" and (count := count_beyond_fp16(reference)):
-                warnings.append(f"fp16 overflow in {op.name}: {plural(count, 'result')} past 65504 became infinite.")
-            expected = reference.astype(value.type.dtype, copy=False)
-        else:
-            expected = reference.astype(np.float32)
-        allowed = tolerance or operator_tolerance(op, wide, value.type)
-        checks.append(compare("verify", actual[value], expected, allowed, value.type))
+    for index, reference in enumerate(map(np.asarray, op.reference(wide, node.order))):
+        result, type = actual[node.outputs[index]], node.outputs[index].type
+        if op.exact and type.precision == "fp16" and (count := count_beyond_fp16(reference)):
+            warnings.append(f"fp16 overflow in {op.name}: {plural(count, 'result')} past 65504 became infinite.")
+        expected = reference.astype(type.dtype if op.exact else np.float32, copy=False)
+        allowed = tolerance or operator_tolerance(op, wide, type)
+        check = compare("verify", result, expected, allowed, type)
+        if not check["ok"] and result.shape == expected.shape and _is_flushed(node, device):
+            missed = allowed.exceeded(Pair(result, expected), coarser_type(result)).reshape(result.shape)
+            excused = missed & explained_by_flushing(node, wide, index, result, allowed)
+            if flushed := int(np.count_nonzero(excused)):
+                cause = f"this device or build flushes subnormals to zero, which changes {plural(flushed, 'result')}"
+                warnings.append(f"{cause} of {op.name}.")
+                check = compare("verify", result, np.where(excused, result, expected), allowed, type)
+                check |= {"flushed": flushed, "message": f"{check['message']} Besides, {cause}."}
+        checks.append(check)
     return checks
+
+
+def _is_flushed(node: Node, device: Device) -> bool:
+    """Whether the device flushes subnormals in any kind of memory that the node uses."""
+    types = [*node.operands, *(value.type for value in node.outputs)]
+    return any(flushes(device, *each) for each in {(type.dtype, type.mem) for type in types})
 
 
 def _describe_drift(steps: Sequence[StepRecord]) -> str:
