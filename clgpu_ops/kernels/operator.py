@@ -77,7 +77,6 @@ class BoundKernel(Operator):
             copies=copies,
             guarded={tensor: name for name, tensor in tensors.items() if tensor.guarded},
             variant=variant,
-            agreement="check",
         )
 
 

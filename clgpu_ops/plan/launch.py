@@ -44,7 +44,6 @@ class Launch:
     # The first variant that suits the device is the default. Every one is right on every device.
     suits: Literal["gpu", "cpu", "any"] = "any"
     others: Mapping[str, "Launch"] = field(default_factory=dict)
-    agreement: Literal["check"] | None = None  # Unread: the tuner is given its tolerance by the job.
     tuning_key: str | None = None  # Its key in the tuning file, if the usual one does not serve.
 
     @cached_property
