@@ -70,7 +70,7 @@ def test_a_stored_suite_runs():
 
 def test_a_compiled_kernel_opens_and_another_devices_is_refused():
     stored = DATA / "compiled-v1.bin"
-    built = from_bytes(stored.read_bytes(), "x")
+    (built,) = from_bytes(stored.read_bytes(), "x")
     assert [each.name for each in built.signature(None).parameters] == ["x", "y", "count"]
     assert built.program.code == b"a stand-in for the driver's binary"
     cli("run", stored, "--list").fails(2, "another device", "Example GPU")

@@ -126,9 +126,11 @@ class Runner:
 
     def compile(self, kernel: "Kernel", /, precision: Precision | None = None) -> bytes:
         """The content of a file that a `Kernel` can take in place of the source, on this device."""
+        from clgpu_ops.kernels.building import compile_to_bytes
+
+        kernel, precision = _require_kernel(kernel), checked({"precision": precision}).get("precision")
         with self._lock:
-            built = self.build(kernel, precision)
-            return built.to_bytes(self._child.binary(self._child.build(built.program).handle))
+            return compile_to_bytes(kernel, self._child, precision)
 
     def upload(self, x: ArrayLike, /, **options: Unpack[Options]) -> DeviceTensor:
         """`x` on the device, under the options precision, format, order and mem."""
@@ -210,10 +212,13 @@ def _require_operator(op: object) -> Operator:
 
 
 def _require_kernel(kernel: object) -> "Kernel":
+    """Also starts Clang, which can then load while the driver does."""
     from clgpu_ops.kernels.kernel import Kernel
+    from clgpu_ops.kernels.syntax.reader import start_clang
 
     if not isinstance(kernel, Kernel):
         raise TypeError(f"a kernel such as Kernel('relu.cl') is needed, not {kernel!r}")
+    start_clang()
     return kernel
 
 

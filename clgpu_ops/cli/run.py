@@ -20,6 +20,9 @@ def _build_options() -> list[Option]:
         option("--build-option", "build_options", multiple=True, metavar="FLAG", help="Pass a flag to the compiler."),
         option("--fix-samplers", is_flag=True, help="Mend normalized samplers used with integer coordinates."),
         params.precision_option(),
+        option(
+            "--half", type=params.choice("real", "wide"), help="Half arithmetic in half (the default), or in float."
+        ),
     ]
 
 

@@ -26,8 +26,8 @@ Values = dict[str, Any]
 
 
 def _open(session: Session, values: Values) -> tuple["Runner", Kernel]:
-    building = {key: values[key] for key in ("preset", "defines", "include", "build_options", "fix_samplers")}
-    kernel = Kernel(values["file"], values.get("name"), **building)
+    building = "preset", "defines", "include", "build_options", "fix_samplers", "half"
+    kernel = Kernel(values["file"], values.get("name"), **{key: values[key] for key in building})
     return session.runner(values["platform"], values["device"], isolate=True), kernel
 
 
@@ -144,6 +144,7 @@ def compile_file(session: Session, values: Values) -> None:
     session.claim(path)
     runner, kernel = _open(session, values)
     built, data = runner.build(kernel, values["precision"]), runner.compile(kernel, values["precision"])
+    session.files.reads("a header", *built.headers)
     with open_output(path) as stream:
         stream.write(data)
     names, device = [each.name for each in built.signatures], runner.device.summary

@@ -39,9 +39,14 @@ class DeviceInfo:
     max_image: Sequence[int] | None
     max_work_group: int
     max_work_items: Sequence[int]
-    fp16: bool
+    address_bits: int
+    extensions: Sequence[str]  # With the optional features of OpenCL C 3.0.
     spirv: bool
     problem: str | None  # Why it cannot be used.
+
+    @property
+    def fp16(self) -> bool:
+        return "cl_khr_fp16" in self.extensions
 
     @property
     def summary(self) -> dict[str, str]:
@@ -57,7 +62,8 @@ class DeviceInfo:
 class Program(NamedTuple):
     """Code to build, with the compiler's options."""
 
-    kind: Literal["source", "binary", "spirv"]
+    # A user's own source is not cached on disk: to give its binary, a driver may compile every kernel in the file.
+    kind: Literal["source", "binary", "spirv", "own source"]
     code: bytes
     options: tuple[str, ...] = ()
 
@@ -67,8 +73,7 @@ class KernelInfo(NamedTuple):
 
     max_group: int
     required_group: Sequence[int]  # Zeros, unless the kernel declares reqd_work_group_size.
-    # Each argument's name, type, address space, access and "const", if built with -cl-kernel-arg-info.
-    arguments: Sequence[Sequence[str]]
+    argument_count: int
 
 
 class Built(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 from clgpu_ops.device.base import DeviceInfo
 from clgpu_ops.device.driver import cl, starting_drivers
@@ -53,6 +53,9 @@ def _device(platform_index: int, index: int, handle: cl.Device) -> DeviceInfo:
     _driver_devices[platform_index, index], languages = handle, ""
     with suppress(cl.Error):  # Older drivers do not know the question.
         languages = str(handle.il_version)
+    extensions = handle.extensions.split()
+    with suppress(cl.Error, AttributeError):
+        extensions += [feature.name for feature in cast(Any, handle).opencl_c_features]
     return DeviceInfo(
         platform_index=platform_index,
         index=index,
@@ -73,7 +76,8 @@ def _device(platform_index: int, index: int, handle: cl.Device) -> DeviceInfo:
         max_image=(handle.image2d_max_width, handle.image2d_max_height) if handle.image_support else None,
         max_work_group=handle.max_work_group_size,
         max_work_items=size3(handle.max_work_item_sizes),
-        fp16="cl_khr_fp16" in handle.extensions.split(),
+        address_bits=handle.address_bits,
+        extensions=tuple(dict.fromkeys(extensions)),
         spirv="SPIR-V" in languages,
         problem=obstacle(handle),
     )

@@ -65,7 +65,7 @@ class LocalDevice(Device):
         if rebuild or program not in self._built:
             built, kernels = build_program(self.context, self.info, program)
             handle = _Program(built, {each.function_name: [each] for each in kernels})
-            described = {each.function_name: describe_kernel(each, self._device, program) for each in kernels}
+            described = {each.function_name: describe_kernel(each, self._device) for each in kernels}
             self._built[program] = Built(handle, described)
         return self._built[program]
 

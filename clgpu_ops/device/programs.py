@@ -2,8 +2,7 @@
 
 import warnings
 from contextlib import suppress
-from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from clgpu_ops.device import cache
 from clgpu_ops.device.base import DeviceInfo, KernelInfo, Program
@@ -11,12 +10,9 @@ from clgpu_ops.device.cache_key import cache_key
 from clgpu_ops.device.driver import cl
 from clgpu_ops.errors import BuildError
 
-_ARGUMENT_INFO = "-cl-kernel-arg-info"
-
 
 def build_program(context: cl.Context, info: DeviceInfo, program: Program) -> tuple[cl.Program, list[cl.Kernel]]:
-    # A binary keeps no argument info, so a program that asks for it is always compiled.
-    cached = program.kind == "source" and _ARGUMENT_INFO not in program.options
+    cached = program.kind == "source"
     key = cache_key(info, program) if cached else None
     if key and (binary := cache.load(key)):
         with suppress(BuildError):
@@ -44,23 +40,10 @@ def _build(context: cl.Context, program: Program) -> tuple[cl.Program, list[cl.K
         raise BuildError(str(error)) from error
 
 
-def describe_kernel(kernel: Any, device: cl.Device, program: Program) -> KernelInfo:
+def describe_kernel(kernel: Any, device: cl.Device) -> KernelInfo:
     sizes = cl.kernel_work_group_info
-    described = program.kind == "source" and _ARGUMENT_INFO in program.options
     return KernelInfo(
         kernel.get_work_group_info(sizes.WORK_GROUP_SIZE, device),
         kernel.get_work_group_info(sizes.COMPILE_WORK_GROUP_SIZE, device),
-        [_describe_argument(kernel, index) for index in range(kernel.num_args) if described],
+        kernel.num_args,
     )
-
-
-def _describe_argument(kernel: Any, index: int) -> list[str]:
-    info, ask = cl.kernel_arg_info, partial(kernel.get_arg_info, index)
-    spaces, accesses = cast(Any, (cl.kernel_arg_address_qualifier, cl.kernel_arg_access_qualifier))
-    return [
-        ask(info.NAME),
-        ask(info.TYPE_NAME),
-        spaces.to_string(ask(info.ADDRESS_QUALIFIER)).lower(),
-        accesses.to_string(ask(info.ACCESS_QUALIFIER)).lower(),
-        "const" if ask(info.TYPE_QUALIFIER) & cl.kernel_arg_type_qualifier.CONST else "",
-    ]

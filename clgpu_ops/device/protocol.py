@@ -17,7 +17,7 @@ class Request(IntEnum):
 # A reply's code is its error's place in this list, counted from 1. Its one blob is the message.
 ERRORS = (KernelTimeout, KernelFault, InputError, BuildError, DeviceError, MemoryError, RuntimeError)
 # The kinds of program, of kernel argument and of command.
-PROGRAMS: Final = ("source", "binary", "spirv")
+PROGRAMS: Final = ("source", "binary", "spirv", "own source")
 VALUE, MEMORY, LOCAL_MEMORY, SAMPLER = range(4)
 KERNEL, FILL, COPY = range(3)
 

@@ -9,7 +9,7 @@ from math import prod
 
 from clgpu_ops.checks.report import describe_tensor, timed
 from clgpu_ops.device.base import OCLGRIND, Device, LocalMemory
-from clgpu_ops.errors import DeviceError, InputError, keyword
+from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.graph.graph import Graph
 from clgpu_ops.kernels.binding import Binding
 from clgpu_ops.kernels.building import build
@@ -17,6 +17,7 @@ from clgpu_ops.kernels.call import Call, resolve_names
 from clgpu_ops.kernels.kernel import Kernel, macro_value
 from clgpu_ops.kernels.operator import BoundKernel
 from clgpu_ops.kernels.presets import NO_PRESET, PRESETS
+from clgpu_ops.kernels.signature import require_memory
 from clgpu_ops.kernels.source import parse_defines
 from clgpu_ops.kernels.tensors import read_input
 from clgpu_ops.plan.limits import Limits
@@ -24,7 +25,7 @@ from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import default_precision
 from clgpu_ops.tensors.layout import DTYPES, Precision
 from clgpu_ops.tensors.loading import load
-from clgpu_ops.tensors.shapes import round_up, show_bytes, show_ints
+from clgpu_ops.tensors.shapes import round_up, show_ints
 from clgpu_ops.tensors.sources import Source
 from clgpu_ops.tensors.text_limits import check_digits
 from clgpu_ops.tensors.types import TensorType
@@ -116,10 +117,8 @@ class Binder:
         constant = max(
             (each.type.nbytes for name, each in binding.inputs.items() if signature.find(name).constant), default=0
         )
-        for kind, size, most in (("local", local, device.local_memory), ("constant", constant, device.constant_memory)):
-            if size > most:
-                needed = f"{show_bytes(size)} of {kind} memory"
-                raise DeviceError(f"the kernel needs {needed}, and the device has {show_bytes(most)}.")
+        require_memory("local", local + signature.local_bytes, device.local_memory, signature.name)
+        require_memory("constant", constant, device.constant_memory, signature.name)
         return binding
 
     def _numbers(self, variant: str) -> dict[str, int]:
@@ -139,7 +138,8 @@ class Binder:
         """Stored tuning files hold these keys, so what goes into one must not change."""
         tensors = [describe_tensor(each.type, name) for name, each in binding.inputs.items()]
         tensors += [describe_tensor(type, name) for name, type in binding.outputs.items()]
-        program, device, given = binding.built.program, binding.built.device, binding.call.global_size
+        program = binding.built.keyed_program or binding.built.program
+        device, given = binding.built.device, binding.call.global_size
         about = {"device": device["name"], "driver": device["driver"], "kernel": binding.signature.name}
         total = list(map(round_up, binding.grid, binding.local)) if binding.local else binding.grid
         written = show_ints(given) if isinstance(given, list | tuple) else str(given)

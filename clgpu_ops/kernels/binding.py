@@ -1,6 +1,7 @@
 """Evaluates a call against a kernel's signature: the tensors' types, the arguments' bytes and the work sizes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.kernels import values
 from clgpu_ops.kernels.built import BuiltKernel
 from clgpu_ops.kernels.call import Call, TensorArgument
+from clgpu_ops.kernels.element_types import implied_dtype
 from clgpu_ops.kernels.expressions import Number, Scope, sizes
 from clgpu_ops.kernels.signature import Parameter, Signature
 from clgpu_ops.kernels.tensors import converted, given_shape, lay_out, read_input, size_names
@@ -62,7 +64,10 @@ class Binding:
         name, found, shape = str(given.name), read_input(given, self._scope, load), given_shape(given, self._scope)
         keys = {key: value for key, value in given.keys.items() if key != "dtype" or not found.raw}
         with self.signature.appended_to_errors():
-            type = lay_out(self.signature.find(name), keys, found.data.shape if shape is None else shape, self._default)
+            is_random = found.source is not None and found.source.path is None
+            type = self._type(
+                name, keys, found.data.shape if shape is None else shape, None if is_random else found.data.dtype
+            )
             data = converted(found, type, name, self.notes, self.warnings)
         self._scope |= size_names(name, type)
         return BoundInput(type, data, found.source.name if found.source else None)
@@ -79,9 +84,17 @@ class Binding:
             )
         shape = next(iter(self.inputs.values())).type.shape if shape is None else shape
         with self.signature.appended_to_errors():
-            type = lay_out(self.signature.find(name), given.keys, shape, self._default)
+            type = self._type(name, given.keys, shape, None)
         self._scope |= size_names(name, type)
         return type
+
+    def _type(self, name: str, keys: Mapping[str, Any], shape: Shape, given: np.dtype[Any] | None) -> TensorType:
+        """`given` is the element type of the user's own data for that argument."""
+        parameter, default = self.signature.find(name), self._default
+        if "dtype" not in keys:
+            stated = self.call.precision is not None
+            default = replace(default, dtype=implied_dtype(parameter, given, default.dtype, stated, self.warnings))
+        return lay_out(parameter, keys, shape, default)
 
     def _work_sizes(self) -> tuple[Shape, Shape | None]:
         first, given, option = next(iter(self.outputs.values())), self.call.global_size, keyword("global_size")
@@ -102,9 +115,12 @@ class Binding:
         """Bindings that are legal, but seldom what was meant."""
         if len(self.grid) < (rank := self.signature.grid_rank):
             yield f"get_global_id({rank - 1}) is always 0 here. Try {keyword(global_size='blocks')}."
-        if self.built.emulated and self.built.precision == "fp32":
-            yield f"the kernel computes in half, and images are in fp32. Add {keyword(precision='fp16')}."
         types = {name: each.type for name, each in self.inputs.items()} | self.outputs
+        calls = [
+            call for name in types if types[name].dtype == "float32" for call in self.signature.find(name).image_calls
+        ]
+        if any(call.endswith("h") for call in calls):
+            yield f"the kernel computes in half, and images are in fp32. Add {keyword(precision='fp16')}."
         for name, type in types.items():
             parameter = self.signature.find(name)
             if type.format == PLAIN and parameter.size and type.nbytes % parameter.size:

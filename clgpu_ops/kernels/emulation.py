@@ -1,23 +1,57 @@
-"""Runs half kernels on a device without cl_khr_fp16, with half storage and float arithmetic."""
+"""The float build of a half kernel: half storage, and float arithmetic."""
 
 import re
+from dataclasses import replace
 
-from clgpu_ops.kernels.analysis import HALF_LITERAL
-from clgpu_ops.kernels.source import Line, define_lines
+from clgpu_ops.errors import keyword
+from clgpu_ops.kernels.kernel import Kernel
+from clgpu_ops.kernels.signature import Signature
+from clgpu_ops.kernels.source import Line, Text, define_lines
+from clgpu_ops.kernels.syntax import reader
+from clgpu_ops.kernels.syntax.facts import Dialect, FileFacts
 from clgpu_ops.ops.sources import KERNEL_FOLDER
 
-NOTE = (
-    "the device has no fp16 arithmetic, so half is emulated: half storage and float arithmetic. "
-    "Rounding and overflow inside the kernel are those of fp32."
-)
+NOTE = "half is emulated: half storage and float arithmetic. Rounding and overflow inside the kernel are those of fp32."
 _FILE = "<fp16 emulation>"
+_HALF_LITERAL = re.compile(r"(?<![\w.])((?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+)[hH]\b")
 
 
-def emulated(lines: tuple[Line, ...], preprocessed: str) -> tuple[Line, ...]:
-    short_masks = re.search(r"\bselect\s*\([^;]*short", preprocessed) or (
-        "select" in preprocessed and re.search(r"\bu?short\d*\s+\w", preprocessed)
-    )
-    header = ["#define CLOPS_SHORT_MASKS"] * bool(short_masks)
+def float_build(
+    kernel: Kernel, text: Text, facts: FileFacts, signatures: dict[str, Signature], dialect: Dialect
+) -> tuple[tuple[Line, ...], tuple[str, ...], dict[str, Signature]]:
+    """The lines to compile, the checks of their layout, and the signatures. A kernel that needs halves is left out."""
+    wide = Text(emulated(text.lines, facts.short_masks))
+    found = reader.read_in_float(kernel.file, text.code, wide.code, kernel.name, dialect)
+    kept = {}
+    for name, signature in signatures.items():
+        if obstacle := found.obstacles.get(name):
+            problem = (
+                f"{obstacle.message} at {text.place(obstacle.line)} cannot be emulated in float, as "
+                f"{keyword(half='wide')} and {keyword('sanitize')} need. Run it without them, or in fp32."
+            )
+            kept[name] = replace(signature, problem=problem)
+        elif name in found.parameters:
+            local_bytes = found.local_bytes[name]
+            kept[name] = replace(signature, parameters=found.parameters[name], local_bytes=local_bytes)
+    return _blanked(wide, found.unneeded), found.layout_checks, kept
+
+
+def _blanked(text: Text, spans: list[tuple[int, int]]) -> tuple[Line, ...]:
+    """The lines with blanks for those bytes of their code. Directives stay, since later code may need them."""
+    code = bytearray(text.code.encode())
+    for start, end in spans:
+        code[start:end] = re.sub(rb"[^\n]", b" ", code[start:end])
+    lines, in_directive = [], False
+    for line, blanked in zip(text.lines, code.decode().split("\n")[1:], strict=False):
+        in_directive = in_directive or line.text.lstrip().startswith("#")
+        lines.append(line if in_directive else line._replace(text=blanked))
+        in_directive = in_directive and line.text.endswith("\\")
+    return tuple(lines)
+
+
+def emulated(lines: tuple[Line, ...], short_masks: bool) -> tuple[Line, ...]:
+    """`lines` with a float for each half. `short_masks` adds a `select` that takes a half's mask."""
+    header = ["#define CLOPS_SHORT_MASKS"] * short_masks
     header += (KERNEL_FOLDER / "emulate_half.h").read_text("utf-8").splitlines()
     return (
         *(Line(text, _FILE, number) for number, text in enumerate(header, start=1)),
@@ -27,7 +61,7 @@ def emulated(lines: tuple[Line, ...], preprocessed: str) -> tuple[Line, ...]:
 
 
 def _in_float(text: str) -> str:
-    return "" if re.match(r"\s*#\s*pragma\b.*cl_khr_fp16", text) else HALF_LITERAL.sub(r"\1f", text)
+    return "" if re.match(r"\s*#\s*pragma\b.*cl_khr_fp16", text) else _HALF_LITERAL.sub(r"\1f", text)
 
 
 def _macros() -> dict[str, str]:

@@ -2,20 +2,24 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from os import PathLike
+from typing import Literal, get_args
 
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.kernels.presets import PRESETS
 from clgpu_ops.kernels.source import parse_defines
 
 StrPath = str | PathLike[str]
+Half = Literal["real", "wide"]
 
 
 class Kernel:
     """A file of OpenCL C or SPIR-V, or one from `clops compile`. It is read and built when a runner needs it.
 
     `name` chooses among several kernels. `preset` adds a framework's macros, format and axis order. `defines` are
-    macros, as a mapping or as NAME=VALUE texts, and `include` lists folders of headers.
+    macros, as a mapping or as NAME=VALUE texts, and `include` lists folders of headers. `half` is "wide" to do
+    half arithmetic in float.
     """
 
     def __init__(
@@ -28,19 +32,28 @@ class Kernel:
         include: StrPath | Sequence[StrPath] = (),
         build_options: str | Sequence[str] = (),
         fix_samplers: bool = False,
+        half: Half | None = None,
     ) -> None:
+        if half is not None and half not in get_args(Half):
+            raise InputError(f"{keyword('half')} takes {' or '.join(get_args(Half))}, not {half!r}.")
         if preset is not None and preset not in PRESETS:
             raise InputError(f"{keyword('preset')} takes {' or '.join(PRESETS)}, not {preset!r}.")
         if isinstance(defines, Mapping):
             defines = [f"{name}={macro_value(value)}" for name, value in defines.items()]
         self.file, self.name, self.preset, self.fix_samplers = os.fspath(file), name, preset, fix_samplers
-        self.defines = parse_defines(_listed(defines))
+        self.defines, self.half = parse_defines(_listed(defines)), half
         self.include, self.build_options = _listed(include), _listed(build_options)
 
     @property
     def _mends_samplers(self) -> bool:
         """Whether a normalized sampler that meets integer coordinates is made unnormalized."""
         return self.fix_samplers or self.preset == "paddle"
+
+    def _in_float(self) -> "Kernel":
+        """The same kernel, with its half arithmetic done in float."""
+        twin = copy(self)
+        twin.half = "wide"
+        return twin
 
 
 def macro_value(value: object) -> str:

@@ -1,7 +1,7 @@
 """What each framework's host code would define for its kernels."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from clgpu_ops.tensors.layout import Order, Precision
 
@@ -11,6 +11,8 @@ class Preset:
     format: str
     order: Order
     macros: Callable[[str], dict[str, str]]  # Given "float" or "half".
+    # Macros for the files that the framework builds with float arithmetic, and which are not valid in half.
+    float_macros: dict[str, str] = field(default_factory=dict)
 
     def defines(self, precision: Precision) -> dict[str, str]:
         return self.macros("half" if precision == "fp16" else "float")
@@ -72,7 +74,7 @@ PRESETS = {
     "paddle": Preset("nhc4w4", "nchw", _paddle),
     "mindspore": Preset("nhwc4", "nhwc", _mindspore),
     "mnn": Preset("nhc4w4", "nchw", _mnn),
-    "mace": Preset("nhc4w4", "nhwc", _mace),
+    "mace": Preset("nhc4w4", "nhwc", _mace, {"DATA_TYPE": "float", "CMD_DATA_TYPE": "f"}),
     "tnn": Preset("nhc4w4", "nchw", _tnn),
 }
 NO_PRESET = Preset("nhc4w4", "nchw", lambda real: {})

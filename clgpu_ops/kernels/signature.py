@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from clgpu_ops.errors import InputError
-from clgpu_ops.tensors.shapes import round_up
+from clgpu_ops.errors import DeviceError, InputError
+from clgpu_ops.tensors.shapes import round_up, show_bytes
 
 Kind = Literal["image", "buffer", "local", "value", "sampler", "unsupported"]
 
@@ -24,6 +24,9 @@ SCALARS = {
     "float": "float32",
     "double": "float64",
 }
+BUILT_IN_TYPES = [scalar + width for scalar in SCALARS for width in ("", "2", "3", "4", "8", "16")]
+# PoCL's macros put this before any name that a built-in has, even that of a kernel or an argument.
+POCL_PREFIX = "_cl_"
 
 
 class CType(NamedTuple):
@@ -32,16 +35,6 @@ class CType(NamedTuple):
     size: int
     alignment: int
     scalars: tuple[tuple[int, str], ...]
-
-
-def builtin_type(name: str, half_size: int = 2) -> CType | None:
-    """A scalar or vector type. A half takes 4 bytes where it is emulated."""
-    found = re.fullmatch(rf"({'|'.join(SCALARS)})(2|3|4|8|16)?", name)
-    if not found:
-        return None
-    dtype = SCALARS[found[1]]
-    size = half_size if dtype == "float16" else int(dtype.lstrip("uintfloa")) // 8
-    return vector_type(CType(size, size, ((0, dtype),)), int(found[2] or 1))
 
 
 def vector_type(scalar: CType, count: int) -> CType:
@@ -53,19 +46,22 @@ def array_type(item: CType, count: int) -> CType:
     return struct_type([item] * count)
 
 
-def struct_type(members: list[CType], packed: bool = False) -> CType:
+def struct_type(members: list[CType]) -> CType:
     offset, scalars = 0, []
     for member in members:
-        offset = round_up(offset, 1 if packed else member.alignment)
+        offset = round_up(offset, member.alignment)
         scalars += [(offset + inner, dtype) for inner, dtype in member.scalars]
         offset += member.size
-    alignment = 1 if packed else max((member.alignment for member in members), default=1)
+    alignment = max((member.alignment for member in members), default=1)
     return CType(round_up(offset, alignment), alignment, tuple(scalars))
 
 
 @dataclass(frozen=True)
 class Parameter:
-    """One parameter of a kernel. `size` and `scalars` describe a value, or what a pointer points at, if known."""
+    """One parameter of a kernel. `size` and `scalars` describe a value, or what a pointer points at, if known.
+
+    Behind a pointer only the types of the scalars matter, so each may be listed just once.
+    """
 
     name: str
     declaration: str
@@ -76,6 +72,7 @@ class Parameter:
     size: int = 0
     scalars: tuple[tuple[int, str], ...] = ()
     integer_coordinates: bool = False  # For a sampler: whether the kernel reads through it with them.
+    image_calls: tuple[str, ...] = ()  # For an image: the built-ins that read or write it, such as read_imagef.
 
     @property
     def dtype(self) -> str | None:
@@ -93,7 +90,8 @@ class Signature:
     place: str
     problem: str | None = None
     warning: str | None = None
-    grid_rank: int = 1  # How many axes of the global size it reads, as far as its own text shows.
+    grid_rank: int = 1  # How many axes of the global size it reads, as far as its code shows.
+    local_bytes: int = 0  # Of the __local variables that it declares.
 
     def __str__(self) -> str:
         lines = [f"  {index:2}  {each.declaration} {each.name}" for index, each in enumerate(self.parameters)]
@@ -102,7 +100,7 @@ class Signature:
     def find(self, name: str) -> Parameter:
         """The parameter with that name, or at that position."""
         for index, parameter in enumerate(self.parameters):
-            if name in (parameter.name, str(index)):
+            if name in (parameter.name, str(index), POCL_PREFIX + parameter.name):
                 return parameter
         raise InputError(f"kernel {self.name} has no argument {name!r}.")
 
@@ -129,5 +127,17 @@ class Signature:
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Signature":
-        parameters = [Parameter(**{**p, "scalars": tuple(map(tuple, p["scalars"]))}) for p in data["parameters"]]
-        return cls(**{**data, "parameters": tuple(parameters)})
+        def parameter(facts: dict[str, Any]) -> Parameter:
+            scalars, image_calls = tuple(map(tuple, facts["scalars"])), tuple(facts.get("image_calls", ()))
+            return Parameter(**{**facts, "scalars": scalars, "image_calls": image_calls})
+
+        return cls(**{**data, "parameters": tuple(map(parameter, data["parameters"]))})
+
+
+def require_memory(kind: str, nbytes: int, most: int, kernel: str) -> None:
+    """Refuses a kernel that needs more local or constant memory than the device has."""
+    if nbytes > most:
+        needed, there = map(show_bytes, (nbytes, most))
+        if needed == there:
+            needed, there = f"{nbytes:,} bytes", f"{most:,}"
+        raise DeviceError(f"kernel {kernel} needs {needed} of {kind} memory, and the device has {there}.")

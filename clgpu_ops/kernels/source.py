@@ -1,23 +1,21 @@
 """A kernel file as one text, with a map back to the user's files and lines.
 
-Includes are resolved here because PoCL fails on an -I path with a space. Lines are mapped here because
-Oclgrind ignores #line in errors, and every compiler ignores one inside a false #if.
+Lines are mapped here because Oclgrind ignores #line in errors, and every compiler ignores one inside a false #if.
 """
 
 import codecs
-import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from clgpu_ops.errors import InputError, keyword
+from clgpu_ops.tensors.text_limits import read_small_file
 
 _COMMENT_OR_LITERAL = re.compile(r"""//(?:\\\n|[^\n])*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""", re.S)
-_INCLUDE = re.compile(r'\s*#\s*include\s*(?:"([^"]+)"|<([^>]+)>)')
-_ONCE = re.compile(r"^\s*#\s*pragma\s+once\b", re.M)
 _NAME = "clops-input.cl"
+_MOST_MEBIBYTES = 512  # A compiled file may be large.
 
 
 class Line(NamedTuple):
@@ -51,42 +49,19 @@ class Text:
 
 def read_bytes(path: str | Path) -> bytes:
     try:
-        return Path(path).read_bytes()
+        return read_small_file(path, _MOST_MEBIBYTES)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}.") from error
 
 
-def flatten(path: str, data: bytes, folders: Sequence[str]) -> tuple[Line, ...]:
-    """The lines of the file that holds `data`, without comments, and with its includes in place."""
-    for folder in folders:
-        if not os.path.isdir(folder):
-            raise InputError(f"{keyword(include=folder)} is not a folder.")
-    return tuple(_lines(Path(path), data, [Path(folder) for folder in folders], ()))
-
-
-def _lines(path: Path, data: bytes, folders: list[Path], open_files: tuple[Path, ...]) -> Iterator[Line]:
+def source_text(path: str | Path, data: bytes) -> str:
+    """The text of a file of OpenCL C, with blanks in place of its comments."""
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    # A kernel that was dumped from a C string ends in a NUL.
     text = re.sub(r"\r\n?", "\n", data.decode("utf-16" if wide else "utf-8-sig", "replace"))
-    if "\0" in text:
+    if "\0" in text.rstrip("\0\n"):
         raise InputError(f"{path} is neither OpenCL C, SPIR-V nor a whole file from 'clops compile'.")
-    text = _COMMENT_OR_LITERAL.sub(_without_comment, text)
-    name, real = str(path), path.resolve()
-    guard = f"CLOPS_ONCE_{bytes(real).hex()}" if _ONCE.search(text) else None
-    if guard:
-        yield from (Line(f"#ifndef {guard}", name), Line(f"#define {guard}", name))
-    for number, line in enumerate(text.split("\n"), start=1):
-        if not (include := _INCLUDE.match(line)):
-            yield Line("" if _ONCE.match(line) else line, name, number)
-            continue
-        wanted = (include[1] or include[2]).replace("\\", "/")
-        found = next((each / wanted for each in (path.parent, *folders) if (each / wanted).is_file()), None)
-        if found is None:
-            # Left to the compiler, since the include may stand in a false #if.
-            yield Line(f'#error "{wanted}" is not found. Add its folder with {keyword("include")}.', name, number)
-        elif found.resolve() not in (*open_files, real):
-            yield from _lines(found, read_bytes(found), folders, (*open_files, real))
-    if guard:
-        yield Line("#endif", name)
+    return _COMMENT_OR_LITERAL.sub(_without_comment, text.replace("\0", ""))
 
 
 def _without_comment(found: re.Match[str]) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from clgpu_ops.device.base import CHANNEL_TYPES
 from clgpu_ops.errors import InputError
 from clgpu_ops.kernels.call import TensorArgument
+from clgpu_ops.kernels.element_types import require_suitable_call
 from clgpu_ops.kernels.expressions import Number, Scope, sizes
 from clgpu_ops.kernels.signature import Parameter
 from clgpu_ops.plan.memory import Resident, on_host
@@ -71,6 +72,8 @@ def lay_out(parameter: Parameter, keys: Mapping[str, Any], shape: Shape, default
     dtype = dtypes.dtype_name(dtypes.parse_dtype(keys["dtype"])) if "dtype" in keys else declared or default.dtype
     if (is_image and dtype not in CHANNEL_TYPES) or dtype in ("bool", "bfloat16"):
         raise InputError(f"{parameter.name} cannot hold {dtype}. Use one of {', '.join(CHANNEL_TYPES)}.")
+    if is_image:
+        require_suitable_call(parameter, dtype)
     # Bytes may hold anything, 16-bit words may hold halves, and a sign makes no difference to storage.
     same_bits = declared and (dtype.lstrip("u") == declared.lstrip("u") or (dtype, declared) == ("float16", "uint16"))
     if declared not in (None, "int8", "uint8") and not same_bits:

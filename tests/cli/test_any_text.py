@@ -11,7 +11,7 @@ from strategies import ends_well, lists, numbers, parses_or_refuses, texts
 
 from clgpu_ops.kernels.binder import macro_variants
 from clgpu_ops.kernels.expressions import evaluate, sizes
-from clgpu_ops.kernels.signature import SCALARS, Parameter, builtin_type
+from clgpu_ops.kernels.signature import SCALARS, CType, Parameter, vector_type
 from clgpu_ops.kernels.source import parse_defines
 from clgpu_ops.kernels.values import argument
 from clgpu_ops.tensors.shapes import parse_ints, show_ints, show_shape
@@ -75,7 +75,8 @@ def test_literals_mean_what_they_do_in_python(whole, real, form):
 
 @given(st.sampled_from(list(SCALARS)), st.sampled_from(["", "2"]), lists(numbers | arithmetic, most=2), st.booleans())
 def test_argument_values(scalar, width, text, emulated):
-    size, _, scalars = builtin_type(scalar + width, 4 if emulated else 2)
+    item = 4 if emulated and scalar == "half" else np.dtype(SCALARS[scalar]).itemsize
+    size, _, scalars = vector_type(CType(item, item, ((0, SCALARS[scalar]),)), int(width or 1))
     with parses_or_refuses():
         value = argument(Parameter("v", scalar + width, "value", size=size, scalars=scalars), text, SCOPE, emulated)
         assert len(value) == size

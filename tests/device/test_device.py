@@ -66,8 +66,8 @@ def test_guards_lie_around_what_a_kernel_gets(device):
 
 
 def test_a_build_describes_its_kernels_or_gives_the_log(device):
-    kernels = device.build(Program("source", SOURCE, ("-cl-kernel-arg-info",))).kernels
-    assert list(kernels["add"].arguments[0]) == ["x", "int*", "global", "none", ""]
+    kernels = device.build(Program("source", SOURCE)).kernels
+    assert kernels["add"].argument_count == 3
     with pytest.raises(BuildError, match="nowhere"):
         device.build(Program("source", b"__kernel void k() { nowhere; }"))
 

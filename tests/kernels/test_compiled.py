@@ -30,11 +30,13 @@ class TestCompiled:
 
     def test_damage_is_refused(self):
         data = Path("k.bin").read_bytes()
-        flipped = [data[:i] + bytes([data[i] ^ 1]) + data[i + 1 :] for i in (3, 22, 40, 200, len(data) - 9)]
+        flipped = [data[:i] + bytes([data[i] ^ 1]) + data[i + 1 :] for i in (3, 23, 40, 200, len(data) - 9)]
         for damaged in [data[:-1], data[:50], *flipped]:
             Path("k.bin").write_bytes(damaged)
             cli("run", "k.bin", *self.ARGS).fails(2, "damaged")
-        Path("k.bin").write_bytes(data.replace(b"kernel 1\n", b"kernel 2\n", 1))
+        Path("k.bin").write_bytes(data.replace(b"kernel 2\n", b"kernel 1\n", 1))
+        cli("run", "k.bin", *self.ARGS).fails(2, "damaged")
+        Path("k.bin").write_bytes(data.replace(b"kernel 2\n", b"kernel 3\n", 1))
         cli("run", "k.bin", *self.ARGS).fails(2, "Upgrade")
 
 

@@ -1,0 +1,196 @@
+"""Builds OpenCL C on a device. Clang reads the signatures, and the driver confirms what Clang took for granted."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from clgpu_ops.device.base import OCLGRIND, Device, KernelInfo, Program
+from clgpu_ops.errors import BuildError, ClopsError, InputError, keyword
+from clgpu_ops.kernels import driver_macros, emulation
+from clgpu_ops.kernels.built import BuiltKernel
+from clgpu_ops.kernels.compile_errors import compile_error, find_cause
+from clgpu_ops.kernels.includes import flatten
+from clgpu_ops.kernels.kernel import Kernel
+from clgpu_ops.kernels.presets import NO_PRESET, PRESETS
+from clgpu_ops.kernels.real_half import with_half_builtins
+from clgpu_ops.kernels.signature import POCL_PREFIX, Signature, require_memory
+from clgpu_ops.kernels.source import Line, Text, define_lines
+from clgpu_ops.kernels.syntax import reader
+from clgpu_ops.kernels.syntax.facts import Dialect
+from clgpu_ops.kernels.tuning_key import keyed_program
+from clgpu_ops.tensors.layout import Precision
+
+_LAYOUT_CHECK = "<layout check>"
+_MEND_SAMPLERS = define_lines({"CLK_NORMALIZED_COORDS_TRUE": "CLK_NORMALIZED_COORDS_FALSE"})
+_MENDED = "a normalized sampler is used with integer coordinates, so it was made unnormalized."
+
+
+def build_source(
+    kernel: Kernel, data: bytes, defines: dict[str, str], device: Device, precision: Precision
+) -> BuiltKernel:
+    preset = PRESETS.get(kernel.preset or "", NO_PRESET)
+    usual = preset.defines(precision)
+    try:
+        return _build_with(kernel, data, usual | defines, device, precision)
+    except InputError as error:
+        if (in_float := usual | preset.float_macros | defines) == usual | defines:
+            raise
+        try:
+            built = _build_with(kernel, data, in_float, device, precision)
+        except InputError:
+            raise error from None
+    given = " and ".join(f"{name}={value}" for name, value in preset.float_macros.items())
+    note = f"the file is not valid in half, so it has {given}, as in its framework."
+    return replace(built, notes=(*built.notes, note))
+
+
+def _build_with(
+    kernel: Kernel, data: bytes, defines: dict[str, str], device: Device, precision: Precision
+) -> BuiltKernel:
+    """Tries until Clang has the driver's value of every macro that the file tests."""
+    macros = define_lines(defines)
+    dialect = reader.dialect_of(device.info, kernel.build_options)
+    # Clang and the driver both get these, so there is no need to ask about them.
+    settled = driver_macros.defined_names(macros) | set(re.findall(r"-[DU] (\w+)", " ".join(dialect.options)))
+    while True:
+        lines = flatten(kernel.file, data, kernel.include, macros, dialect)
+        assumed = driver_macros.tested_names([*macros, *lines]) - settled
+        if not driver_macros.any_likely(assumed):
+            try:
+                return _SourceBuild(kernel, data, macros, lines, dialect, device).build(assumed, precision)
+            except _UnexpectedMacro:
+                pass
+        try:
+            answers = driver_macros.ask_driver(device, assumed, kernel.build_options)
+        except BuildError as error:
+            raise compile_error(kernel.file, str(error), _bad_options(kernel, str(error))) from None
+        dialect, settled = dialect._replace(macros=dialect.macros + answers), settled | assumed
+
+
+class _UnexpectedMacro(Exception):
+    """The driver defines a macro that Clang took to be undefined."""
+
+
+def _bad_options(kernel: Kernel, log: str) -> str | None:
+    refused = "INVALID_BUILD_OPTIONS" in log and kernel.build_options
+    return f"the driver refuses the build options {' '.join(kernel.build_options)}." if refused else None
+
+
+class _SourceBuild:
+    """One try at a build. The constructor has Clang read the text."""
+
+    def __init__(
+        self, kernel: Kernel, data: bytes, macros: Sequence[Line], lines: list[Line], dialect: Dialect, device: Device
+    ) -> None:
+        self._kernel, self._data, self._macros, self._lines = kernel, data, macros, lines
+        self._dialect, self._device, self._own = dialect, device, Text((*macros, *lines))
+        self._facts = facts = reader.read(kernel.file, self._own.code, kernel.name, dialect)
+        chosen = [each for name, each in facts.kernels.items() if kernel.name in (None, name)]
+        self._mends = kernel._mends_samplers and any(True in each.normalized_reads for each in chosen)
+        self._in_float = facts.computes_in_half and (kernel.half == "wide" or device.info.platform == OCLGRIND)
+
+    def build(self, assumed: set[str], precision: Precision) -> BuiltKernel:
+        """`assumed` are the macros that Clang took to be undefined."""
+        kernel, facts, info = self._kernel, self._facts, self._device.info
+        signatures = {name: self._signature(name) for name in facts.kernels}
+        lines, layout_checks = self._own.lines, facts.layout_checks
+        lacks_half = facts.computes_in_half and not info.fp16
+        if self._in_float:
+            lines, layout_checks, signatures = emulation.float_build(
+                kernel, self._own, facts, signatures, self._dialect
+            )
+        elif lacks_half:
+            lines = with_half_builtins(lines, facts.called)
+        mend = _MEND_SAMPLERS if self._mends else ()
+        text = Text((*driver_macros.undefined_check(assumed), *mend, *lines, *self._check_lines(layout_checks)))
+        program = Program("own source", text.code.encode(), tuple(kernel.build_options))
+        try:
+            found = self._device.build(program, rebuild=reader.forces_headers(self._dialect)).kernels
+        except BuildError as error:
+            if assumed and driver_macros.UNEXPECTED in str(error):
+                raise _UnexpectedMacro from None
+            raise self._explained(text.relocated(str(error)), list(signatures.values())) from None
+
+        entries = {entry.removeprefix(POCL_PREFIX): entry for entry in found} | {entry: entry for entry in found}
+        confirmed = [
+            self._confirmed(replace(each, name=entries[name]), found[entries[name]]) if name in entries else each
+            for name, each in signatures.items()
+            if name in entries or each.problem
+        ]
+        confirmed += map(self._unread, found.keys() - {entries.get(name) for name in facts.kernels})
+        if not confirmed:
+            raise InputError(f"{kernel.file} has no kernel under these options. Check {keyword('preset', 'defines')}.")
+        short_masks = facts.short_masks if lacks_half else None
+        keyed = keyed_program(kernel, self._data, (*mend, *self._macros), self._lines, short_masks)
+        return BuiltKernel(
+            program,
+            confirmed,
+            info.identity,
+            precision,
+            kernel.preset,
+            emulated=self._in_float,
+            computes_in_half=facts.computes_in_half,
+            notes=(_MENDED,) * self._mends + (emulation.NOTE,) * self._in_float,
+            text=text,
+            keyed_program=keyed._replace(options=keyed.options + ("wide",) * self._in_float),
+            headers=tuple(dict.fromkeys(line.file for line in self._lines)),
+        )
+
+    def _check_lines(self, checks: Sequence[str]) -> list[Line]:
+        """Lines that do not compile unless each of `checks` is true. Their names must not be taken for macros."""
+        names = set(re.findall(r"\w+", " ".join(checks))) & driver_macros.defined_names(self._own.lines)
+        texts = ["", *(f"#undef {name}" for name in sorted(names))]
+        texts += [f"typedef char clops_layout_{index}[{check} ? 1 : -1];" for index, check in enumerate(checks)]
+        return [Line(text, _LAYOUT_CHECK, number) for number, text in enumerate(texts) if checks]
+
+    def _signature(self, name: str) -> Signature:
+        facts, problem, warning = self._facts.kernels[name], None, None
+        if facts.error and any(each.kind == "image" and not each.image_calls for each in facts.parameters):
+            warning = (
+                f"Clang cannot read {self._own.place(facts.error.line)} ({facts.error.message}), so an image that is "
+                "used there is taken to hold floats. If it does not, give its dtype."
+            )
+        if True in facts.normalized_reads and not self._mends:
+            warning = (
+                f"kernel {name} reads with integer coordinates through a normalized sampler, which is undefined. "
+                f"Use CLK_NORMALIZED_COORDS_FALSE, or {keyword(fix_samplers=True)}."
+            )
+        if False in facts.normalized_reads and self._mends:
+            problem = "it needs its normalized sampler, which was made unnormalized for other reads. Mend the source."
+        place = self._own.place(facts.line)
+        return Signature(name, facts.parameters, place, problem, warning, facts.grid_rank, facts.local_bytes)
+
+    def _confirmed(self, signature: Signature, found: KernelInfo) -> Signature:
+        """`signature`, unless the driver read something else. Clang takes a type that it does not know for an int."""
+        unknown_types = any("unknown type name" in each.message for each in self._facts.declaration_errors)
+        if unknown_types or found.argument_count != len(signature.parameters):
+            return replace(signature, problem=self._unread(signature.name).problem)
+        return signature
+
+    def _unread(self, name: str) -> Signature:
+        """The signature of a kernel that the driver builds, and Clang does not understand."""
+        errors = self._facts.declaration_errors or self._facts.errors
+        why = f" ({self._own.place(errors[0].line)}: {errors[0].message})" if errors else ""
+        problem = f"Clang cannot read its signature{why}. Declare its arguments in standard OpenCL C."
+        return Signature(name, (), self._kernel.file, problem)
+
+    def _explained(self, log: str, signatures: list[Signature]) -> ClopsError:
+        kernel, info = self._kernel, self._device.info
+        cause = _bad_options(kernel, log) or find_cause(self._facts.errors, self._own, info, kernel.preset)
+        if cause is None and not self._facts.errors:
+            for each in signatures:  # Some drivers refuse the whole file for this.
+                require_memory("local", each.local_bytes, info.local_memory, each.name)
+            if _LAYOUT_CHECK in log:
+                cause = (
+                    "the driver and Clang lay out the type of an argument differently, so its bytes would be wrong. "
+                    "Give its members fixed sizes and places."
+                )
+            elif self._facts.computes_in_half and not (info.fp16 or self._in_float):
+                cause = f"it is valid, but this driver cannot build it with real halves. Try {keyword(half='wide')}."
+        elif cause is None and self._facts.computes_in_half and "half" in self._facts.errors[0].message:
+            first = self._facts.errors[0]
+            cause = (
+                f"{self._own.place(first.line)} is not valid with halves: {first.message.split(' (')[0]}. "
+                f"Add a conversion there, or try {keyword(half='wide')}."
+            )
+        return compile_error(kernel.file, log, cause)
