@@ -1,0 +1,59 @@
+"""The first line of a compile error names its cause."""
+
+import pytest
+from helpers import full, kernel, on_buffers
+
+from clgpu_ops.device.discovery import select
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+ENABLE = "#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n"
+
+
+def first_line(source, args=""):
+    return kernel(source, f"--list {args}").fails(2, "does not compile").err.splitlines()[0]
+
+
+@pytest.mark.parametrize("real", ["float", "half"])
+@pytest.mark.parametrize(
+    ("before", "body", "words"),
+    [
+        ("", "y[i] = x[i] * GAIN + BIAS;", ["GAIN, BIAS are not defined", "-D"]),
+        ('#include "common.h"\n', "y[i] = HELPER(x[i]);", ['"common.h" is not found', "-I"]),
+        ("", "y[i] = qcom_sub_group_shuffle_xor(x[i], LANES);", ["qcom_sub_group_shuffle_xor", "Adreno"]),
+        full("", "FLT4 v = TO_FLT4(0);", ["FLT4", "--preset mindspore"]),
+        full("#ifndef TILE\n#error give TILE\n#endif\n", "", ["give TILE", "k.cl:3"]),
+        full("", "y[i] = x[index];", ["'index'", "k.cl:4"]),
+    ],
+)
+def test_causes(real, before, body, words):
+    line = first_line(ENABLE + before + on_buffers(body, real))
+    assert [word for word in words if word not in line] == []
+    assert "emulate" not in line
+
+
+def test_subgroups_run_or_are_named_with_a_driver_that_has_them():
+    source = ENABLE + on_buffers("y[i] = get_sub_group_id();", "half")
+    if any("subgroups" in each for each in select().extensions):
+        kernel(source, "--list").succeeds()
+    else:
+        assert "get_sub_group_id needs subgroups, which this device lacks" in (line := first_line(source))
+        assert "pocl" in line
+
+
+def test_a_refused_build_option():
+    assert "-no-such-flag" in first_line(on_buffers("y[i] = 0;"), "--build-option=-no-such-flag")
+
+
+def test_code_that_is_valid_only_in_float():
+    source = ENABLE + on_buffers("float4 v = vload4(0, x); y[i] = v.x;", "half")
+    assert "not valid with halves" in first_line(source)
+    kernel(source, "--in x=random:4 --out y --half wide").succeeds()
+
+
+def test_mace_builds_such_code_in_float():
+    source = ENABLE + on_buffers("float4 v = (DATA_TYPE4)(x[i]); y[i] = v.x;").replace(
+        "__kernel", "#define J(a, b) a##b\n#define V(t) J(t, 4)\n#define DATA_TYPE4 V(DATA_TYPE)\n__kernel"
+    )
+    report = kernel(source, "--in x=random:4 --out y --preset mace --precision fp16 --json").succeeds().json
+    assert "DATA_TYPE=float" in report["notes"][0]

@@ -1,0 +1,99 @@
+"""Includes mean what they mean in C, and no source makes the preprocessor hang."""
+
+import os
+import resource
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import cli, clops, full, kernel
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+WRITES_K = "__kernel void k(__global int *y) { *y = K; }\n"
+
+
+def value_of_k(source, options=""):
+    kernel(source, f"--out y=y.npy:shape=1 {options}").succeeds()
+    return np.load("y.npy").item()
+
+
+def test_a_file_that_includes_itself_under_a_guard():
+    source = f"""#ifndef AGAIN
+    #define AGAIN
+    #define K 2
+    #include "k.cl"
+    {WRITES_K}
+    #else
+    #undef K
+    #define K 3
+    #endif"""
+    assert value_of_k(source) == 3
+
+
+def test_many_headers_that_each_include_the_earlier_ones():
+    for number in range(24):
+        earlier = "".join(f'#include "h{each}.h"\n' for each in range(number))
+        Path(f"h{number}.h").write_text(f"#pragma once\n{earlier}enum {{ E{number} = {number} }};\n")
+    assert value_of_k('#include "h23.h"\n#define K (E23 + E1)\n' + WRITES_K) == 24
+
+
+@pytest.mark.parametrize(
+    ("include", "options"),
+    [
+        ("#include HEADER", "-D 'HEADER=\"a b/k.h\"'"),
+        ('#if __has_include("a b/k.h")\n#include "a b\\k.h"\n#else\n#define K 0\n#endif', ""),
+        full('#include \\\n "a b/k.h"', ""),
+        full("#include <k.h>", "--build-option=-Iplain"),
+        full('#ifdef __SPIR_ONLY__\n#include "absent.h"\n#else\n#include "k.h"\n#endif', "-I plain"),
+    ],
+)
+def test_ways_to_name_a_header(include, options):
+    for folder in ("a b", "plain"):
+        os.mkdir(folder)
+        Path(folder, "k.h").write_text("#include <seven.h>\n#define K SEVEN\n", "utf-16")
+        Path(folder, "seven.h").write_text("#define SEVEN 7")
+    assert value_of_k(f"{include}\n{WRITES_K}", options) == 7
+    for folder in ("a b", "plain"):
+        Path(folder, "seven.h").write_text("#define SEVEN 8")
+    assert value_of_k(f"{include}\n{WRITES_K}", options) == 8
+
+
+@pytest.mark.parametrize("folder_name", ["-dash", os.fsdecode(b"caf\xe9")])
+def test_awkward_folders(folder_name):
+    os.mkdir(folder_name)
+    Path(folder_name, "k.h").write_text("#define K 7")
+    Path(folder_name, "k.cl").write_text('#include "k.h"\n' + WRITES_K)
+    cli("run", "--out", "y=y.npy:shape=1", "--", f"{folder_name}/k.cl").succeeds()
+    assert np.load("y.npy") == [7]
+
+
+def test_a_file_that_ends_in_a_nul_and_a_macro_that_names_itself():
+    assert value_of_k("#define ID(x) x\n#define k ID(k)\n#define K 5\n" + WRITES_K + "\0") == 5
+
+
+def test_an_output_does_not_replace_a_header():
+    Path("k.h").write_text("#define K 7")
+    kernel('#include "k.h"\n' + WRITES_K, "--out y=k.h:shape=1").fails(2, "k.h", "header")
+    cli("compile", "k.cl", "-o", "k.h").fails(2, "k.h", "header")
+    assert Path("k.h").read_text() == "#define K 7"
+
+
+DOUBLING = "#define M0 1\n" + "".join(f"#define M{i + 1} M{i}+M{i}\n" for i in range(40))
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        full(f"{DOUBLING}#define K M40\n{WRITES_K}", "limits", id="doubling"),
+        full(f"{DOUBLING}#if M40\n#endif\n{WRITES_K}", "limits", id="doubling in a condition"),
+        full(f"#define K {'(' * 100_000}1{')' * 100_000}\n{WRITES_K}", "k.cl", id="nesting"),
+        full(f'#include "/dev/zero"\n{WRITES_K}', "limit", id="endless header"),
+        pytest.param(f'#include "k.cl"\n#include "k.cl"\n{WRITES_K}', "k.cl", id="no guard"),
+    ],
+)
+def test_a_source_that_grows_without_end_is_refused(source, words):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (4 << 30, 4 << 30))
+
+    kernel(source, "--out y:shape=1", clops, preexec_fn=cap, timeout=60).fails(2, words)
