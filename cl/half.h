@@ -90,20 +90,3 @@ CLOPS_VECTOR_BASICS(2) CLOPS_VECTOR_BASICS(3) CLOPS_VECTOR_BASICS(4) CLOPS_VECTO
   }
 CLOPS_ROUND_TO_ODD() CLOPS_ROUND_TO_ODD(2) CLOPS_ROUND_TO_ODD(3)
 CLOPS_ROUND_TO_ODD(4) CLOPS_ROUND_TO_ODD(8) CLOPS_ROUND_TO_ODD(16)
-
-// The routines that LLVM calls on x86 where the CPU has no instruction for a conversion. Before version 15 it expects
-// a half in an integer register. The system's library lacks these routines or uses another register, so that
-// `half h = x * 0.1` would give garbage.
-#if defined(__x86_64__) && __clang_major__ < 15
-__attribute__((used)) ushort __truncdfhf2(double _x) {
-  ushort _bits;
-  vstore_half_rte(_x, 0, (half *)&_bits);
-  return _bits;
-}
-__attribute__((used)) ushort __gnu_f2h_ieee(float _x) {
-  ushort _bits;
-  vstore_half_rte(_x, 0, (half *)&_bits);
-  return _bits;
-}
-__attribute__((used)) float __gnu_h2f_ieee(ushort _bits) { return vload_half(0, (const half *)&_bits); }
-#endif

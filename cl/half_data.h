@@ -6,9 +6,14 @@
   FORM(T, N, ) FORM(T, N, _rte) FORM(T, N, _rtz) FORM(T, N, _rtp) FORM(T, N, _rtn)
 
 // Widening is exact, so the driver's conversion from float does the rest.
-#define CLOPS_FROM_HALF(T, N, SUFFIX) \
-  CLOPS_OVERLOAD T##N convert_##T##N##SUFFIX(half##N _x) { return convert_##T##N##SUFFIX(clops_widen(_x)); }
-#define CLOPS_FROM_HALF_SATURATED(T, N, MODE) CLOPS_FROM_HALF(T, N, _sat##MODE)
+#define CLOPS_FROM_HALF(T, N, MODE) \
+  CLOPS_OVERLOAD T##N convert_##T##N##MODE(half##N _x) { return convert_##T##N##MODE(clops_widen(_x)); }
+// A NaN must saturate to 0, which PoCL does not see to.
+#define CLOPS_FROM_HALF_SATURATED(T, N, MODE) \
+  CLOPS_OVERLOAD T##N convert_##T##N##_sat##MODE(half##N _x) { \
+    float##N _wide = clops_widen(_x); \
+    return convert_##T##N##_sat##MODE(isnan(_wide) ? (float##N)0 : _wide); \
+  }
 #define CLOPS_TO_INTEGER(T, N) \
   CLOPS_ROUNDING_MODES(CLOPS_FROM_HALF, T, N) CLOPS_ROUNDING_MODES(CLOPS_FROM_HALF_SATURATED, T, N)
 CLOPS_ALL_WIDTHS(CLOPS_TO_INTEGER, char)

@@ -169,11 +169,12 @@ CLOPS_ALL_WIDTHS(CLOPS_SECOND_HALF, sincos)
 CLOPS_ALL_WIDTHS(CLOPS_SECOND_INTEGER, frexp)
 CLOPS_ALL_WIDTHS(CLOPS_SECOND_INTEGER, lgamma_r)
 
-// The fraction must not round up to 1, so it stops at the last half before that.
+// The fraction must not round up to 1, so it stops at the last half before that. Zeros and infinities keep their sign.
 #define CLOPS_FRACT(F, N) CLOPS_WRITABLE_SPACES(CLOPS_FRACT_IN, F, N)
 #define CLOPS_FRACT_IN(F, N, SPACE) \
   CLOPS_OVERLOAD half##N F(half##N _x, SPACE half##N *_out) { \
-    float##N _whole, _fraction = F(clops_widen(_x), &_whole), _largest = 0x1.ffcp-1f; \
+    float##N _wide = clops_widen(_x), _whole = floor(_wide), _largest = 0x1.ffcp-1f; \
+    float##N _fraction = (isinf(_wide) | (_wide == 0.0f)) ? copysign((float##N)0, _wide) : _wide - _whole; \
     *_out = clops_narrow(_whole); \
     return clops_narrow(_fraction > _largest ? _largest : _fraction); \
   }

@@ -7,7 +7,7 @@ from functools import cache
 from clgpu_ops.kernels.source import Line, define_lines
 from clgpu_ops.ops.sources import KERNEL_FOLDER
 
-_HEADERS = ("half.h", "half_math.h", "half_data.h")
+_HEADERS = ("half.h", "half_math.h", "half_data.h", "half_x86.h")
 _TYPES = ("char", "uchar", "short", "ushort", "int", "uint", "long", "ulong", "half", "float", "double")
 _WIDTHS = ("", "2", "3", "4", "8", "16")
 

@@ -1,0 +1,336 @@
+"""The half built-ins that clops supplies. On a device with cl_khr_fp16, the same kernels run on the driver's own."""
+
+import math
+import platform
+import re
+import shutil
+import subprocess
+import sys
+
+import half_cases as cases
+import numpy as np
+import pytest
+from half_cases import EVERY_HALF
+from half_device import TYPES, Case, build, check, device, launch, mistakes
+from helpers import ROOT, SAMPLER, assert_same, environment, full
+
+from clgpu_ops.device.base import CHANNEL_TYPES, Memory
+from clgpu_ops.errors import BuildError
+from clgpu_ops.kernels.real_half import with_half_builtins
+from clgpu_ops.kernels.source import Line
+
+WIDTHS = [1, 2, 3, 4, 8, 16]
+HEADERS = {f"<{path.name}>": path.read_text() for path in (ROOT / "cl").glob("half*.h")}
+EVERY_NAME = re.findall(r"^CLOPS_\w+\(CLOPS_\w+, (\w+)\)$", "".join(HEADERS.values()), re.M)
+
+
+@pytest.fixture
+def supplied():
+    if device().info.fp16:
+        pytest.skip("the device has half built-ins of its own")
+
+
+def run(body, count, top="", x=(1, 300, -2, 0.5), options=(), called=None):
+    """The floats y after one work-item has run `body`, which may use the half4 v and its first lane h."""
+    source = f"""{top}
+        __kernel void k(__global float *y, __global half *in) {{
+          half4 v = *(__global half4 *)in; half h = v.s0;
+          {body}
+        }}"""
+    return launch(build(source, options, called), [np.zeros(count, np.float32), np.float16(x)], 1).tolist()
+
+
+# ---- Values ----
+
+
+@pytest.mark.parametrize("width", [full(1), 4])
+def test_functions_of_one_argument_on_every_half(width):
+    check(cases.math_of_one() + cases.classifications(width), {"x": EVERY_HALF}, width)
+
+
+@pytest.mark.parametrize("width", [full(1), 4])
+def test_functions_of_several_arguments_and_operators(width):
+    check(cases.math_of_several() + cases.operators(width) + cases.geometry(width), cases.random_inputs(), width)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("width", [2, 3, 8, 16])
+def test_each_family_in_the_other_widths(width):
+    """The functions of a family differ only in name, so the ones that are quick to compile stand for the rest."""
+    slow = re.compile(r"a?(sin|cos|tan)|log|exp[12m]|erf|[lt]gamma|cbrt|pow|rootn|hypot|fmod|remainder|m..mag")
+    one = [case for case in cases.math_of_one() if not slow.match(case.code)]
+    several = [case for case in cases.math_of_several() if not slow.match(case.code)]
+    check(one + cases.classifications(width), {"x": EVERY_HALF}, width)
+    check(several + cases.operators(width) + (cases.geometry(width) if width < 4 else []), cases.random_inputs(), width)
+
+
+SOME_TYPES = ["char", "uint", "half", "float", "double"]
+CONVERSIONS = [(1, ["int", "double"]), full(4, list(TYPES)), *(full(width, SOME_TYPES) for width in (1, 2, 3, 8, 16))]
+
+
+@pytest.mark.parametrize(("width", "types"), CONVERSIONS)
+def test_conversions_in_every_rounding_mode(width, types):
+    inputs = cases.conversion_inputs(types)
+    check(cases.conversions_from_half(types), {"x": EVERY_HALF}, width)
+    check(cases.conversions_to_half(inputs, width), inputs, width)
+
+
+def test_a_wrong_answer_would_fail():
+    with np.errstate(all="ignore"):
+        for case in cases.math_of_one() + cases.math_of_several():
+            right = np.ma.getdata(case.expected).astype(TYPES[case.type])
+            off = (right.view(f"u{right.itemsize}") + 1 + 2 * int(case.ulps)).view(right.dtype)
+            assert not mistakes(right, case).any(), case.code
+            assert mistakes(off if case.code[:3] != "nan" else np.zeros_like(right), case).any(), case.code
+    assert mistakes(np.float16([0, np.nan, np.inf]), Case("", np.float64([-0.0, 1, 65504]))).all()
+    twice_rounded = "convert_half(convert_float(x) * convert_float(y) + convert_float(z))"
+    fma = next(case for case in cases.math_of_several() if case.code.startswith("fma("))
+    with pytest.raises(AssertionError, match=r"\d+ wrong"):
+        check([fma._replace(code=twice_rounded)], cases.random_inputs(), 1)
+
+
+def test_sums_and_products_stay_in_half(supplied):
+    """Nothing may be kept in float, whether the compiler knows the values or not. Intel's optimiser does that."""
+    body = """
+        half known = 0, unknown = 0; half4 lanes = 0, big = 300;
+        for (int i = 0; i < 4096; i++) { known += (half)1; unknown += h; lanes += v.xxxx; }
+        y[0] = known; y[1] = unknown; y[2] = lanes.w;
+        y[3] = (v * rsqrt(v * v)).y; y[4] = v.y * rsqrt(v.y * v.y); y[5] = (big * rsqrt(big * big)).x;
+        y[6] = sqrt(v.y * v.y); y[7] = convert_float(convert_half(2049.0f * h));"""
+    assert run(body, 8) == [2048, 2048, 2048, 0, 0, 0, math.inf, 2048]
+
+
+def test_constants():
+    half, root = np.finfo(np.float16), math.sqrt
+    reals = {"HALF_MAX": half.max, "HALF_MIN": half.smallest_normal, "HALF_EPSILON": half.eps, "M_E_H": math.e}
+    reals |= {"M_LOG2E_H": math.log2(math.e), "M_LOG10E_H": math.log10(math.e), "M_LN2_H": math.log(2)}
+    reals |= {"M_LN10_H": math.log(10), "M_PI_H": math.pi, "M_PI_2_H": math.pi / 2, "M_PI_4_H": math.pi / 4}
+    reals |= {"M_1_PI_H": 1 / math.pi, "M_2_PI_H": 2 / math.pi, "M_2_SQRTPI_H": 2 / root(math.pi)}
+    reals |= {"M_SQRT2_H": root(2), "M_SQRT1_2_H": root(0.5)}
+    expected = {name: float(np.float16(value)) for name, value in reals.items()} | {f"sizeof({n})": 2 for n in reals}
+    expected |= {"HALF_DIG": 3, "HALF_MANT_DIG": 11, "HALF_MAX_10_EXP": 4, "HALF_MAX_EXP": 16, "HALF_RADIX": 2}
+    expected |= {"HALF_MIN_10_EXP": -4, "HALF_MIN_EXP": -13, "sizeof(half3)": 8, "sizeof(half16)": 32}
+    body = "".join(f"y[{i}] = {name};" for i, name in enumerate(expected))
+    assert dict(zip(expected, run(body, len(expected)), strict=True)) == expected
+
+
+def test_reinterpreting_between_widths():
+    body = """
+        y[0] = as_uchar8(v).s1; y[1] = as_uint2(v).x >> 16; y[2] = as_ulong(v) >> 48; y[3] = as_char2(h).y;
+        y[4] = as_half2(1.0f).y; y[5] = as_half4(as_double(v)).y; y[6] = as_half3(v).z; y[7] = as_int(1.0f) >> 23;"""
+    assert run(body, 8) == [0x3C, 0x5CB0, 0x3800, 0x3C, 1.875, 300, -2, 127]
+
+
+# ---- Memory ----
+
+
+def check_moves(moves, declarations=""):
+    """Runs each piece of code with `to` at a row of 64 zeros. `in` and `fixed` hold 1 to 64, in two address spaces."""
+    body = "\n".join(f"{{ __global half *to = out + {64 * row}; {code}; }}" for row, code in enumerate(moves))
+    source = f"""__kernel void k(__global half *out, __global half *in, __constant half *fixed) {{
+        {declarations}\n{body} }}"""
+    numbers = np.arange(1, 65, dtype=np.float16)
+    rows = launch(build(source), [np.zeros((len(moves), 64), np.float16), numbers, numbers], 1, group=1)
+    for row, (code, expected) in zip(rows, moves.items(), strict=True):
+        assert row.tolist() == [*expected, *[0] * (64 - len(expected))], code
+
+
+@pytest.mark.parametrize("widths", [[3], full([2, 4, 8, 16])])
+def test_loads_and_stores_in_every_address_space(widths):
+    moves = {}
+    for n in widths:
+        # One half past an aligned address, which is all that these functions may ask for.
+        expected = [*[0] * (1 + 2 * n), *range(n + 2, 2 * n + 2)]
+        moves[f"vstore{n}(vload{n}(1, in + 1), 2, to + 1)"] = expected
+        moves[f"vstore{n}(vload{n}(1, fixed + 1), 2, to + 1)"] = expected
+        moves[f"vstore_half{n}(vload_half{n}(1, in + 1), 2, to + 1)"] = expected
+        for array in ("shared", "own"):
+            there = f"vstore{n}(vload{n}(1, in + 1), 1, {array})"
+            moves[f"{there}; vstore{n}(vload{n}(0, {array} + {n}), 2, to + 1)"] = expected
+    check_moves(moves, "__local half shared[32]; half own[32];")
+
+
+def test_vstore_half_takes_halves_too(supplied):
+    moves = {}
+    for mode in ("", *cases.ROUNDINGS):
+        moves[f"vstore_half{mode}(in[4], 1, to)"] = [0, 5]
+        moves[f"vstore_half3{mode}(vload3(0, in), 1, to)"] = [0, 0, 0, 1, 2, 3]
+        moves[f"vstorea_half3{mode}(vload3(0, in), 1, to)"] = [0, 0, 0, 0, 1, 2, 3]
+    moves["vstore_half_rtp(in[0] + 2047.5f, 0, to); vstore_half_rtz(in[0] + 2050.5f, 1, to)"] = [2050, 2050]
+    check_moves(moves)
+
+
+def test_second_results_in_every_address_space():
+    moves = {}
+    for space, part, whole in [("global", "(to + 8)", "(__global int *)(to + 8)"), ("local", "parts", "wholes")]:
+        calls = {"modf(in[2] / 2, {})": [0.5, 1], "fract(-in[2] / 4, {})": [0.25, -1], "sincos(in[0] - 1, {})": [0, 1]}
+        for call, expected in calls.items():
+            moves[f"to[0] = {call.format(part)}; to[1] = *{part}; *{part} = 0; /* {space} */"] = expected
+        calls = {"frexp(in[5], {})": [0.75, 3], "remquo(in[6], in[2], {})": [1, 2], "lgamma_r(in[1], {})": [0, 1]}
+        for call, expected in calls.items():
+            moves[f"to[0] = {call.format(whole)}; to[1] = *{whole}; *{whole} = 0"] = expected
+    check_moves(moves, "__local half parts[1]; __local int wholes[1];")
+
+
+@pytest.mark.parametrize("widths", [[4], full([2, 8, 16])])
+def test_shuffles(widths):
+    moves = {}
+    for n in widths:
+        lanes = np.random.default_rng(n).integers(0, 64, n)
+        mask = f"(ushort{n})({', '.join(map(str, lanes))})"
+        for m in (2, 4, 8, 16):
+            moves[f"vstore{n}(shuffle(vload{m}(0, in), {mask}), 0, to)"] = lanes % m + 1
+            moves[f"vstore{n}(shuffle2(vload{m}(0, in), vload{m}(1, in), {mask}), 0, to)"] = lanes % (2 * m) + 1
+    check_moves(moves)
+
+
+def test_copies_between_global_and_local_memory():
+    def waited(*copies):
+        return "".join(f"event = async_work_group_{copy}; wait_group_events(1, &event);" for copy in copies)
+
+    vectors = waited("copy(fours, (__global half4 *)in, 2, 0)", "copy((__global half4 *)to, fours + 1, 1, 0)")
+    strided = waited("strided_copy(ones, in, 3, 4, 0)", "strided_copy(to, ones, 3, 2, 0)")
+    moves = {f"prefetch(in, 8); {vectors}": [5, 6, 7, 8], strided: [1, 0, 5, 0, 9]}
+    check_moves(moves, "__local half4 fours[2]; __local half ones[3]; event_t event;")
+
+
+READS = ["x, at", "x, S, at", "x, S, convert_float2(at) + 0.5f"]
+
+
+@pytest.mark.parametrize("stored", ["float16", full("float32")])
+def test_images_keep_every_half(stored):
+    """Infinities too, though NVIDIA truncates what it writes. A float image is rounded as it is read."""
+    rows = [f"write_imageh(y, at + (int2)(0, {128 * i}), read_imageh({read}));" for i, read in enumerate(READS)]
+    program = build(f"""{SAMPLER} __kernel void k(__read_only image2d_t x, __write_only image2d_t y) {{
+        int2 at = (int2)(get_global_id(0), get_global_id(1)); {"".join(rows)} }}""")
+    with np.errstate(all="ignore"):
+        values = EVERY_HALF if stored == "float16" else EVERY_HALF.astype(np.float32) * np.float32(1.0004)
+        expected = np.tile(values.astype(np.float16), len(READS))
+    x = device().upload(Memory(values.nbytes, 0, 128, 128, CHANNEL_TYPES[stored]), values)
+    y = device().allocate(Memory(expected.nbytes, 0, 128, 128 * len(READS), CHANNEL_TYPES["float16"]))
+    device().launch([device().bind(program, "k", [x, y], (128, 128), None)])
+    assert_same(device().read(y, expected.nbytes).view(np.float16), expected)
+
+
+# ---- Living with the user's code and the driver's ----
+
+# Calls with mixed arguments, and the type that a driver with cl_khr_fp16 gives them. f is a float and i an int.
+RESULT_TYPES = {
+    "half": ["exp(h)", "fmax(h, 0)", "pow(h, 2)", "ldexp(h, 2)", "dot(v, v)", "mad(h, h, 1)", "convert_half(i)"],
+    "half4": ["max(v, 0.0f)", "max(v, 0)", "fmax(v, 0)", "fmin(v, f)", "clamp(v, 0, 6)", "clamp(v, 0.0f, 6.0f)"]
+    + ["pow(v, 2.0f)", "mix(v, v, 0.5f)", "step(0, v)", "mad(v, h, v)", "fma(h, v, v)", "fmax(0, v)"]
+    + ["select(v, v, (short4)0)", "select(v, 0, v < v)", "select((half4)0, v, isnan(v))", "vload4(0, in)"],
+    "float": ["exp(f)", "fmax(f, 0)", "pow(f, 2)", "select(f, f, i)", "vload_half(0, in)", "native_exp(h)"],
+    "float4": ["max((float4)f, 0)", "clamp((float4)f, 0, 6)", "fmax((float4)f, h)", "vload4(0, y)"],
+    "double": ["exp(1.0)", "fmax(1.0, 0)"],
+    "int": ["max(i, 0)", "clamp(i, 0, 6)", "isnan(h)", "ilogb(h)", "convert_int(f)", "select(i, i, i)"],
+    "short4": ["isnan(v)", "v < v", "isgreater(v, 0)"],
+}
+
+
+def test_mixed_arguments_pick_the_same_overloads_as_with_native_half():
+    calls = {call: name for name, some in RESULT_TYPES.items() for call in some}
+    body = "".join(
+        f"y[{at}] = __builtin_types_compatible_p(__typeof__({call}), {name});"
+        for at, (call, name) in enumerate(calls.items())
+    )
+    top = "void clear(__write_only image2d_t image) { write_imageh(image, (int2)0, 0.0f); }"
+    same = run(f"float f = 0; int i = 0; {body}", len(calls), top)
+    assert [call for call, right in zip(calls, same, strict=True) if not right] == []
+
+
+@pytest.mark.full
+def test_what_is_ambiguous_with_native_half_is_refused():
+    with pytest.raises(BuildError) as error:
+        run("pow(h, 2.0f); max(h, 0.0f); max(h, 0); clamp(h, 0, 6); select(h, h, h < h);", 1)
+    assert len(re.findall(r"call to '\w+' is ambiguous", str(error.value))) == 5
+
+
+def test_the_users_own_names_do_not_clash():
+    top = """
+        #define T half4
+        #define F(a, b) a##b
+        #define min(a, b) ((a) < (b) ? (a) : (b))
+        #define CONVERT(type, value) F(convert_, type)(value)
+        #define AS(type, value) F(as_, type)(value)
+        half4 my_exp(half4 value) { return exp(value * 0); }
+        half4 texel(__read_only image2d_t image) { return F(read_image, h)(image, (int2)0); }
+        __attribute__((overloadable)) half sign(half value) { return 7; }"""
+    body = """
+        y[0] = CONVERT(T, (float4)2049).s0; y[1] = min(v, my_exp(v)).s1; y[2] = sign(h);
+        y[3] = AS(T, AS(ushort4, v)).s1; y[4] = N;
+        }
+        #pragma OPENCL EXTENSION cl_khr_fp16 : disable
+        void after(void) {"""
+    options = ["-DN=5", "-DFLOAT=half", "-DFAMILY=1", "-DMODE=2"]
+    assert run(body, 5, top, options=options, called=["convert_half4", "exp", "read_imageh"]) == [2048, 1, 7, 300, 5]
+
+
+OPTIONS = ["-cl-std=CL1.2", "-cl-std=CL2.0", "-cl-std=CL3.0", "-cl-fast-relaxed-math", "-cl-opt-disable"]
+
+
+@pytest.mark.parametrize("option", ["-Werror", *map(full, OPTIONS)])
+def test_everything_builds_under_an_option(option):
+    # Some drivers refuse a language version, or images under it, whatever the source.
+    try:
+        build("__kernel void k(__write_only image2d_t y) { write_imagef(y, (int2)0, 0.0f); }", [option], called=[])
+    except BuildError as error:
+        if "<half" in str(error) or "-cl-std" not in option:
+            raise
+        pytest.skip(f"the driver has no images under {option}")
+    top = "half4 through_any_pointer(half *p) { half4 whole; return fract(vload4(0, p), &whole) + whole; }"
+    body = """
+        half own[4]; vstore4(v, 0, own);
+        y[0] = through_any_pointer(own).s3; y[1] = exp(v).s0; y[2] = fma(v, v, v).s2; y[3] = (half)(h * 0.1);
+        y[4] = convert_half16_rtp((float16)(2048.5f * h)).sf;"""
+    assert run(body, 5, top, options=[option], called=EVERY_NAME) == [0.5, 2.71875, 2, float(np.float16(0.1)), 2050]
+
+
+def test_sub_group_functions():
+    if not run("#if defined(cl_khr_subgroups) || defined(__opencl_c_subgroups)\ny[0] = 1;\n#endif\n".join("\n\n"), 1)[0]:
+        pytest.skip("the device has no sub-groups")
+    calls = {f"{kind}_{how}(v.y)": 300 for kind in ("reduce", "scan_inclusive") for how in ("add", "min", "max")}
+    calls |= {"scan_exclusive_add(h)": 0, "scan_exclusive_min(h)": math.inf, "scan_exclusive_max(h)": -math.inf}
+    calls |= {"broadcast(v.z, 0)": -2}
+    body = "".join(f"y[{at}] = sub_group_{call};" for at, call in enumerate(calls))
+    assert run(body, len(calls)) == list(calls.values())
+
+
+@pytest.mark.full
+@pytest.mark.skipif(not shutil.which("qemu-x86_64") or platform.machine() != "x86_64", reason="needs qemu-user")
+def test_a_cpu_without_half_conversion_instructions():
+    if "PoCL 3.0" not in device().info.platform_version:
+        pytest.skip("only the embedded PoCL needs our conversion routines")
+    script = """if True:
+        from half_cases import EVERY_HALF, conversion_inputs
+        from half_device import Case, check, np
+        floats = conversion_inputs(["float"])["a_float"]
+        halves = np.resize(EVERY_HALF, floats.size)
+        check([Case("(half)f", floats), Case("(float)h", halves, type="float")], {"f": floats, "h": halves}, 1)"""
+    command = ["qemu-x86_64", "-cpu", "Nehalem", sys.executable, "-c", script]
+    done = subprocess.run(command, cwd=ROOT / "tests/kernels", env=environment(), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+# ---- Choosing the header's lines ----
+
+
+def defined(*called):
+    lines = with_half_builtins((), called)
+    return {found[1] for line in lines if (found := re.fullmatch(r"CLOPS_\w+\(CLOPS_\w+, (\w+)\)", line.text))}
+
+
+def test_only_what_is_called_is_defined():
+    assert defined() == defined("get_global_id", "vload_half4", "vloada_half4") == set()
+    assert defined("exp2", "shuffle2", "convert_uint16_sat_rtz", "vload8") == {"exp2", "shuffle2", "uint", "vload"}
+    assert defined("vstore3", "vstorea_half4_rte") == {"vstore", "vstorea_half"}
+    assert defined("vstore_half", "convert_half") == {"vstore_half", "half"}
+
+
+def test_lines_keep_their_places():
+    user = (Line("#define N 4", "<-D N>"), Line("half h;", "k.cl", 7))
+    lines = with_half_builtins(user, ["tanh"])
+    assert lines[-2:] == user
+    assert not any(re.match(r"#\s*define cl_khr_fp16", line.text) for line in lines)
+    tanh = next(line for line in lines if "tanh" in line.text)
+    assert HEADERS[tanh.file].splitlines()[tanh.number - 1] == tanh.text
