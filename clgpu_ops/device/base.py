@@ -145,6 +145,10 @@ class Device(ABC):
         """Fetches bytes. With `borrow`, the array may be the device's memory itself."""
 
     @abstractmethod
+    def checksum(self, memory: Handle, nbytes: int, offset: int = 0) -> int:
+        """The CRC-32 of the bytes that `read` gives. A device in another process need not send them for it."""
+
+    @abstractmethod
     def bind(self, program: Handle, entry: str, arguments: Sequence[Any], grid: Shape, group: Shape | None) -> Handle:
         """A kernel with its work sizes and arguments set: memory handles, bytes, `LocalMemory` and `Sampler`."""
 
