@@ -32,4 +32,4 @@ def expectations(outputs: Sequence[Value], expect: Any) -> list[Expectation]:
     if expect is not None and len(arrays) != len(outputs):
         count = plural(len(outputs), "output")
         raise InputError(f"{keyword('expect')} needs one tensor for each of {count}, not {len(arrays)}.")
-    return [Expectation("expect", *pair) for pair in zip(outputs, arrays, strict=False)]
+    return [Expectation(*pair) for pair in zip(outputs, arrays, strict=False)]

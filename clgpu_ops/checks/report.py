@@ -92,6 +92,7 @@ class Check(TypedDict, total=False):
     cosine_similarity: float | None
     histogram: list[Json]
     worst: list[Json]
+    rounding: Json
     # A fault's place.
     count: int
     index: list[int]

@@ -165,10 +165,12 @@ class Job:
         arrays = {value: as_values(array, value.type) for value, array in arrays.items()}
         if checks.verify:
             verify(self._graph, arrays, checks.tolerance, report)
-        for name, value, expected in checks.expected:
-            report.checks.append(check := compare(name, arrays[value], expected, checks.tolerance, value.type))
+        for value, expected in checks.expected:
+            report.checks.append(check := compare("expect", arrays[value], expected, checks.tolerance, value.type))
             if value.name:
                 check["output"] = value.name
+        if checks.judge:
+            report.checks += checks.judge({str(value.name): arrays[value] for value in self._untrusted})
         return JobResult(report, arrays, kept, printed)
 
     def _arrays(self, execution: Execution) -> dict[Value, Array]:

@@ -1,6 +1,6 @@
 """What a job is asked to do besides computing its outputs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import NamedTuple
 
@@ -13,9 +13,8 @@ from clgpu_ops.tuning.baseline import Baseline
 
 
 class Expectation(NamedTuple):
-    """What an output should hold, and the name of that check."""
+    """What an output should hold."""
 
-    name: str
     value: Value
     array: Array
 
@@ -25,6 +24,7 @@ class Checks(NamedTuple):
     expected: Sequence[Expectation] = ()
     tolerance: Tolerance | None = None
     # The rest are for kernels that may be faulty.
+    judge: Callable[[Mapping[str, Array]], list[Check]] | None = None  # Given their outputs, by name.
     timeout: float | None = None
     allow_unwritten: bool = False
     padding: bool = False

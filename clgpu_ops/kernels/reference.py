@@ -1,23 +1,38 @@
 """The user's NumPy function, which says what a kernel should compute."""
 
 import inspect
+import io
 import os
 import runpy
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from clgpu_ops.checks.tolerance import Tolerance
+from clgpu_ops.engine.judge import Judge
+from clgpu_ops.engine.sensitivity import ByName
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.kernels.binding import Binding
 from clgpu_ops.plan.memory import as_values, on_host
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import check_dtype
 from clgpu_ops.tensors.shapes import plural
+
+
+def reference_inputs(binding: Binding) -> dict[str, Array]:
+    """The values that the kernel gets, with halves as float32."""
+    inputs = {}
+    for name, (type, data, _) in binding.inputs.items():
+        stored = as_values(on_host(data), type).reshape(type.shape)
+        inputs[name] = np.asarray(stored, np.float32 if type.dtype == "float16" else None)
+    return inputs
 
 
 class Reference:
@@ -54,9 +69,19 @@ class Reference:
             where = f" at line {lines[-1]}" if lines else ""
             raise InputError(f"the reference {self._name} failed{where}: {type(error).__name__}: {error}") from error
 
-    def __call__(self, binding: Binding) -> dict[str, Array]:
-        """The expected value of each output that the function gives."""
-        in_order, by_name = self._arguments(binding)
+    def judge(self, binding: Binding, tolerance: Tolerance | None) -> Judge:
+        """Calls the function on the inputs of `binding`."""
+        inputs = reference_inputs(binding)
+        return Judge(partial(self._quietly, binding), inputs, self._expected(binding, inputs), tolerance)
+
+    def _quietly(self, binding: Binding, inputs: ByName) -> dict[str, Array]:
+        """A call on inputs of our own making, about which the function's remarks would only confuse."""
+        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
+            return self._expected(binding, inputs)
+
+    def _expected(self, binding: Binding, inputs: ByName) -> dict[str, Array]:
+        """The value of each output that the function gives. It may change its arguments, and reuse its results."""
+        in_order, by_name = self._arguments(binding, {name: array.copy() for name, array in inputs.items()})
         with self._running():
             result = self._function(*in_order, **by_name)
             if result is None:
@@ -69,17 +94,13 @@ class Reference:
                 result = dict(zip(binding.outputs, parts, strict=True))
             if not result or result.keys() - binding.outputs.keys():
                 raise ValueError(f"it gave {list(result)}, and the outputs are {list(binding.outputs)}")
-            expected = {name: np.asarray(value) for name, value in result.items()}
+            expected = {name: np.asarray(value).copy() for name, value in result.items()}
         for name, array in expected.items():
             check_dtype(array.dtype, f"the reference's {name}")
         return expected
 
-    def _arguments(self, binding: Binding) -> tuple[list[Array], dict[str, Any]]:
+    def _arguments(self, binding: Binding, inputs: dict[str, Array]) -> tuple[list[Array], dict[str, Any]]:
         """Parameters get what they name. A NumPy ufunc, whose parameters have no names, gets the inputs in order."""
-        inputs = {}
-        for name, (type, data, _) in binding.inputs.items():
-            stored = as_values(on_host(data), type).reshape(type.shape)
-            inputs[name] = np.array(stored, np.float32 if type.dtype == "float16" else None)
         if isinstance(self._function, np.ufunc):
             return list(inputs.values())[: self._function.nin], {}
         offered = {name: each[0] if len(each) == 1 else tuple(each) for name, each in binding.numbers.items()} | inputs

@@ -1,0 +1,123 @@
+"""`Judge`: holds a kernel's outputs to a reference function, with tolerances that follow the computation."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+
+from clgpu_ops.checks.compare import compare
+from clgpu_ops.checks.report import Check
+from clgpu_ops.checks.tolerance import FLOAT16, NumberType, Tolerance, coarser_type
+from clgpu_ops.engine.retest import Rerun, Retest
+from clgpu_ops.engine.sensitivity import ByName, Function, Sensitivity, float_names, measure, wide
+from clgpu_ops.tensors.arrays import Array
+from clgpu_ops.tensors.dtypes import numeric
+from clgpu_ops.tensors.shapes import plural
+from clgpu_ops.tensors.types import TensorType
+
+# The default atol suits values of this size and above. For smaller ones it shrinks.
+_ORDINARY_SIZE = 0.1
+# From this many terms on, an output counts as a long sum, whose atol must stay below one term.
+_LONG_SUM = 64
+_SAMPLE = 1 << 18
+
+
+class Judge:
+    """The reference on one set of inputs. It can judge any number of runs, and measures the reference at most once.
+
+    `expected` is what `function` gives for `inputs`. A `tolerance` is applied as it stands. With None, the default
+    one is fitted to each element, as docs/checks.md describes.
+    """
+
+    def __init__(self, function: Function, inputs: ByName, expected: ByName, tolerance: Tolerance | None) -> None:
+        self.function, self.inputs, self.expected, self._tolerance = function, inputs, expected, tolerance
+
+    @cached_property
+    def sensitivity(self) -> dict[str, Sensitivity]:
+        return measure(self.function, self.inputs, self.expected)
+
+    def checks(self, outputs: ByName, types: Mapping[str, TensorType], rerun: Rerun | None = None) -> list[Check]:
+        """One for each output that the reference gives. Without `rerun`, an error as large as a term always fails."""
+        with np.errstate(all="ignore"):
+            return [self._check(name, outputs[name], types[name], rerun) | {"output": name} for name in self.expected]
+
+    def _check(self, name: str, actual: Array, type: TensorType, rerun: Rerun | None) -> Check:
+        expected = self.expected[name]
+        if self._tolerance or actual.shape != expected.shape or actual.dtype.kind != "f":
+            return compare("reference", actual, expected, self._tolerance, type)
+        kind = coarser_type(actual, expected)
+        least_atol, _ = _atol_range(kind, typical_size(expected))
+        check = compare("reference", actual, expected, Tolerance(kind.rtol, least_atol), type)
+        return check if check["ok"] else self._check_with_rounding(name, actual, type, rerun)
+
+    def _check_with_rounding(self, name: str, actual: Array, type: TensorType, rerun: Rerun | None) -> Check:
+        expected, sensitivity = wide(self.expected[name]), self.sensitivity[name]
+        kind, size = coarser_type(actual, self.expected[name]), typical_size(expected)
+        is_long_sum, roundoff = sensitivity.terms >= _LONG_SUM, self._roundoff(kind)
+        least_atol, atol = _atol_range(kind, size)
+        if (residue_atol := self._residue_atol(kind, size, sensitivity)) is not None:
+            least_atol = atol = residue_atol
+        elif not is_long_sum:
+            least_atol = atol
+        relative, part_of_a_term = kind.rtol * np.abs(expected), sensitivity.one_term / 32
+        plain = relative + np.clip(part_of_a_term, least_atol, atol)
+
+        # An allowance must not be able to hide a term. Where all have one sign, a term is the result over their number.
+        likely = sensitivity.likely_error(expected, roundoff)
+        below_a_term = np.minimum(part_of_a_term, size / sensitivity.terms / 4) if is_long_sum else np.inf
+        allowed, error = np.maximum(plain, np.minimum(likely, below_a_term)), np.abs(wide(actual) - expected)
+        retested = False
+        if rerun and is_long_sum and (error > allowed).any():
+            possible = plain + sensitivity.possible_error(expected, roundoff)
+            if not (error > possible).any():
+                retest = Retest(self.function, rerun, self.inputs, name, roundoff, kind.rtol)
+                is_biased = (error > plain + 2 * likely).any()
+                retested = (not is_biased or retest.loses_its_bias(sensitivity)) and retest.takes_every_term()
+                allowed = possible if retested else allowed
+
+        tolerance, slack = Tolerance(kind.rtol, least_atol), allowed - (relative + least_atol)
+        check = compare("reference", actual, self.expected[name], tolerance, type, slack)
+        if (rounded := (error > plain) & (error <= allowed)).any():
+            _record_rounding(check, int(rounded.sum()), float(allowed[rounded].max()), sensitivity.terms, retested)
+        return check
+
+    def _residue_atol(self, kind: NumberType, size: float, sensitivity: Sensitivity) -> float | None:
+        """The atol of an output that is zero, or only what a cancellation left. Its inputs must give the scale."""
+        sizes = [typical_size(self.inputs[name]) for name in float_names(self.inputs)]
+        scale = min(filter(None, sizes), default=1.0)
+        if size and not (sensitivity.is_noise and size < kind.rtol * scale):
+            return None
+        return _atol_range(kind, scale)[1]
+
+    def _roundoff(self, kind: NumberType) -> float:
+        """The relative error of one operation. Sums of halves are taken to be made in float."""
+        in_double = kind.name == "float64" and all(self.inputs[name].itemsize == 8 for name in float_names(self.inputs))
+        return 2.0**-53 if in_double else 2.0**-24
+
+
+def typical_size(array: Array) -> float:
+    """The 90th percentile of the magnitudes that are finite and not zero, so that a few huge ones do not count."""
+    values = numeric(array)
+    values = values[np.isfinite(values) & (values != 0)]
+    if values.size > _SAMPLE:
+        values = values[np.random.default_rng(0).integers(0, values.size, _SAMPLE)]
+    return float(np.quantile(np.abs(wide(values)), 0.9, method="lower")) if values.size else 0.0
+
+
+def _atol_range(kind: NumberType, size: float) -> tuple[float, float]:
+    """The least and the most that the default atol becomes for values of a typical `size`."""
+    # A device may flush float's subnormals. Half's are common values, so there one step is allowed.
+    underflow = 2.0 ** (kind.min_exponent - (kind.mantissa_bits if kind is FLOAT16 else 0))
+    most = min(kind.atol, max(size / 100, underflow))
+    return (most if size >= _ORDINARY_SIZE else min(most, max(kind.atol * size / 10, underflow))), most
+
+
+def _record_rounding(check: Check, count: int, allowance: float, terms: float, retested: bool) -> None:
+    about = int(float(f"{terms:.2g}"))
+    check["rounding"] = {"elements": count, "allowance": allowance, "terms": about, "retested": retested}
+    check["message"] += (
+        f" Rounding of up to {allowance:.2g} was allowed for in {plural(count, 'element')}, "
+        f"each made from about {plural(about, 'value')}."
+    )
+    if retested:
+        check["message"] += " That could hide a term, so the kernel also had to pass on values that round less."
