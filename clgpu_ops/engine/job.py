@@ -10,6 +10,7 @@ import numpy as np
 from clgpu_ops.checks.compare import compare
 from clgpu_ops.checks.report import Report, timed
 from clgpu_ops.device.base import Device
+from clgpu_ops.engine.accuracy import variant_tolerances
 from clgpu_ops.engine.faults import FaultFinder
 from clgpu_ops.engine.reporting import new_report, record_launches
 from clgpu_ops.engine.settings import Checks, Speed
@@ -122,8 +123,9 @@ class Job:
             return self._run_and_check(speed.repeat)
         results = {}
         with timed(self._phase_ms, "total"):
+            built_in = variant_tolerances(self._lowered, executor, self._inputs)
             for done, index in enumerate(self._kernels):
-                tuner = StepTuner(executor, self._inputs, index, self._checks.tolerance)
+                tuner = StepTuner(executor, self._inputs, index, built_in.get(index, self._checks.tolerance))
                 progress = partial(lambda done, share: speed.on_progress((done + share) / count), done)
                 results[index] = tuner.search(speed.tune_budget / count, progress, stored[index])
         for index, (winner, _) in results.items():
@@ -164,7 +166,7 @@ class Job:
             self._device.restart()  # The write may have reached past the guard.
         arrays = {value: as_values(array, value.type) for value, array in arrays.items()}
         if checks.verify:
-            verify(self._graph, arrays, checks.tolerance, report)
+            verify(self._graph, arrays, checks.tolerance, self._device, report)
         for value, expected in checks.expected:
             report.checks.append(check := compare("expect", arrays[value], expected, checks.tolerance, value.type))
             if value.name:

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from helpers import full, normal
 
 from clgpu_ops import Kernel
-from tests.helpers import full, normal
 
 # Each work-item reduces one row of n values, and leaves out the last `short` of them.
 ROWS = """
