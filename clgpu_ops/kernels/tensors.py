@@ -10,15 +10,16 @@ import numpy as np
 from clgpu_ops.device.base import CHANNEL_TYPES
 from clgpu_ops.errors import InputError
 from clgpu_ops.kernels.call import TensorArgument
-from clgpu_ops.kernels.expressions import Number, Scope, sizes
+from clgpu_ops.kernels.expressions import Number, Scope, evaluate, sizes
 from clgpu_ops.kernels.signature import Parameter
 from clgpu_ops.plan.memory import Resident, on_host
 from clgpu_ops.tensors import dtypes
 from clgpu_ops.tensors.arrays import Array
+from clgpu_ops.tensors.distribution import Distribution
 from clgpu_ops.tensors.host_memory import require_host_memory
 from clgpu_ops.tensors.layout import ALL_FORMATS, DTYPES, PLAIN, format_name
 from clgpu_ops.tensors.shapes import Shape, check_shape, show_shape
-from clgpu_ops.tensors.sources import RANDOM, Source, parse_source
+from clgpu_ops.tensors.sources import RANDOM, RANDOM_KEYS, Source, parse_source, show_keys
 from clgpu_ops.tensors.types import TensorType
 
 
@@ -33,14 +34,23 @@ class InputData(NamedTuple):
 def read_input(given: TensorArgument, scope: Scope, load: Callable[[Source], Array]) -> InputData:
     if not isinstance(given.data, str):
         return InputData(cast(Array | Resident, given.data))
-    path = given.data
-    if path.startswith(RANDOM):
+    path, keys = given.data, {key: given.keys[key] for key in ("key", *RANDOM_KEYS) if key in given.keys}
+    if path.startswith(RANDOM) and "=" not in path:
         path = RANDOM + ",".join(map(str, sizes(path[len(RANDOM) :], scope, f"the shape of {given.name}")))
-    source = parse_source(path + "".join(f":{key}={given.keys[key]}" for key in ("key", "seed") if key in given.keys))
+        keys |= {key: _evaluated(keys[key], scope) for key in Distribution._fields if key in keys}
+    source = parse_source(path + show_keys(keys))
     if source.path is None or _has_header(source):
         return InputData(load(source), source)
     described = replace(source, dtype=given.keys.get("dtype"), shape=given_shape(given, scope))
     return InputData(load(described), source, raw=True)
+
+
+def _evaluated(text: str, scope: Scope) -> object:
+    """The value of arithmetic, as in `:high=x.c`. Any other text is for `parse_source` to refuse."""
+    try:
+        return evaluate(text, scope)
+    except InputError:
+        return text
 
 
 def given_shape(given: TensorArgument, scope: Scope) -> Shape | None:
@@ -100,8 +110,8 @@ def converted(given: InputData, type: TensorType, name: str, notes: list[str], w
     if type.dtype in DTYPES.values():
         return dtypes.in_precision(array, dtypes.default_precision(np.dtype(type.dtype)), label, notes, warnings)
     array = dtypes.numeric(array)
-    if given.source and given.source.path is None and "int" in type.dtype:
-        array = np.rint(4 * np.abs(array))
+    if (source := given.source) and source.path is None and "int" in type.dtype:
+        return source.distribution.draw(source.seed or 0, type.size, np.dtype(type.dtype), label).reshape(type.shape)
     with np.errstate(all="ignore"):
         values = np.asarray(array).astype(type.dtype, order="C")
     if "int" in type.dtype and not np.array_equal(values, array):

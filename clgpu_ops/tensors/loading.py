@@ -53,11 +53,15 @@ def load(source: Source, warnings: list[str]) -> Array:
 
 def _random(source: Source) -> Array:
     shape, dtype = source.shape or (), parse_dtype(source.dtype or "float32")
-    if dtype.kind != "f":
-        raise InputError(f"{source.name}: random values are float16, float32 or float64, not {source.dtype}.")
-    require_host_memory(prod(shape) * (4 if dtype == np.float32 else 4 + dtype.itemsize), source.name)
-    values = np.random.default_rng(source.seed).standard_normal(prod(shape), np.float32)
-    return as_array(values.astype(dtype, copy=False).view(np.uint8).data, dtype, shape, source.name)
+    if dtype.kind != "f" and not (dtype.kind in "iu" and source.distribution.keys):
+        raise InputError(
+            f"{source.name}: random values are float16, float32 or float64, not {source.dtype}. "
+            "For integers, add ':low=' and ':high='."
+        )
+    working = 16 if source.distribution.keys else 0 if dtype == np.float32 else 4
+    require_host_memory(prod(shape) * (working + dtype.itemsize), source.name)
+    values = source.distribution.draw(source.seed or 0, prod(shape), dtype, source.name)
+    return as_array(values.view(np.uint8).data, dtype, shape, source.name)
 
 
 def _read(source: Source, path: str) -> memoryview:

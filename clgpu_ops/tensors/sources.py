@@ -3,13 +3,16 @@
 import os
 import re
 import shlex
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from clgpu_ops.errors import InputError
+from clgpu_ops.tensors.distribution import Distribution
 from clgpu_ops.tensors.output import STANDARD_STREAM
 from clgpu_ops.tensors.shapes import Shape, parse_shape, show_shape
 
-KEYS = ("key", "dtype", "shape", "seed")
+RANDOM_KEYS = ("seed", *Distribution._fields)
+KEYS = ("key", "dtype", "shape", *RANDOM_KEYS)
 KERNEL_OUTPUT_KEYS = ("format", "order", "dtype", "shape")
 KERNEL_INPUT_KEYS = (*KEYS, "format", "order")
 STDIN_WITH_KEYS = "<stdin>"
@@ -24,12 +27,13 @@ class Source:
     key: str | None = None
     dtype: str | None = None
     shape: Shape | None = None
-    seed: int = 0
+    seed: int | None = None  # None is 0, but was not the user's choice.
+    distribution: Distribution = field(default_factory=Distribution)
 
     @property
     def name(self) -> str:
         if self.path is None:
-            return RANDOM + "x".join(map(str, self.shape or ()))
+            return RANDOM + "x".join(map(str, self.shape or ())) + show_keys(self.distribution.keys)
         name = "standard input" if self.path == STANDARD_STREAM else self.path
         return name if self.key is None else f"{name}:key={self.key}"
 
@@ -61,16 +65,25 @@ def split_keys(text: str, known: tuple[str, ...]) -> tuple[str, dict[str, str]]:
 def parse_source(text: str) -> Source:
     path, keys = split_keys(text, KEYS)
     if path.startswith(RANDOM) and not os.path.lexists(path):
-        if "key" in keys or "shape" in keys or path == RANDOM:
-            raise InputError(f"{text}: random values take a shape, :seed= and :dtype=, as in random:2x5x3x7:seed=1.")
-        seed = keys.get("seed", "0")
-        if not re.fullmatch("[0-9]{1,30}", seed):
-            raise InputError(f"{text}: the seed must be a whole number, 0 or more.")
-        return Source(None, dtype=keys.get("dtype"), shape=parse_shape(path[len(RANDOM) :]), seed=int(seed))
-    if "seed" in keys:
-        raise InputError(f"{text}: only random: values take a seed. Remove ':seed='.")
+        return _parse_random(text, path, keys)
+    if misplaced := [key for key in RANDOM_KEYS if key in keys]:
+        raise InputError(f"{text}: only random: values take a {misplaced[0]}. Remove ':{misplaced[0]}='.")
     shape = parse_shape(keys["shape"]) if "shape" in keys else None
     return Source(STANDARD_STREAM if path == STDIN_WITH_KEYS else path, keys.get("key"), keys.get("dtype"), shape)
+
+
+def _parse_random(text: str, path: str, keys: Mapping[str, str]) -> Source:
+    if "key" in keys or "shape" in keys or path == RANDOM or any("=" in each for each in (path, *keys.values())):
+        known = ", ".join(f":{key}=" for key in RANDOM_KEYS)
+        raise InputError(f"{text}: random values take a shape, {known} and :dtype=, as in random:2x5x3x7:seed=1.")
+    if not re.fullmatch("[0-9]{1,30}", keys.get("seed", "0")):
+        raise InputError(f"{text}: the seed must be a whole number, 0 or more.")
+    seed, shape = int(keys["seed"]) if "seed" in keys else None, parse_shape(path[len(RANDOM) :])
+    return Source(None, None, keys.get("dtype"), shape, seed, Distribution.parse(keys, text))
+
+
+def show_keys(keys: Mapping[str, object]) -> str:
+    return "".join(f":{key}={value}" for key, value in keys.items())
 
 
 def random_source(shape: Shape) -> str:

@@ -30,7 +30,9 @@ keys = lists(
     st.just("")
     | shapes.map(":shape={}".format)
     | texts("a", "f", "V", "float16", "uint8", "bf16", "<", "?", "M8", most=2).map(":dtype={}".format)
-    | st.builds(":{}={}".format, st.sampled_from(["key", "seed", "format", "order", "x"]), texts("a", "nhwc", most=1)),
+    | st.builds(":{}={}".format, st.sampled_from(["key", "seed", "format", "order", "x"]), texts("a", "nhwc", most=1))
+    | st.builds(":{}={}".format, st.sampled_from(["scale", "spread"]), numbers)
+    | st.builds(":low={}:high={}".format, numbers, numbers),
     "",
     2,
 )
