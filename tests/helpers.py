@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from clgpu_ops import InputError, Kernel
 from clgpu_ops.cli.main import execute
 from clgpu_ops.cli.session import Session
 from clgpu_ops.device.child import ChildDevice
@@ -117,6 +118,16 @@ def kernel(source, args, launch=cli, **settings):
     """Runs `source`, saved as k.cl in the current folder."""
     Path("k.cl").write_text(source)
     return launch("run", "k.cl", *shlex.split(args), **settings)
+
+
+def in_opencl_2(runner, source):
+    """A `Kernel` that uses features of OpenCL C 2.0. Some drivers need the option for them, and others refuse it."""
+    Path("k.cl").write_text(source)
+    try:
+        runner.build(Kernel("k.cl"))
+    except InputError:
+        return Kernel("k.cl", build_options="-cl-std=CL2.0")
+    return Kernel("k.cl")
 
 
 def child_device():

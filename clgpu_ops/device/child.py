@@ -85,6 +85,9 @@ class ChildDevice(Device):
     def read(self, memory: _Handle, nbytes: int, offset: int = 0, borrow: bool = False) -> Array:
         return np.frombuffer(self._ask(Request.READ, [memory.number, nbytes, offset]).blobs[0], np.uint8)
 
+    def checksum(self, memory: _Handle, nbytes: int, offset: int = 0) -> int:
+        return self._ask(Request.CHECKSUM, [memory.number, nbytes, offset]).numbers[0]
+
     def bind(self, program: _Handle, entry: str, arguments: Sequence[Any], grid: Shape, group: Shape | None) -> _Handle:
         handle, (kinds, blobs) = _Handle(self._freed), zip(*map(_encode_argument, arguments), strict=True)
         numbers = handle.number, program.number, len(grid), *grid, *(group or [0] * len(grid)), *kinds

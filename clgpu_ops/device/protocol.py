@@ -11,7 +11,7 @@ VERSION: Final = 1
 
 
 class Request(IntEnum):
-    HELLO, BUILD, BINARY, ALLOCATE, WRITE, READ, BIND, LAUNCH, FREE = range(1, 10)
+    HELLO, BUILD, BINARY, ALLOCATE, WRITE, READ, BIND, LAUNCH, FREE, CHECKSUM = range(1, 11)
 
 
 # A reply's code is its error's place in this list, counted from 1. Its one blob is the message.

@@ -44,6 +44,8 @@ class DeviceServer:
                 self._device.write(handles[handle], np.frombuffer(blobs[0], np.uint8), offset)
             case Request.READ, handle, nbytes, offset:
                 return Frame(0, [], [self._device.read(handles[handle], nbytes, offset, borrow=True)])
+            case Request.CHECKSUM, handle, nbytes, offset:
+                return Frame(0, [self._device.checksum(handles[handle], nbytes, offset)])
             case Request.BIND, new, built, rank, *rest:
                 grid, group, kinds = tuple(rest[:rank]), tuple(rest[rank : 2 * rank]), rest[2 * rank :]
                 arguments = list(map(self._argument, kinds, blobs[1:]))

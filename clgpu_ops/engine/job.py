@@ -13,13 +13,14 @@ from clgpu_ops.device.base import Device
 from clgpu_ops.engine.accuracy import variant_tolerances
 from clgpu_ops.engine.faults import FaultFinder
 from clgpu_ops.engine.reporting import new_report, record_launches
+from clgpu_ops.engine.reruns import Reruns
 from clgpu_ops.engine.settings import Checks, Speed
 from clgpu_ops.engine.verify import verify
 from clgpu_ops.errors import ClopsError
 from clgpu_ops.graph.graph import Graph, Value
 from clgpu_ops.graph.lowering import Lowering
 from clgpu_ops.plan.executor import Execution, Executor
-from clgpu_ops.plan.memory import Resident, as_values
+from clgpu_ops.plan.memory import Resident, as_values, memory_for
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import for_upload
 from clgpu_ops.tensors.packing import pack, unpack
@@ -158,12 +159,11 @@ class Job:
         record_launches(report, self._graph, self._lowered.fused, executor, execution, repeated, self._tuned)
 
         if self._untrusted:
-            texels = {value: execution.downloads[self._lowered.downloads[value]] for value in self._untrusted}
-            finder = FaultFinder(self._graph, lambda **how: self._arrays(executor.run(self._inputs, **how)), report)
-            finder.inspect(execution.overruns, texels, arrays, checks)
-        kept = {value: self._hand_over(value, execution, arrays) for value in self._graph.outputs if self._keep}
+            tensors = {value: self._lowered.downloads[value] for value in self._untrusted}
+            FaultFinder(self._graph, Reruns(executor, self._inputs, tensors, execution), report).inspect(arrays, checks)
         if execution.overruns:
             self._device.restart()  # The write may have reached past the guard.
+        kept = {value: self._hand_over(value, execution, arrays) for value in self._graph.outputs if self._keep}
         arrays = {value: as_values(array, value.type) for value, array in arrays.items()}
         if checks.verify:
             verify(self._graph, arrays, checks.tolerance, self._device, report)
@@ -181,6 +181,8 @@ class Job:
 
     def _hand_over(self, value: Value, execution: Execution, arrays: dict[Value, Array]) -> Resident:
         handle = execution.kept[self._lowered.kept[value]] if value.type.size else None
-        if self._checks.allow_unwritten and value in self._untrusted:
-            self._device.write(handle, pack(arrays[value], value.type))  # With zeros in place of the poison.
+        # The host's array has zeros in place of the poison, and outlives a restart.
+        is_lost = execution.generation != self._device.generation
+        if value in self._untrusted and (self._checks.allow_unwritten or is_lost):
+            handle = self._device.upload(memory_for(value.type), pack(arrays[value], value.type))
         return Resident(value.type, self._device, handle)

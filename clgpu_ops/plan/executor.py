@@ -1,6 +1,6 @@
 """Runs a plan on a device, any number of times."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,12 +11,23 @@ from clgpu_ops.device.base import Copy, Device, Fill, Handle, LocalMemory, Sampl
 from clgpu_ops.errors import BuildError, DeviceError, keyword
 from clgpu_ops.plan.launch import Argument, Launch, scalar_bytes
 from clgpu_ops.plan.limits import Limits
-from clgpu_ops.plan.memory import Overrun, Resident, bits_of, find_overrun, memory_for, write_guards
+from clgpu_ops.plan.memory import (
+    Content,
+    Overrun,
+    Resident,
+    bits_of,
+    find_overrun,
+    holds,
+    memory_for,
+    pattern_of,
+    write_guards,
+)
 from clgpu_ops.plan.plan import Batch, Plan
 from clgpu_ops.plan.sizing import SizedLaunch, preferred_variants, size_launch
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.layout import PLAIN
 from clgpu_ops.tensors.packing import pack
+from clgpu_ops.tensors.shapes import ceil_div
 from clgpu_ops.tensors.types import Tensor
 
 Inputs = Mapping[Tensor, Array | Resident]
@@ -33,6 +44,7 @@ class Execution:
     overruns: list[Overrun] = field(default_factory=list)
     step_ms: list[float] = field(default_factory=list)  # Device times.
     phase_ms: dict[str, float] = field(default_factory=dict)  # The host's times.
+    generation: int = 0  # The device's, to which the handles in `kept` belong.
 
 
 class Executor:
@@ -73,38 +85,48 @@ class Executor:
             raise DeviceError(f"{self.device.info.name} cannot build {launch.entry}.cl: {cause}. {remedy}") from error
         return size_launch(launch, kernel, self.limits)
 
-    def run(self, inputs: Inputs, *, fill: float | None = None, padding: float = 0) -> Execution:
-        """Runs the whole plan. `fill` takes the place of poison, and `padding` fills the inputs' unused lanes."""
-        result = Execution()
+    def run(
+        self, inputs: Inputs, *, fill: Content = "poison", padding: float = 0, like: Execution | None = None
+    ) -> Execution:
+        """Runs the whole plan. `fill` takes the place of poison, and `padding` fills the inputs' unused lanes.
+
+        `like` is an earlier run that this one should repeat, and saves transfers: the inputs and guards on the device
+        stay as they are, and a download that has not changed is that run's very array.
+        """
+        result = Execution(generation=self.device.generation)
         for batch in self._start_run():
-            commands, positions = self._load(batch, inputs, fill, padding, result.phase_ms), []
+            in_place = set(self._memory) if like else set()
+            self._supply(batch, inputs, padding, in_place, result.phase_ms)
+            commands, positions = self._fill_new_tensors(batch, inputs, fill), []
             for index in batch.steps:
-                commands += self.prepare(self.launches[index])
+                commands += self.prepare(self.launches[index], in_place)
                 positions.append(len(commands) - 1)
             times = self.launch(commands)
             result.step_ms += [times[position] for position in positions]
             result.overruns += [each for index in batch.steps for each in self.overruns(self.launches[index].launch)]
             for tensor in batch.last_used:
-                self._collect(tensor, result)
+                self._collect(tensor, result, like)
         return result
 
     def walk(self, inputs: Inputs) -> Iterator[int]:
         """Runs the plan step by step, and yields each step's index just before it, for the timer and the tuner."""
         for batch in self._start_run():
-            self.launch(self._load(batch, inputs, None, 0, {}))
+            self._supply(batch, inputs, 0, (), {})
+            self.launch(self._fill_new_tensors(batch, inputs, "poison"))
             for index in batch.steps:
                 yield index
                 self.launch(self.prepare(self.launches[index]))
             for tensor in () if self.plan.reusable else batch.last_used:
                 self._forget(tensor)
 
-    def prepare(self, sized: SizedLaunch) -> list[Any]:
+    def prepare(self, sized: SizedLaunch, have_guards: Collection[Tensor] = ()) -> list[Any]:
         """Writes a launch's guards, and returns its commands: its copies, and last its bound kernel."""
         launch = sized.launch
         for tensor in launch.constants.keys() - self._memory.keys():
             self._memory[tensor] = self.device.upload(memory_for(tensor), launch.constants[tensor])
-        for tensor in launch.guarded:
-            write_guards(self.device, self.memory(tensor), tensor)
+        for tensor, name in launch.guarded.items():
+            if tensor not in have_guards:
+                write_guards(self.device, self.memory(tensor), tensor, name)
         if sized not in self._kernels:
             program, arguments = self.device.build(launch.program).handle, list(map(self._argument, launch.arguments))
             self._kernels[sized] = self.device.bind(
@@ -125,6 +147,13 @@ class Executor:
         """The command that fills a tensor with a value, or with poison."""
         dtype = tensor.stored_dtype
         return Fill(self.memory(tensor), np.dtype(dtype).itemsize, bits_of(value, dtype))
+
+    def starting_values(self, tensor: Tensor, fill: Content) -> Array:
+        """What a tensor that is no input holds as a run with this `fill` begins. One value stands for all."""
+        place = [each for batch in self.plan.batches for each in batch.first_used].index(tensor)
+        pattern = pattern_of(fill, tensor.stored_dtype, seed=place)
+        count = tensor.nbytes // pattern.itemsize
+        return pattern if pattern.size == 1 else np.tile(pattern, ceil_div(count, pattern.size))[:count]
 
     def read(self, tensor: Tensor, borrow: bool = False) -> Array:
         return self.device.read(self.memory(tensor), tensor.nbytes, borrow=borrow).view(tensor.stored_dtype)
@@ -147,18 +176,33 @@ class Executor:
         self.build()
         return self.plan.batches
 
-    def _load(
-        self, batch: Batch, inputs: Inputs, fill: float | None, padding: float, phase_ms: dict[str, float]
-    ) -> list[Any]:
-        """Supplies a batch's inputs, and returns the commands that poison its other new tensors."""
+    def _supply(
+        self, batch: Batch, inputs: Inputs, padding: float, in_place: Collection[Tensor], phase_ms: dict[str, float]
+    ) -> None:
+        """Puts a batch's inputs on the device."""
         for tensor in filter(inputs.__contains__, batch.first_used):
             source = inputs[tensor]
             if not isinstance(source, Resident):
-                self._upload(tensor, source, padding, phase_ms)
+                if tensor not in in_place:
+                    self._upload(tensor, source, padding, phase_ms)
             elif (handle := source.handle_on(self.device)) is not self._memory.get(tensor):
                 self._forget(tensor)
                 self._memory[tensor] = handle
-        return [self.fill(tensor, fill) for tensor in batch.first_used if self.plan.poisoned and tensor not in inputs]
+
+    def _fill_new_tensors(self, batch: Batch, inputs: Inputs, fill: Content) -> list[Any]:
+        """Fills a batch's other new tensors, or returns the commands that do."""
+        commands = []
+        copied = {tensor for index in batch.steps for tensor in self.launches[index].launch.copies}
+        for tensor in batch.first_used if self.plan.poisoned else ():
+            if tensor in inputs or tensor in copied:
+                continue
+            if fill == "poison":
+                commands.append(self.fill(tensor))
+            elif (values := self.starting_values(tensor, fill)).size == 1:
+                commands.append(self.fill(tensor, values.item()))
+            else:
+                self.device.write(self.memory(tensor), values)
+        return commands
 
     def _upload(self, tensor: Tensor, array: Array, padding: float, phase_ms: dict[str, float]) -> None:
         if tensor.format != PLAIN or tensor.widened:
@@ -172,10 +216,12 @@ class Executor:
                 borrow = not self.plan.reusable and tensor not in self.plan.kept
                 self._memory[tensor] = self.device.upload(memory_for(tensor), array, borrow)
 
-    def _collect(self, tensor: Tensor, result: Execution) -> None:
+    def _collect(self, tensor: Tensor, result: Execution, like: Execution | None) -> None:
         """Downloads, hands over or frees a tensor that no later step uses."""
         plan = self.plan
-        if tensor in plan.downloads:
+        if tensor in plan.downloads and like and holds(self.device, self._memory[tensor], like.downloads[tensor]):
+            result.downloads[tensor] = like.downloads[tensor]
+        elif tensor in plan.downloads:
             with timed(result.phase_ms, "download"):
                 borrow = not (plan.reusable or tensor in plan.kept or tensor in plan.inputs)
                 result.downloads[tensor] = self.read(tensor, borrow)

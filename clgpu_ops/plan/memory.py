@@ -1,7 +1,9 @@
 """A tensor's memory on a device, and the two traps for faulty kernels: poison in it, and guard regions around it."""
 
 import weakref
-from typing import NamedTuple
+import zlib
+from functools import lru_cache
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -15,6 +17,10 @@ from clgpu_ops.tensors.types import Tensor, TensorType
 # NaNs with payloads that no arithmetic makes. Integers hold 0xA5 in every byte.
 _POISON = {"float16": 0x7EC5, "float32": 0x7FC5A5A5, "float64": 0x7FFCA5A5A5A5A5A5}
 _LEAST_GUARD, _MOST_GUARD = 1 << 16, 1 << 22
+_MIXED_PERIOD = 4099  # A prime, so that no stride meets the same value each time.
+
+# What an output may start as. "mixed" is small numbers that differ from one element to the next.
+Content = Literal["poison", "zero", "least", "greatest", "mixed"]
 
 
 def memory_for(tensor: TensorType) -> Memory:
@@ -32,8 +38,25 @@ def bits_of(value: float | None, dtype: str) -> int:
     return int(np.array(value, dtype).view(f"u{size}"))
 
 
+def pattern_of(content: Content, dtype: str, seed: int) -> Array:
+    """The values that are repeated to fill a tensor. `seed` makes one tensor's mixed values unlike another's."""
+    is_float = np.dtype(dtype).kind == "f"
+    if content == "mixed":
+        choices = np.array([-2, -1, 0, 1, 2, 3, *[-0.5, 0.5] * is_float]).astype(dtype)
+        return np.random.default_rng(seed).choice(choices, _MIXED_PERIOD)
+    if content == "poison":
+        return np.array([bits_of(None, dtype)], f"u{np.dtype(dtype).itemsize}").view(dtype)
+    limits = np.finfo(dtype) if is_float else np.iinfo(dtype)
+    return np.array([{"zero": 0, "least": limits.min, "greatest": limits.max}[content]], dtype)
+
+
 def is_poison(array: Array) -> Array:
     return np.asarray(array.view(f"u{array.itemsize}") == bits_of(None, array.dtype.name))
+
+
+def holds(device: Device, handle: Handle, array: Array, offset: int = 0) -> bool:
+    """Whether memory has the bytes of a flat array. That is quicker to learn than its content."""
+    return device.checksum(handle, array.nbytes, offset) == zlib.crc32(array.data)
 
 
 class Overrun(NamedTuple):
@@ -51,25 +74,32 @@ class Overrun(NamedTuple):
         )
 
 
-def _guards(tensor: Tensor) -> dict[int, Array]:
+def _guards(tensor: Tensor, name: str) -> dict[int, Array]:
     """Each guard's content, by its offset in bytes."""
     size = memory_for(tensor).guard
-    # These bytes are finite in every float type, and differ between buffers, so that arithmetic on one guard
-    # and a copy from another both show.
-    content = np.random.default_rng(tensor.id).integers(0x41, 0x60, size, np.uint8)
-    return {-size: content, tensor.nbytes: content}
+    return dict.fromkeys((-size, tensor.nbytes), _guard_content(name, size))
 
 
-def write_guards(device: Device, handle: Handle, tensor: Tensor) -> None:
-    for offset, content in _guards(tensor).items():
+@lru_cache(maxsize=8)
+def _guard_content(name: str, size: int) -> Array:
+    """Bytes that are finite in every float type.
+
+    They differ between a kernel's buffers, so that arithmetic on one guard and a copy from another both show.
+    """
+    return np.random.default_rng(zlib.crc32(name.encode())).integers(0x41, 0x60, size, np.uint8)
+
+
+def write_guards(device: Device, handle: Handle, tensor: Tensor, name: str) -> None:
+    for offset, content in _guards(tensor, name).items():
         device.write(handle, content, offset)
 
 
 def find_overrun(device: Device, handle: Handle, tensor: Tensor, name: str) -> Overrun | None:
     item, indexes = np.dtype(tensor.stored_dtype).itemsize, list[int]()
-    for offset, content in _guards(tensor).items():
-        changed = np.flatnonzero(device.read(handle, content.size, offset) != content)
-        indexes += sorted(set(((changed + offset) // item).tolist()))
+    for offset, content in _guards(tensor, name).items():
+        if not holds(device, handle, content, offset):
+            changed = np.flatnonzero(device.read(handle, content.size, offset) != content)
+            indexes += sorted(set(((changed + offset) // item).tolist()))
     return Overrun(name, tensor.nbytes // item, indexes) if indexes else None
 
 

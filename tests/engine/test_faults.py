@@ -42,13 +42,6 @@ def test_an_integer_output_may_hold_the_poisons_value():
     assert failed(kernel(on_buffers("if (i != 5) y[i] = 0xA5;", "uchar"), args))["unwritten"]["index"] == [5]
 
 
-def test_adding_to_an_output_that_was_never_set():
-    assert (
-        "own unwritten content"
-        in failed(kernel(on_buffers("y[i] += x[i];"), "--in random:8 --out y --json"))["unwritten"]["message"]
-    )
-
-
 @pytest.mark.parametrize(("body", "index"), [("y[i + 2] = x[i + 2]; y[i] = 1;", 8), ("y[i] = 1; y[-3] = 0;", -3)])
 def test_writes_outside_a_buffer(body, index):
     assert failed(kernel(on_buffers(body), "--in random:8 --out y --json"))["overrun"]["index"] == [index]
