@@ -1,6 +1,5 @@
 """`Device`, which is all that the rest of clops knows of OpenCL, and the plain data that passes through it."""
 
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -141,6 +140,10 @@ class Device(ABC):
         """Fetches bytes. With `borrow`, the array may be the device's memory itself."""
 
     @abstractmethod
+    def checksum(self, memory: Handle, nbytes: int, offset: int = 0) -> int:
+        """The CRC-32 of the bytes that `read` gives. A device in another process need not send them for it."""
+
+    @abstractmethod
     def bind(self, program: Handle, entry: str, arguments: Sequence[Any], grid: Shape, group: Shape | None) -> Handle:
         """A kernel with its work sizes and arguments set: memory handles, bytes, `LocalMemory` and `Sampler`."""
 
@@ -155,10 +158,6 @@ class Device(ABC):
         """New memory that holds `data`. With `borrow`, the device may read the array in place."""
         self.write(handle := self.allocate(memory), data)
         return handle
-
-    def checksum(self, memory: Handle, nbytes: int, offset: int = 0) -> int:
-        """The CRC-32 of the bytes that `read` gives. A device in another process need not send them for it."""
-        return zlib.crc32(self.read(memory, nbytes, offset, borrow=True).data)
 
     def restart(self) -> None:  # noqa: B027
         """Starts afresh, if this kind of device can, after a kernel may have damaged the driver's memory."""

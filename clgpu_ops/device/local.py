@@ -3,6 +3,7 @@
 import threading
 import time
 import weakref
+import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -19,6 +20,7 @@ from clgpu_ops.tensors.shapes import Shape
 
 _WORTH_SHARING = 1 << 20
 _PAGE = 4096
+_CHECKSUM_PIECE = 1 << 20
 
 
 class _Memory(NamedTuple):
@@ -123,12 +125,19 @@ class LocalDevice(Device):
             mapped[0].base.release(self.queue).wait()
             return np.asarray(memory.whole.hostbuf)
         data = np.empty(nbytes, np.uint8)
-        if self._stages(memory.request):
+        if self._stages(memory.request) and not offset:
             self._staging.copy(memory.whole, data, upload=False)
         else:
             where = memory.region() if memory.request.width else {"src_offset": memory.request.guard + offset}
             cl.enqueue_copy(self.queue, data, memory.whole, **where)
         return data
+
+    def checksum(self, memory: _Memory, nbytes: int, offset: int = 0) -> int:
+        """A buffer is read in pieces, since fresh pages for all of it would take longer than the sum."""
+        piece, total = nbytes if memory.request.width else _CHECKSUM_PIECE, 0
+        for start in range(0, nbytes, piece):
+            total = zlib.crc32(self.read(memory, min(piece, nbytes - start), offset + start).data, total)
+        return total
 
     @driver_errors()
     def bind(self, program: _Program, entry: str, arguments: Sequence[Any], grid: Shape, group: Shape | None) -> Handle:
