@@ -1,5 +1,6 @@
 """The child process: serves this machine's device on standard input and output."""
 
+import ctypes
 import json
 import os
 import struct
@@ -15,6 +16,8 @@ from clgpu_ops.device.base import Copy, Device, Fill, Handle, LocalMemory, Memor
 from clgpu_ops.device.protocol import Frame, Request
 from clgpu_ops.errors import DeviceError
 from clgpu_ops.tensors.arrays import np
+
+_C_LIBRARY = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
 
 
 class DeviceServer:
@@ -53,7 +56,9 @@ class DeviceServer:
                 handles[new] = self._device.bind(handles[built], entry, arguments, grid, group if any(group) else None)
             case Request.LAUNCH, timeout_us, *words:
                 commands = [self._command(*words[start : start + 4]) for start in range(0, len(words), 4)]
-                return Frame(0, [round(ms * 1e6) for ms in self._device.launch(commands, timeout_us / 1e6 or None)])
+                times = self._device.launch(commands, timeout_us / 1e6 or None)
+                _flush_printf()
+                return Frame(0, [round(ms * 1e6) for ms in times])
             case Request.FREE, *freed:
                 for handle in freed:
                     handles.pop(handle, None)
@@ -73,6 +78,11 @@ class DeviceServer:
         if kind == protocol.FILL:
             return Fill(self._handles[handle], first, second % 2**64)
         return Copy(self._handles[handle], self._handles[first]) if kind == protocol.COPY else self._handles[handle]
+
+
+def _flush_printf() -> None:
+    """Intel's runtime prints through C's standard output, which holds text back when that is a file."""
+    _C_LIBRARY.fflush(None)
 
 
 def _exit_with_parent(parent: int) -> None:
