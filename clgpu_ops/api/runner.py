@@ -20,7 +20,7 @@ from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.graph.chain import ChainLink, add_chain
 from clgpu_ops.graph.graph import Graph
 from clgpu_ops.ops.base import Operator
-from clgpu_ops.plan.memory import Resident
+from clgpu_ops.plan.memory import Resident, restart_keeping_tensors
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import default_precision
 from clgpu_ops.tensors.layout import DTYPES, LAYOUTS, PLAIN, Order, Precision, Storage
@@ -129,6 +129,15 @@ class Runner:
         with self._lock:
             built = self.build(kernel, precision)
             return built.to_bytes(self._child.binary(self._child.build(built.program).handle))
+
+    def reset(self, *, always: bool = False) -> None:
+        """Replaces the child process if kernels have left local memory or variables in it. Device tensors are kept.
+
+        With `always` it is replaced anyway, as is wise after a faulty kernel, which may have damaged its memory.
+        """
+        with self._lock:
+            if always or self._child.has_leftovers(local_memory=True):
+                restart_keeping_tensors(self._child)
 
     def upload(self, x: ArrayLike, /, **options: Unpack[Options]) -> DeviceTensor:
         """`x` on the device, under the options precision, format, order and mem."""

@@ -65,6 +65,8 @@ class Program(NamedTuple):
 class KernelInfo(NamedTuple):
     """What the driver says of one kernel in a built program."""
 
+    uses_local_memory: bool  # In variables that it declares.
+    may_have_variables: bool  # At program scope.
     max_group: int
     required_group: Sequence[int]  # Zeros, unless the kernel declares reqd_work_group_size.
     # Each argument's name, type, address space, access and "const", if built with -cl-kernel-arg-info.
@@ -161,6 +163,13 @@ class Device(ABC):
 
     def restart(self) -> None:  # noqa: B027
         """Starts afresh, if this kind of device can, after a kernel may have damaged the driver's memory."""
+
+    def has_leftovers(self, local_memory: bool) -> bool:
+        """Whether kernels have left something that could change a later result, and that `restart` clears.
+
+        That is program-scope variables and a sanitizer's findings, and with `local_memory` the content of that too.
+        """
+        return False
 
     def take_output(self) -> str:
         """What kernels have printed since the last call, where that is captured."""

@@ -48,6 +48,10 @@ class _Handle:
         weakref.finalize(self, freed.append, self.number)
 
 
+class _ProgramHandle(_Handle):
+    kernels: dict[str, KernelInfo]
+
+
 class ChildDevice(Device):
     """The child starts at the first request, and is replaced after a fault. With `sanitize` it runs in Oclgrind."""
 
@@ -57,6 +61,7 @@ class ChildDevice(Device):
         self._built: dict[Program, Built] = {}
         self._freed: list[int] = []
         self._suspect = False  # Whether a kernel that may be faulty has run since the last build.
+        self._has_variables = self._used_local_memory = False  # Of the kernels that were bound in this child.
 
     @cached_property
     def info(self) -> DeviceInfo:
@@ -64,11 +69,11 @@ class ChildDevice(Device):
 
     def build(self, program: Program, rebuild: bool = False) -> Built:
         if rebuild or program not in self._built:
-            handle, self._suspect = _Handle(self._freed), False
+            handle, self._suspect = _ProgramHandle(self._freed), False
             numbers = handle.number, protocol.PROGRAMS.index(program.kind)
             reply = self._ask(Request.BUILD, numbers, program.code, *map(os.fsencode, program.options))
-            kernels = {name: KernelInfo(*facts) for name, facts in json.loads(reply.blobs[0]).items()}
-            self._built[program] = Built(handle, kernels)
+            handle.kernels = {name: KernelInfo(*facts) for name, facts in json.loads(reply.blobs[0]).items()}
+            self._built[program] = Built(handle, handle.kernels)
         return self._built[program]
 
     def binary(self, program: _Handle) -> bytes:
@@ -88,16 +93,27 @@ class ChildDevice(Device):
     def checksum(self, memory: _Handle, nbytes: int, offset: int = 0) -> int:
         return self._ask(Request.CHECKSUM, [memory.number, nbytes, offset]).numbers[0]
 
-    def bind(self, program: _Handle, entry: str, arguments: Sequence[Any], grid: Shape, group: Shape | None) -> _Handle:
+    def bind(
+        self, program: _ProgramHandle, entry: str, arguments: Sequence[Any], grid: Shape, group: Shape | None
+    ) -> _Handle:
         handle, (kinds, blobs) = _Handle(self._freed), zip(*map(_encode_argument, arguments), strict=True)
         numbers = handle.number, program.number, len(grid), *grid, *(group or [0] * len(grid)), *kinds
         self._ask(Request.BIND, numbers, entry.encode(), *blobs)
+        self._has_variables |= program.kernels[entry].may_have_variables
+        self._used_local_memory |= program.kernels[entry].uses_local_memory or protocol.LOCAL_MEMORY in kinds
         return handle
 
     def launch(self, commands: Sequence[Fill | Copy | _Handle], timeout: float | None = None) -> list[float]:
         self._suspect |= timeout is not None
         words = [word for command in commands for word in _encode_command(command)]
         return [ns / 1e6 for ns in self._ask(Request.LAUNCH, [math.ceil((timeout or 0) * 1e6), *words]).numbers]
+
+    def has_leftovers(self, local_memory: bool) -> bool:
+        # Oclgrind counts its errors for the whole process, and is silent once they reach its limit.
+        has_findings = False
+        with suppress(OSError):
+            has_findings = bool(self._process and self._sanitize and (self._folder / "findings").stat().st_size)
+        return has_findings or self._has_variables or (local_memory and self._used_local_memory)
 
     def take_output(self) -> str:
         return self._take("output", _MOST_OUTPUT)
@@ -109,6 +125,7 @@ class ChildDevice(Device):
         if self._process:
             self._stop()
             self._process, self._built, self._suspect = None, {}, False
+            self._has_variables = self._used_local_memory = False
             self.generation += 1
 
     def _start(self) -> DeviceInfo:

@@ -9,6 +9,7 @@ from clgpu_ops.device import cache
 from clgpu_ops.device.base import DeviceInfo, KernelInfo, Program
 from clgpu_ops.device.cache_key import cache_key
 from clgpu_ops.device.driver import cl
+from clgpu_ops.device.leftovers import may_have_variables, uses_local_memory
 from clgpu_ops.errors import BuildError
 
 _ARGUMENT_INFO = "-cl-kernel-arg-info"
@@ -48,6 +49,8 @@ def describe_kernel(kernel: Any, device: cl.Device, program: Program) -> KernelI
     sizes = cl.kernel_work_group_info
     described = program.kind == "source" and _ARGUMENT_INFO in program.options
     return KernelInfo(
+        uses_local_memory(kernel, device),
+        may_have_variables(kernel, device),
         kernel.get_work_group_info(sizes.WORK_GROUP_SIZE, device),
         kernel.get_work_group_info(sizes.COMPILE_WORK_GROUP_SIZE, device),
         [_describe_argument(kernel, index) for index in range(kernel.num_args) if described],

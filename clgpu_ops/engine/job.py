@@ -20,7 +20,7 @@ from clgpu_ops.errors import ClopsError
 from clgpu_ops.graph.graph import Graph, Value
 from clgpu_ops.graph.lowering import Lowering
 from clgpu_ops.plan.executor import Execution, Executor
-from clgpu_ops.plan.memory import Resident, as_values, memory_for
+from clgpu_ops.plan.memory import Resident, as_values, memory_for, restart_keeping_tensors
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import for_upload
 from clgpu_ops.tensors.packing import pack, unpack
@@ -147,6 +147,8 @@ class Job:
     def _run_and_check(self, repeat: int | None) -> JobResult:
         """The outputs are those of one run. Repeats and further checks run the plan again."""
         checks, executor, report = self._checks, self._executor, new_report(self._graph)
+        if self._untrusted and self._device.has_leftovers(local_memory=False):
+            restart_keeping_tensors(self._device)
         self._device.take_output()
         with timed(report.timings_ms, "total"):
             execution = executor.run(self._inputs)

@@ -2,6 +2,7 @@
 
 import weakref
 import zlib
+from contextlib import suppress
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
@@ -111,6 +112,7 @@ class Resident:
         self.shape, self.dtype = type.shape, np.dtype(type.dtype)
         self._copies = weakref.WeakKeyDictionary({device: (device.generation, handle)})
         self._backup: Array | None = None
+        _residents.setdefault(device, weakref.WeakSet()).add(self)
 
     def handle_on(self, device: Device) -> Handle:
         if self._copies.get(device, [None])[0] != device.generation:
@@ -133,6 +135,17 @@ class Resident:
         if self._backup is None:
             raise DeviceError("the tensor was lost when a kernel's fault ended the child process. Make it again.")
         return self._backup
+
+
+_residents: "weakref.WeakKeyDictionary[Device, weakref.WeakSet[Resident]]" = weakref.WeakKeyDictionary()
+
+
+def restart_keeping_tensors(device: Device) -> None:
+    """Restarts a device. The tensors that were made on it wait on the host until they are next used."""
+    for resident in list(_residents.get(device, ())):
+        with suppress(DeviceError):  # An earlier fault has lost it.
+            resident.back_up()
+    device.restart()
 
 
 def on_host(data: Array | Resident) -> Array:
