@@ -79,7 +79,7 @@ class Launcher:
     """One call of a user's kernel, with its options. The constructor builds the kernel."""
 
     def __init__(self, kernel: Kernel, call: Call, device: ChildDevice, options: LaunchOptions) -> None:
-        require_a_check(options, "expect", "reference")
+        require_a_check(options, "expect", "reference", also=("tune", "tune_define"))
         self._device, self._options = device, options
         # The work-group is part of the call, and times under Oclgrind mean nothing.
         untuned = options.get("no_tuned") or options.get("sanitize")

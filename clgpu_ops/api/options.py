@@ -86,9 +86,9 @@ def checked(options: Mapping[str, Any], kind: Any = Options) -> Any:
     return result
 
 
-def require_a_check(options: Mapping[str, Any], *checks: str) -> None:
-    """A tolerance with none of `checks` would pass every run."""
-    asked = any(options.get(name, False) is not False for name in checks)
+def require_a_check(options: Mapping[str, Any], *checks: str, also: Sequence[str] = ()) -> None:
+    """A tolerance with none of `checks` would pass every run. `also` are other options that make use of one."""
+    asked = any(options.get(name, False) is not False for name in checks) or any(map(options.get, also))
     if options.keys() & {"rtol", "atol", "ulp"} and not asked:
         raise InputError(f"a tolerance needs a check. Add {' or '.join(map(keyword, checks))}.")
 

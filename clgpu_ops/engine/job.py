@@ -1,6 +1,6 @@
 """`Job`: one graph on one device, from lowering to the report."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from clgpu_ops.checks.compare import compare
-from clgpu_ops.checks.report import Report, timed
+from clgpu_ops.checks.report import Check, Report, timed
 from clgpu_ops.device.base import Device
 from clgpu_ops.engine.accuracy import variant_tolerances
 from clgpu_ops.engine.faults import FaultFinder
@@ -20,10 +20,11 @@ from clgpu_ops.errors import ClopsError
 from clgpu_ops.graph.graph import Graph, Value
 from clgpu_ops.graph.lowering import Lowering
 from clgpu_ops.plan.executor import Execution, Executor
-from clgpu_ops.plan.memory import Resident, as_values, memory_for, restart_keeping_tensors
+from clgpu_ops.plan.memory import Resident, as_values, is_poison, memory_for, restart_keeping_tensors
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import for_upload
 from clgpu_ops.tensors.packing import pack, unpack
+from clgpu_ops.tensors.types import Tensor
 from clgpu_ops.tuning.search import Candidate
 from clgpu_ops.tuning.store import Store
 from clgpu_ops.tuning.timer import time_plan
@@ -126,7 +127,10 @@ class Job:
         with timed(self._phase_ms, "total"):
             built_in = variant_tolerances(self._lowered, executor, self._inputs)
             for done, index in enumerate(self._kernels):
-                tuner = StepTuner(executor, self._inputs, index, built_in.get(index, self._checks.tolerance))
+                tolerance, judge = (
+                    (built_in[index], None) if index in built_in else (self._checks.tolerance, self._judge)
+                )
+                tuner = StepTuner(executor, self._inputs, index, tolerance, judge)
                 progress = partial(lambda done, share: speed.on_progress((done + share) / count), done)
                 results[index] = tuner.search(speed.tune_budget / count, progress, stored[index])
         for index, (winner, _) in results.items():
@@ -169,11 +173,30 @@ class Job:
         arrays = {value: as_values(array, value.type) for value, array in arrays.items()}
         if checks.verify:
             verify(self._graph, arrays, checks.tolerance, self._device, report)
+        report.checks += self._compare(arrays)
+        return JobResult(report, arrays, kept, printed)
+
+    def _compare(self, arrays: dict[Value, Array]) -> list[Check]:
+        """The checks of the outputs against what the user expects."""
+        checks, found = self._checks, []
         for name, value, expected in checks.expected:
-            report.checks.append(check := compare(name, arrays[value], expected, checks.tolerance, value.type))
+            found.append(check := compare(name, arrays[value], expected, checks.tolerance, value.type))
             if value.name:
                 check["output"] = value.name
-        return JobResult(report, arrays, kept, printed)
+        return found
+
+    def _judge(self, stored: Mapping[Tensor, Array]) -> dict[Tensor, bool]:
+        """For the tuner: whether each output of a user's kernel passes the checks that it has."""
+        tensors, arrays = {value: self._lowered.downloads[value] for value in self._untrusted}, {}
+        for value, tensor in tensors.items():
+            array = unpack(stored[tensor], tensor)
+            array = np.where(is_poison(array), 0, array) if self._checks.allow_unwritten else array
+            arrays[value] = as_values(array, value.type)
+        found = self._compare(arrays)
+        own = {
+            tensor: [each for each in found if each.get("output") == value.name] for value, tensor in tensors.items()
+        }
+        return {tensor: all(each["ok"] for each in checks) for tensor, checks in own.items() if checks}
 
     def _arrays(self, execution: Execution) -> dict[Value, Array]:
         """The values that were read back, in their stored type."""

@@ -64,13 +64,14 @@ def search(
     subject: Subject,
     default: Candidate,
     starts: Sequence[Candidate],
-    others: Iterable[Candidate],
+    sizes_of: Callable[[str], Iterable[Candidate]],
     budget: float,
     on_progress: Callable[[float], None],
     stored_winner: Candidate | None = None,
 ) -> SearchResult:
-    """Finds the quickest candidate. It tries `starts`, then those of `others` nearest to the best so far.
+    """Finds the quickest candidate. It tries `starts`, then the other sizes nearest to the best so far.
 
+    `sizes_of` gives a variant's other sizes. It may build that variant, so it is asked only of those that are tried.
     `stored_winner`, the winner of an earlier search, is a finalist however short the `budget` of seconds.
     """
     begun = time.perf_counter()
@@ -81,13 +82,17 @@ def search(
 
     required = [default, stored_winner or default]
     first = list(dict.fromkeys([*required, *starts]))
-    waiting = sorted(set(others) - set(first), key=str)
+    waiting: list[Candidate] = []
+    known, variants = set(first), set[str]()
     times: dict[Candidate, float] = {}
     rejected: list[Json] = []
     while (first and first[0] in required) or ((first or waiting) and spent() < _SCREENING_SHARE):
         best = min(times, key=times.__getitem__, default=default)
         candidate = first.pop(0) if first else min(waiting, key=lambda each: _distance(each, best))
         waiting = [each for each in waiting if each != candidate]
+        if candidate.variant not in variants:
+            variants.add(candidate.variant)
+            waiting = sorted({*waiting, *sizes_of(candidate.variant)} - known, key=str)
         try:
             ms = min(subject.check(candidate), subject.time(candidate))
             # One that is far behind gets no more launches.

@@ -1,20 +1,23 @@
 """Tunes one step of a plan on the tensors that it really reads: makes the candidates, and checks and times each."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache, partial
 
+import numpy as np
+
 from clgpu_ops.checks.compare import compare, default_tolerance
-from clgpu_ops.checks.report import Json
+from clgpu_ops.checks.report import Check, Json
 from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.errors import ClopsError, DeviceError, KernelFault
 from clgpu_ops.ops.launches import per_texel
 from clgpu_ops.plan.executor import Executor, Inputs
 from clgpu_ops.plan.launch import Launch
 from clgpu_ops.plan.limits import Limits
-from clgpu_ops.plan.memory import as_values
+from clgpu_ops.plan.memory import as_values, restart_keeping_tensors
 from clgpu_ops.plan.sizing import SizedLaunch, default_group, is_allowed
+from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.layout import PLAIN
 from clgpu_ops.tensors.packing import unpack
 from clgpu_ops.tensors.types import Tensor, TensorType
@@ -25,7 +28,12 @@ from clgpu_ops.tuning.timer import time_launch
 
 # From this size on, comparing on the device saves more time than compiling the comparison costs.
 _WORTH_COMPARING_THERE = 1 << 20
+_MOST_ITEMS = 1024
+_ROUNDING_EPSILONS = 1000  # Of the largest value. A sum in a narrower type errs by more.
 _LARGEST_FLOAT = 3.4e38  # That a kernel can be given.
+
+# Given a launch's outputs as they lie on the device, says for each that the user's checks cover whether it passes.
+Judge = Callable[[Mapping[Tensor, Array]], Mapping[Tensor, bool]]
 
 
 def identify(launch: Launch, limits: Limits) -> tuple[str, Json]:
@@ -51,38 +59,49 @@ def size_candidate(executor: Executor, launch: Launch, candidate: Candidate) -> 
     return executor.size(replace(variant, group=None))
 
 
-def _candidates(launch: Launch, limits: Limits) -> tuple[list[Candidate], list[Candidate]]:
-    """Each variant with its default work-group, and each with every other one."""
-    if launch.local:
-        return [Candidate(name, None) for name in launch.others], []
-    starts, others = list[Candidate](), list[Candidate]()
-    most, least = limits.most_items(1024), 1 if limits.device.type == "cpu" else 16
-    for name in [launch.variant, *launch.others]:
-        try:
-            variant = launch.others.get(name, launch)
-        except ClopsError:
-            starts.append(Candidate(name, None))  # It does not build. The search records why.
-            continue
-        if is_allowed(variant, limits):
-            starts.append(Candidate(name, variant.group and default_group(variant, limits, most)))
-        if variant.sizing != "fixed":
-            grid = (most, 1, 1) if variant.sizing == "groups" else variant.grid
-            groups = group_sizes(grid, most, least, dividing=variant.sizing == "exact")
-            others += [Candidate(name, each) for each in groups if size3(each)[2] <= limits.device.max_work_items[2]]
-    return starts, others
+def _starts(launch: Launch, limits: Limits) -> list[Candidate]:
+    """Each variant with its default work-group."""
+    if launch.local or launch.tuning_key:
+        # A user's variants have no work-group of their own, and looking one up would build it.
+        return [Candidate(name, None) for name in launch.others]
+    most = limits.most_items(_MOST_ITEMS)
+    return [
+        Candidate(each.variant, each.group and default_group(each, limits, most))
+        for each in launch.variants()
+        if is_allowed(each, limits)
+    ]
+
+
+def _other_sizes(launch: Launch, limits: Limits, name: str) -> list[Candidate]:
+    """One variant with each work-group that it may have."""
+    try:
+        variant = launch.others.get(name, launch)
+    except ClopsError:
+        return []  # It does not build, which the search has recorded.
+    if launch.local or variant.sizing == "fixed":
+        return []
+    most, least = limits.most_items(_MOST_ITEMS), 1 if limits.device.type == "cpu" else 16
+    grid = (most, 1, 1) if variant.sizing == "groups" else variant.grid
+    groups = group_sizes(grid, most, least, dividing=variant.sizing == "exact")
+    return [Candidate(name, each) for each in groups if size3(each)[2] <= limits.device.max_work_items[2]]
 
 
 class StepTuner:
     """The `Subject` of a search. A candidate is right if it writes what the default launch does, within `tolerance`.
 
-    With no tolerance, each output has the default for its type.
+    With no tolerance, each output has the default for its type. A user's kernel may differ by more, as a sum in
+    another order does. Then `judge` decides, and for an output that it does not check, the look of the errors.
     """
 
-    def __init__(self, executor: Executor, inputs: Inputs, index: int, tolerance: Tolerance | None) -> None:
-        self._executor, self._inputs, self._index = executor, inputs, index
+    def __init__(
+        self, executor: Executor, inputs: Inputs, index: int, tolerance: Tolerance | None, judge: Judge | None = None
+    ) -> None:
+        self._executor, self._inputs, self._index, self._judge = executor, inputs, index, judge
+        self._allows_rounding = tolerance is None
         self._launch, self._default = executor.plan.steps[index].launch, executor.launches[index]
         self._sized = cache(partial(size_candidate, executor, self._launch))
         self._generation = -1
+        self._checked_variants = {self._launch.variant}
         default_ms = self._attempt(self._default)
         # A candidate that hangs costs about as long as twenty launches of the default.
         self._timeout = executor.timeout and min(executor.timeout, 2 + default_ms / 50)
@@ -94,12 +113,13 @@ class StepTuner:
     def search(self, budget: float, on_progress: Callable[[float], None], stored: Candidate | None) -> SearchResult:
         launch, (variant, _, group) = self._launch, self._default
         default = Candidate(variant.variant, group if variant.group else None)
-        starts, others = _candidates(launch, self._executor.limits)
+        starts = _starts(launch, self._executor.limits)
+        sizes_of = partial(_other_sizes, launch, self._executor.limits)
         if variant.sizing == "round up":
             starts.insert(0, Candidate(variant.variant, None))  # The driver's choice.
         usual, self._executor.timeout = self._executor.timeout, self._timeout
         try:
-            result = search(self, default, starts, others, budget, on_progress, stored)
+            result = search(self, default, starts, sizes_of, budget, on_progress, stored)
         finally:
             self._executor.timeout = usual
         result.record["kernel"] = launch.label
@@ -113,18 +133,27 @@ class StepTuner:
 
     def check(self, candidate: Candidate) -> float:
         with _rejecting():
+            self._clear_leftovers(candidate.variant)
             ms = self._attempt(sized := self._sized(candidate))
             if overruns := self._executor.overruns(sized.launch):
                 self._executor.device.restart()
                 raise Rejected("wrong", str(overruns[0]))
-            for out in self._expected:
-                self._compare(out)
+            differing = {out: check for out in self._expected if (check := self._mismatch(out))}
+            if differing:
+                self._excuse(differing)
         return ms
 
     def time(self, candidate: Candidate) -> float:
         with _rejecting():
             self._reach_step()
             return time_launch(self._executor, self._sized(candidate), 1, warm_up=1)[0]
+
+    def _clear_leftovers(self, variant: str) -> None:
+        """A user's variant that lacks a barrier could be right on what the last one left in local memory."""
+        device = self._executor.device
+        if self._judge and device.has_leftovers(local_memory=variant not in self._checked_variants):
+            restart_keeping_tensors(device)
+        self._checked_variants.add(variant)
 
     def _reach_step(self) -> None:
         """Runs the plan up to this step: at the start, and after a crash has cost the device its memory."""
@@ -148,17 +177,31 @@ class StepTuner:
         launch = per_texel("mismatch", out, {"x": out, "y": expected, "out": flag}, *limits)
         return self._executor.size(replace(launch, constants={expected: self._expected[out]}))
 
-    def _compare(self, out: Tensor) -> None:
-        """The device's comparison can pass a candidate. Only the host's, which can say why, rejects one."""
+    def _mismatch(self, out: Tensor) -> Check | None:
+        """The failed comparison with the default's output, if any. Only the host's, which says why, can fail."""
         executor = self._executor
         if comparison := self._comparisons[out]:
             (flag,) = comparison.launch.outputs
             executor.launch([executor.fill(flag, 0), *executor.prepare(comparison)])
             if not executor.read(flag)[0]:
-                return
+                return None
         actual, expected = (as_values(unpack(each, out), out) for each in (executor.read(out), self._expected[out]))
-        if not (check := compare("tuning", actual, expected, self._tolerances[out], out))["ok"]:
-            raise Rejected("wrong", check["message"])
+        check = compare("tuning", actual, expected, self._tolerances[out], out)
+        return None if check["ok"] else check
+
+    def _excuse(self, differing: Mapping[Tensor, Check]) -> None:
+        """Rejects a candidate whose outputs are not the default's, unless each of those is right in its own way."""
+        verdicts = self._judge({out: self._executor.read(out) for out in self._expected}) if self._judge else {}
+        for out, check in differing.items():
+            if not verdicts.get(out, self._is_rounding(out, check)):
+                raise Rejected("wrong", check["message"])
+
+    def _is_rounding(self, out: Tensor, check: Check) -> bool:
+        if not (self._allows_rounding and any(each["kind"] == "rounding" for each in check["patterns"])):
+            return False
+        expected = self._expected[out]
+        largest = float(np.abs(expected[np.isfinite(expected)]).max())
+        return float(check["max_abs_error"] or 0) <= _ROUNDING_EPSILONS * float(np.finfo(out.dtype).eps) * largest
 
 
 @contextmanager

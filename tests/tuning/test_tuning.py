@@ -39,8 +39,12 @@ class Model:
         return self.time(candidate)
 
 
+def sizes_of(variant):
+    return [each._replace(variant=variant) for each in SIZES]
+
+
 def searched(model):
-    return search(model, DEFAULT, [Candidate("k", None)], SIZES, 600, lambda share: None)
+    return search(model, DEFAULT, [Candidate("k", None)], sizes_of, 600, lambda share: None)
 
 
 def test_a_real_gain_wins_every_time_and_a_wrong_candidate_never():
@@ -58,8 +62,8 @@ def test_noise_is_no_gain():
 
 def test_a_search_with_no_time_keeps_the_stored_winner():
     holder, model = Candidate("k", (64,)), Model(lambda size: 1 + 100 / size, 0)
-    assert search(model, DEFAULT, [], SIZES, 1e-9, lambda share: None, holder).winner == holder
-    assert search(model, DEFAULT, [], SIZES, 600, lambda share: None, holder).winner == Candidate("k", (128,))
+    assert search(model, DEFAULT, [], sizes_of, 1e-9, lambda share: None, holder).winner == holder
+    assert search(model, DEFAULT, [], sizes_of, 600, lambda share: None, holder).winner == Candidate("k", (128,))
 
 
 def test_a_variant_that_only_crashes_is_given_up():
@@ -69,7 +73,9 @@ def test_a_variant_that_only_crashes_is_given_up():
                 raise Rejected("crashed", "")
             return self.time(candidate)
 
-    others = [each._replace(variant="bad") for each in SIZES]
+    def others(variant):
+        return sizes_of(variant) if variant == "bad" else []
+
     outcome = search(Crashing(lambda size: 1, 0), DEFAULT, [Candidate("bad", None)], others, 600, lambda share: None)
     assert len(outcome.record["rejected"]) == 2
 

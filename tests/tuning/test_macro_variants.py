@@ -1,0 +1,81 @@
+"""How the tuner treats the values of --tune-define: which are wrong, and when they are built."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import kernel, normal, on_buffers
+
+from clgpu_ops import Kernel, Runner
+from clgpu_ops.device.child import ChildDevice
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+SEARCH = {"tune": True, "tune_budget": 600, "tuning_file": "t.json", "local": 1}
+ROW_SUMS = """__kernel void k(__global const float *x, __global float *y, int width) {
+  __global const float *row = x + get_global_id(0) * width;
+  float parts[4] = {0, 0, 0, 0};
+  for (int i = 0; i < width - (WAY == 2); i++) parts[WAY ? i % 4 : 0] += row[i];
+  float sum = parts[0] + parts[1] + parts[2] + parts[3];
+  if (WAY == 3) sum = as_float(as_int(sum) + 0x1000 & ~0x1fff);
+  y[get_global_id(0)] = sum;
+}"""
+
+
+def wrong_variants(report):
+    assert report.ok, report.checks
+    assert {each["status"] for each in report.tuning[0]["rejected"]} <= {"wrong"}
+    return [each["variant"] for each in report.tuning[0]["rejected"]]
+
+
+@pytest.mark.full
+def test_a_sum_in_another_order_is_right_and_one_that_is_short_or_coarse_is_wrong(runner):
+    Path("k.cl").write_text(ROW_SUMS)
+    call = Kernel("k.cl"), {"x": normal(256, 4096)}, {"y": 256}, {"width": 4096}
+    options = {**SEARCH, "tune_define": {"WAY": [0, 1, 2, 3]}}
+    assert wrong_variants(runner.launch(*call, **options).report) == ["WAY=2", "WAY=3"]
+    assert wrong_variants(runner.launch(*call, **options, rtol=1e-7).report) == ["WAY=1", "WAY=2", "WAY=3"]
+
+
+@pytest.mark.full
+def test_a_variant_that_passes_the_reference_is_right(runner):
+    Path("k.cl").write_text(on_buffers("y[i] = x[i] + 0.08f * SIDE;"))
+    options = {**SEARCH, "tune_define": {"SIDE": [1, -1, -2]}, "reference": lambda x: x, "atol": 0.1}
+    assert wrong_variants(runner.launch(Kernel("k.cl"), {"x": normal(8)}, "y", **options).report) == ["SIDE=-2"]
+
+
+@pytest.mark.full
+def test_a_tolerance_needs_no_reference():
+    source = on_buffers("for (volatile int j = 0; j < !STEP * 200000; j++); y[i] = x[i] * (1 + STEP * 1e-4f);")
+    args = "--in random:8 --out y --local 1 --tune-define STEP=0,5,50 --tuning-file t.json --rtol 1e-3 --json"
+    (tuning,) = kernel(source, args + " --tune --tune-budget 600").succeeds().json["tuning"]
+    assert (tuning["winner"]["variant"], [each["variant"] for each in tuning["rejected"]]) == ("STEP=5", ["STEP=50"])
+    assert kernel(source, args).succeeds().json["launches"][0]["variant"] == "STEP=5"
+    kernel(source, "--in random:8 --out y -D STEP=0 --rtol 1e-3").fails(2, "a tolerance needs a check")
+
+
+@pytest.mark.full
+def test_a_variant_cannot_pass_on_the_local_memory_of_the_last():
+    Path("k.cl").write_text(
+        on_buffers("""__local volatile float tile[8];
+          if (LOADS) tile[i] = x[i];
+          barrier(CLK_LOCAL_MEM_FENCE);
+          y[i] = tile[i];""")
+    )
+    options = {**SEARCH, "local": 8, "tune_define": {"LOADS": [1, 0]}}
+    result = Runner(platform="pocl", device="cpu").launch(Kernel("k.cl"), {"x": normal(8)}, "y", **options)
+    assert wrong_variants(result.report) == ["LOADS=0"]
+
+
+def test_variants_past_the_budget_are_not_built(runner, monkeypatch):
+    programs, build = set(), ChildDevice.build
+
+    def counted(device, program, rebuild=False):
+        programs.add(program)
+        return build(device, program, rebuild)
+
+    Path("k.cl").write_text(on_buffers("y[i] = x[i] + 0 * N;"))
+    monkeypatch.setattr(ChildDevice, "build", counted)
+    options = {"tune": True, "tune_budget": 1e-6, "tuning_file": "t.json", "tune_define": {"N": range(500)}}
+    (tuning,) = runner.launch(Kernel("k.cl"), {"x": np.float32([1, 2])}, "y", **options).report.tuning
+    assert (tuning["tried"], tuning["untried"] >= 499, len(programs) < 5) == (1, True, True)
