@@ -8,6 +8,7 @@ from clgpu_ops.device import cache
 from clgpu_ops.device.base import DeviceInfo, KernelInfo, Program
 from clgpu_ops.device.cache_key import cache_key
 from clgpu_ops.device.driver import cl
+from clgpu_ops.device.leftovers import may_have_variables, uses_local_memory
 from clgpu_ops.errors import BuildError
 
 
@@ -43,6 +44,8 @@ def _build(context: cl.Context, program: Program) -> tuple[cl.Program, list[cl.K
 def describe_kernel(kernel: Any, device: cl.Device) -> KernelInfo:
     sizes = cl.kernel_work_group_info
     return KernelInfo(
+        uses_local_memory(kernel, device),
+        may_have_variables(kernel, device),
         kernel.get_work_group_info(sizes.WORK_GROUP_SIZE, device),
         kernel.get_work_group_info(sizes.COMPILE_WORK_GROUP_SIZE, device),
         kernel.num_args,
