@@ -1,26 +1,27 @@
 """Carries out `Runner.launch`: runs a user's kernel as a job, with its checks."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, cast
 
 from clgpu_ops.api.options import LaunchOptions, require_a_check
+from clgpu_ops.api.rerunning import Rerunner
 from clgpu_ops.api.settings import expectations, limits_of, speed_of
+from clgpu_ops.api.verdicts import Verdicts
 from clgpu_ops.checks.report import Json
 from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.device.child import ChildDevice
 from clgpu_ops.engine.job import Job, JobResult
-from clgpu_ops.engine.sensitivity import ByName
 from clgpu_ops.engine.settings import Checks, Speed
 from clgpu_ops.errors import InputError, KernelFault, KernelTimeout, keyword
 from clgpu_ops.graph.graph import Graph
 from clgpu_ops.kernels.binder import Binder, macro_variants
 from clgpu_ops.kernels.binding import Binding
-from clgpu_ops.kernels.call import Call, TensorArgument
+from clgpu_ops.kernels.call import Call
 from clgpu_ops.kernels.kernel import Kernel
-from clgpu_ops.kernels.reference import Reference, reference_inputs
+from clgpu_ops.kernels.reference import Reference
 from clgpu_ops.kernels.sanitizer import sanitizer_check
 from clgpu_ops.tensors.shapes import show_ints
+from clgpu_ops.tuning.search import Candidate
 
 _TIMEOUT, _SANITIZER_TIMEOUT = 60.0, 600.0
 
@@ -35,7 +36,8 @@ class Launcher:
         untuned = options.get("no_tuned") or options.get("sanitize")
         self.speed = speed_of({**options, "local": None, "no_tuned": untuned})
         variants = macro_variants(options.get("tune_define") or ())
-        self.binder = Binder(kernel, call, variants, device, limits_of(device, options))
+        self._limits = limits_of(device, options)
+        self.binder = Binder(kernel, call, variants, device, self._limits)
         self._timeout = options.get("timeout") or (_SANITIZER_TIMEOUT if options.get("sanitize") else _TIMEOUT)
         reference = options.get("reference")
         self._reference = None if reference is None else Reference(reference)
@@ -49,7 +51,7 @@ class Launcher:
         op = self.binder.operator(call, [cast(Json, self.options).get(name) for name in ("rtol", "atol", "ulp")])
         graph, binding = self.binder.graph(op), op.binding
         try:
-            result = Job(graph, self.device, self._checks(graph, call, binding), speed, (), keep).run()
+            result = Job(graph, self.device, self._checks(graph, binding), speed, (), keep).run()
         except KernelFault as fault:
             endless = f"Look for a loop that never ends, or raise {keyword('timeout')}."
             remedy = endless if isinstance(fault, KernelTimeout) else f"{keyword(sanitize=True)} finds the line."
@@ -63,7 +65,7 @@ class Launcher:
                 record["source"] = each.source
         return graph, result
 
-    def _checks(self, graph: Graph, call: Call, binding: Binding) -> Checks:
+    def _checks(self, graph: Graph, binding: Binding) -> Checks:
         options, outputs = self.options, dict(zip(binding.outputs, graph.outputs, strict=True))
         expect: Any = options.get("expect")
         if isinstance(expect, Mapping):
@@ -73,33 +75,15 @@ class Launcher:
             expected = expectations([outputs[name] for name in names], list(expect.values()))
         else:
             expected = expectations(graph.outputs, expect)
-        judged = None
-        if self._reference:
-            judge = self._reference.judge(binding, Tolerance.given(options))
-            judged = partial(judge.checks, types=binding.outputs, rerun=partial(self._rerun, call))
+        tolerance = Tolerance.given(options)
+        judge = self._reference.judge(binding, tolerance) if self._reference else None
+        unjudged = Checks(timeout=self._timeout, allow_unwritten=options.get("allow_unwritten", False))
+        default = Candidate(self.binder.variants[0], None)
+        rerunner = Rerunner(self.binder.kernel, binding, self.device, self._limits, unjudged, default)
         sanitize = options.get("sanitize") and binding.built.text
-        return Checks(
-            expected=expected,
-            judge=judged,
-            tolerance=Tolerance.given(options),
-            timeout=self._timeout,
-            allow_unwritten=options.get("allow_unwritten", False),
+        return unjudged._replace(
+            judge=Verdicts(rerunner, {str(value.name): array for value, array in expected}, judge, tolerance),
+            tolerance=tolerance,
             padding=options.get("check_padding", False),
             sanitizer=(lambda: sanitizer_check(self.device.take_sanitizer_log(), sanitize)) if sanitize else None,
         )
-
-    def _rerun(self, call: Call, inputs: ByName) -> tuple[ByName, ByName]:
-        """Runs `call` on other values, unjudged. Gives them as the kernel got them, and its outputs."""
-        binding = self.binder.operator(call).binding
-        given = [TensorArgument(each.name, _layout_keys(each, binding), inputs[str(each.name)]) for each in call.inputs]
-        op = self.binder.operator(call._replace(inputs=given))
-        graph = self.binder.graph(op)
-        checks = Checks(timeout=self._timeout, allow_unwritten=self.options.get("allow_unwritten", False))
-        arrays = Job(graph, self.device, checks, Speed(no_tuned=True), (), keep=False).run().arrays
-        return reference_inputs(op.binding), {str(value.name): arrays[value] for value in graph.outputs}
-
-
-def _layout_keys(given: TensorArgument, binding: Binding) -> dict[str, Any]:
-    """The keys under which an array is stored as the input `given` is."""
-    keys = {key: value for key, value in given.keys.items() if key in ("format", "order")}
-    return keys | {"dtype": binding.inputs[str(given.name)].type.dtype}

@@ -93,6 +93,7 @@ class Check(TypedDict, total=False):
     histogram: list[Json]
     worst: list[Json]
     rounding: Json
+    fp16: Json  # The loss of half arithmetic, and whether values overflowed.
     flushed: int  # Elements that `verify` let pass, since the device flushes subnormals.
     # A fault's place.
     count: int

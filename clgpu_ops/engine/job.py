@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from clgpu_ops.checks.compare import compare
-from clgpu_ops.checks.report import Check, Report, timed
+from clgpu_ops.checks.report import Report, timed
 from clgpu_ops.device.base import Device
 from clgpu_ops.engine.accuracy import variant_tolerances
 from clgpu_ops.engine.faults import FaultFinder
@@ -173,28 +173,22 @@ class Job:
         arrays = {value: as_values(array, value.type) for value, array in arrays.items()}
         if checks.verify:
             verify(self._graph, arrays, checks.tolerance, self._device, report)
-        report.checks += self._compare(arrays)
+        for value, expected in checks.expected:
+            report.checks.append(compare("expect", arrays[value], expected, checks.tolerance, value.type))
+        if checks.judge:
+            launch, _, local = executor.launches[self._kernels[-1]]
+            outputs = {str(value.name): arrays[value] for value in self._untrusted}
+            report.checks += checks.judge(outputs, Candidate(launch.variant, local))
         return JobResult(report, arrays, kept, printed)
 
-    def _compare(self, arrays: dict[Value, Array]) -> list[Check]:
-        """The checks of the outputs against what the user expects."""
-        checks, found = self._checks, []
-        for value, expected in checks.expected:
-            found.append(check := compare("expect", arrays[value], expected, checks.tolerance, value.type))
-            if value.name:
-                check["output"] = value.name
-        if checks.judge:
-            found += checks.judge({str(value.name): arrays[value] for value in self._untrusted})
-        return found
-
-    def _judge(self, stored: Mapping[Tensor, Array]) -> dict[Tensor, bool]:
+    def _judge(self, stored: Mapping[Tensor, Array], launch: Candidate) -> dict[Tensor, bool]:
         """For the tuner: whether each output of a user's kernel passes the checks that it has."""
         tensors, arrays = {value: self._lowered.downloads[value] for value in self._untrusted}, {}
         for value, tensor in tensors.items():
             array = unpack(stored[tensor], tensor)
             array = np.where(is_poison(array), 0, array) if self._checks.allow_unwritten else array
-            arrays[value] = as_values(array, value.type)
-        found = self._compare(arrays)
+            arrays[str(value.name)] = as_values(array, value.type)
+        found = self._checks.judge(arrays, launch) if self._checks.judge else []
         own = {
             tensor: [each for each in found if each.get("output") == value.name] for value, tensor in tensors.items()
         }

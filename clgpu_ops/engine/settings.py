@@ -10,6 +10,7 @@ from clgpu_ops.graph.graph import Value
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.shapes import Shape
 from clgpu_ops.tuning.baseline import Baseline
+from clgpu_ops.tuning.search import Candidate
 
 
 class Expectation(NamedTuple):
@@ -24,7 +25,8 @@ class Checks(NamedTuple):
     expected: Sequence[Expectation] = ()
     tolerance: Tolerance | None = None
     # The rest are for kernels that may be faulty.
-    judge: Callable[[Mapping[str, Array]], list[Check]] | None = None  # Given their outputs, by name.
+    # Given their outputs by name, and the launch that made them.
+    judge: Callable[[Mapping[str, Array], Candidate], list[Check]] | None = None
     timeout: float | None = None
     allow_unwritten: bool = False
     padding: bool = False

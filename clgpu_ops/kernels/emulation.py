@@ -26,8 +26,8 @@ def float_build(
     for name, signature in signatures.items():
         if obstacle := found.obstacles.get(name):
             problem = (
-                f"{obstacle.message} at {text.place(obstacle.line)} cannot be emulated in float, as "
-                f"{keyword(half='wide')} and {keyword('sanitize')} need. Run it without them, or in fp32."
+                f"{obstacle.message} at {text.place(obstacle.line)} cannot be emulated in float, which "
+                f"{keyword(half='wide')} and {keyword('sanitize')} compute in."
             )
             kept[name] = replace(signature, problem=problem)
         elif name in found.parameters:

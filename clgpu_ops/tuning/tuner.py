@@ -33,7 +33,7 @@ _ROUNDING_EPSILONS = 1000  # Of the largest value. A sum in a narrower type errs
 _LARGEST_FLOAT = 3.4e38  # That a kernel can be given.
 
 # Given a launch's outputs as they lie on the device, says for each that the user's checks cover whether it passes.
-Judge = Callable[[Mapping[Tensor, Array]], Mapping[Tensor, bool]]
+Judge = Callable[[Mapping[Tensor, Array], Candidate], Mapping[Tensor, bool]]
 
 
 def identify(launch: Launch, limits: Limits) -> tuple[str, Json]:
@@ -140,7 +140,7 @@ class StepTuner:
                 raise Rejected("wrong", str(overruns[0]))
             differing = {out: check for out in self._expected if (check := self._mismatch(out))}
             if differing:
-                self._excuse(differing)
+                self._excuse(candidate, differing)
         return ms
 
     def time(self, candidate: Candidate) -> float:
@@ -189,9 +189,10 @@ class StepTuner:
         check = compare("tuning", actual, expected, self._tolerances[out], out)
         return None if check["ok"] else check
 
-    def _excuse(self, differing: Mapping[Tensor, Check]) -> None:
+    def _excuse(self, candidate: Candidate, differing: Mapping[Tensor, Check]) -> None:
         """Rejects a candidate whose outputs are not the default's, unless each of those is right in its own way."""
-        verdicts = self._judge({out: self._executor.read(out) for out in self._expected}) if self._judge else {}
+        outputs = {out: self._executor.read(out) for out in self._expected}
+        verdicts = self._judge(outputs, candidate) if self._judge else {}
         for out, check in differing.items():
             if not verdicts.get(out, self._is_rounding(out, check)):
                 raise Rejected("wrong", check["message"])

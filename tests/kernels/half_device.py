@@ -13,9 +13,17 @@ from clgpu_ops.kernels.real_half import with_half_builtins
 from clgpu_ops.kernels.source import Line, Text
 
 TYPES = {
-    **{"char": np.int8, "short": np.int16, "int": np.int32, "long": np.int64},
-    **{"uchar": np.uint8, "ushort": np.uint16, "uint": np.uint32, "ulong": np.uint64},
-    **{"half": np.float16, "float": np.float32, "double": np.float64},
+    "char": np.int8,
+    "short": np.int16,
+    "int": np.int32,
+    "long": np.int64,
+    "uchar": np.uint8,
+    "ushort": np.uint16,
+    "uint": np.uint32,
+    "ulong": np.uint64,
+    "half": np.float16,
+    "float": np.float32,
+    "double": np.float64,
 }
 # Computing in float and rounding once is this close. A device with half of its own has the standard's wider limits.
 ONE_ROUNDING = 0.51
@@ -57,9 +65,7 @@ def evaluate(cases, inputs, width, options=()):
     names = {np.dtype(dtype): name for name, dtype in TYPES.items()}
     parameters = "".join(f", __global const {names[array.dtype]}# *all_{name}" for name, array in inputs.items())
     body = [f"{names[array.dtype]}# {name} = all_{name}[i];" for name, array in inputs.items()]
-    body += [
-        f"((__global {case.type}# *)(out + {row * count}))[i] = ({case.code});" for row, case in enumerate(cases)
-    ]
+    body += [f"((__global {case.type}# *)(out + {row * count}))[i] = ({case.code});" for row, case in enumerate(cases)]
     head = f"__kernel void k(__global ulong *out{parameters}) {{ size_t i = get_global_id(0); half# part; int# whole;"
     source = "\n".join([head, *body, "}"]).replace("#", str(width) if width > 1 else "")
     out = launch(build(source, options), [np.zeros((len(cases), count), np.uint64), *inputs.values()], count // lanes)
