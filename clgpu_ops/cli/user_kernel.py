@@ -58,6 +58,7 @@ def run_kernel(session: Session, values: Values) -> int:
         result = runner.launch(
             kernel, inputs, [(name, keys) for name, _, keys in outputs], args, **options, on_progress=show
         )
+    session.files.reads("a header", *kernel.files_read)
     report = result.report
     if report.sweep:
         return _report_sweep(session, report, report.sweep, values)
@@ -144,7 +145,7 @@ def compile_file(session: Session, values: Values) -> None:
     session.claim(path)
     runner, kernel = _open(session, values)
     built, data = runner.build(kernel, values["precision"]), runner.compile(kernel, values["precision"])
-    session.files.reads("a header", *built.headers)
+    session.files.reads("a header", *kernel.files_read)
     with open_output(path) as stream:
         stream.write(data)
     names, device = [each.name for each in built.signatures], runner.device.summary

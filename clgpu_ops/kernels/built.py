@@ -35,7 +35,6 @@ class BuiltKernel:
     notes: tuple[str, ...] = ()
     text: Text | None = None
     keyed_program: Program | None = None  # What stands for `program` in a tuning file, if that is not itself.
-    headers: tuple[str, ...] = ()  # The files that its source came from.
 
     def signature(self, name: str | None) -> Signature:
         names = [signature.name for signature in self.signatures]

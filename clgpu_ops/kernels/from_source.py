@@ -54,6 +54,7 @@ def _build_with(
     settled = driver_macros.defined_names(macros) | set(re.findall(r"-[DU] (\w+)", " ".join(dialect.options)))
     while True:
         lines = flatten(kernel.file, data, kernel.include, macros, dialect)
+        kernel.files_read.update(line.file for line in lines)
         assumed = driver_macros.tested_names([*macros, *lines]) - settled
         if not driver_macros.any_likely(assumed):
             try:
@@ -133,7 +134,6 @@ class _SourceBuild:
             notes=(_MENDED,) * self._mends + (emulation.NOTE,) * self._in_float,
             text=text,
             keyed_program=keyed._replace(options=keyed.options + ("wide",) * self._in_float),
-            headers=tuple(dict.fromkeys(line.file for line in self._lines)),
         )
 
     def _check_lines(self, checks: Sequence[str]) -> list[Line]:

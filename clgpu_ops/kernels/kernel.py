@@ -43,6 +43,7 @@ class Kernel:
         self.file, self.name, self.preset, self.fix_samplers = os.fspath(file), name, preset, fix_samplers
         self.defines, self.half = parse_defines(_listed(defines)), half
         self.include, self.build_options = _listed(include), _listed(build_options)
+        self.files_read: set[str] = set()  # By its builds so far: the file and its headers.
 
     @property
     def _mends_samplers(self) -> bool:
