@@ -2,7 +2,8 @@
 //
 // The compilers of PoCL and NVIDIA can compute in half, but lack the extension's built-in functions. This file has the
 // types, the constants and what the functions share. half_math.h and half_data.h have the functions, as further
-// overloads beside the driver's own. kernels/real_half.py puts the three before the user's text, and adds as_<type>.
+// overloads beside the driver's own. kernels/real_half.py puts them and half_x86.h before the user's text,
+// and adds as_<type>.
 //
 // A family is a macro that defines the function F for the width N, which is empty for a scalar. A line such as
 // CLOPS_ALL_WIDTHS(CLOPS_UNARY, exp) applies it, and is left out unless the user's file calls that function. So a
@@ -67,6 +68,16 @@ typedef half half16 __attribute__((ext_vector_type(16)));
 // or generic, as the language version has it.
 #define CLOPS_WRITABLE_SPACES(FORM, F, N) FORM(F, N, __global) FORM(F, N, __local) FORM(F, N, )
 
+// The same, where the driver's float function takes the same pointer. Then the spaces must be the driver's: a call is
+// ambiguous if one overload fits its value better, and another its pointer.
+#if defined(__opencl_c_generic_address_space) && !defined(__opencl_c_named_address_space_builtins)
+#define CLOPS_DRIVER_SPACES(FORM, F, N) FORM(F, N, )
+#elif defined(__NV_CL_C_VERSION) && __OPENCL_C_VERSION__ >= 200
+#define CLOPS_DRIVER_SPACES(FORM, F, N) CLOPS_WRITABLE_SPACES(FORM, F, N) FORM(F, N, __private)
+#else
+#define CLOPS_DRIVER_SPACES(FORM, F, N) CLOPS_WRITABLE_SPACES(FORM, F, N)
+#endif
+
 #define CLOPS_BITS(N, HALVES) __builtin_astype((HALVES), ushort##N)
 #define CLOPS_FROM_BITS(N, BITS) __builtin_astype((ushort##N)(BITS), half##N)
 
@@ -74,19 +85,19 @@ typedef half half16 __attribute__((ext_vector_type(16)));
 CLOPS_OVERLOAD float clops_widen(half _x) { return _x; }
 CLOPS_OVERLOAD half clops_narrow(float _x) { return (half)_x; }
 typedef int clops_mask;
-#define CLOPS_VECTOR_BASICS(N)                                                                       \
-  CLOPS_OVERLOAD float##N clops_widen(half##N _x) { return __builtin_convertvector(_x, float##N); }  \
-  CLOPS_OVERLOAD half##N clops_narrow(float##N _x) { return __builtin_convertvector(_x, half##N); }  \
+#define CLOPS_VECTOR_BASICS(N)                                                                      \
+  CLOPS_OVERLOAD float##N clops_widen(half##N _x) { return __builtin_convertvector(_x, float##N); } \
+  CLOPS_OVERLOAD half##N clops_narrow(float##N _x) { return __builtin_convertvector(_x, half##N); } \
   typedef short##N clops_mask##N;
 CLOPS_VECTOR_BASICS(2) CLOPS_VECTOR_BASICS(3) CLOPS_VECTOR_BASICS(4) CLOPS_VECTOR_BASICS(8) CLOPS_VECTOR_BASICS(16)
 
 // Prevents double rounding when a value passes through float on its way to half. An inexact float is replaced by the
 // exact value's neighbour whose last bit is odd, which is never a half nor midway between two.
 // The masks say where the float is nearer to zero than the exact value, and where it is farther.
-#define CLOPS_ROUND_TO_ODD(N)                                                                  \
-  CLOPS_OVERLOAD float##N clops_round_to_odd(float##N _x, int##N _nearer, int##N _farther) {   \
-    int##N _truncated = __builtin_astype(_x, int##N) - (_farther & 1);                         \
-    return __builtin_astype(_truncated | ((_nearer | _farther) & 1), float##N);                \
+#define CLOPS_ROUND_TO_ODD(N)                                                                \
+  CLOPS_OVERLOAD float##N clops_round_to_odd(float##N _x, int##N _nearer, int##N _farther) { \
+    int##N _truncated = __builtin_astype(_x, int##N) - (_farther & 1);                       \
+    return __builtin_astype(_truncated | ((_nearer | _farther) & 1), float##N);              \
   }
 CLOPS_ROUND_TO_ODD() CLOPS_ROUND_TO_ODD(2) CLOPS_ROUND_TO_ODD(3)
 CLOPS_ROUND_TO_ODD(4) CLOPS_ROUND_TO_ODD(8) CLOPS_ROUND_TO_ODD(16)

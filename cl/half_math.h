@@ -38,7 +38,6 @@ CLOPS_ALL_WIDTHS(CLOPS_UNARY, radians)
 CLOPS_ALL_WIDTHS(CLOPS_UNARY, rint)
 CLOPS_ALL_WIDTHS(CLOPS_UNARY, round)
 CLOPS_ALL_WIDTHS(CLOPS_UNARY, rsqrt)
-CLOPS_ALL_WIDTHS(CLOPS_UNARY, sign)
 CLOPS_ALL_WIDTHS(CLOPS_UNARY, sin)
 CLOPS_ALL_WIDTHS(CLOPS_UNARY, sinh)
 CLOPS_ALL_WIDTHS(CLOPS_UNARY, sinpi)
@@ -48,6 +47,14 @@ CLOPS_ALL_WIDTHS(CLOPS_UNARY, tanh)
 CLOPS_ALL_WIDTHS(CLOPS_UNARY, tanpi)
 CLOPS_ALL_WIDTHS(CLOPS_UNARY, tgamma)
 CLOPS_ALL_WIDTHS(CLOPS_UNARY, trunc)
+
+// A zero keeps its sign, which NVIDIA's float function loses.
+#define CLOPS_SIGN(F, N)                                   \
+  CLOPS_OVERLOAD half##N F(half##N _x) {                   \
+    float##N _wide = clops_widen(_x);                      \
+    return clops_narrow(_wide == 0.0f ? _wide : F(_wide)); \
+  }
+CLOPS_ALL_WIDTHS(CLOPS_SIGN, sign)
 
 #define CLOPS_BINARY(F, N) \
   CLOPS_OVERLOAD half##N F(half##N _x, half##N _y) { return clops_narrow(F(clops_widen(_x), clops_widen(_y))); }
@@ -68,8 +75,8 @@ CLOPS_ALL_WIDTHS(CLOPS_BINARY, powr)
 CLOPS_ALL_WIDTHS(CLOPS_BINARY, remainder)
 CLOPS_ALL_WIDTHS(CLOPS_BINARY, step)
 
-#define CLOPS_TERNARY(F, N) \
-  CLOPS_OVERLOAD half##N F(half##N _x, half##N _y, half##N _z) { \
+#define CLOPS_TERNARY(F, N)                                                    \
+  CLOPS_OVERLOAD half##N F(half##N _x, half##N _y, half##N _z) {               \
     return clops_narrow(F(clops_widen(_x), clops_widen(_y), clops_widen(_z))); \
   }
 CLOPS_ALL_WIDTHS(CLOPS_TERNARY, clamp)
@@ -78,26 +85,26 @@ CLOPS_ALL_WIDTHS(CLOPS_TERNARY, mix)
 CLOPS_ALL_WIDTHS(CLOPS_TERNARY, smoothstep)
 
 // fma must be correctly rounded. The product is exact in float, and Knuth's two-sum finds what the addition lost.
-#define CLOPS_FMA(F, N) \
-  CLOPS_OVERLOAD half##N F(half##N _x, half##N _y, half##N _z) { \
-    float##N _product = clops_widen(_x) * clops_widen(_y), _addend = clops_widen(_z); \
-    float##N _sum = _product + _addend, _added = _sum - _product; \
-    float##N _lost = (_product - (_sum - _added)) + (_addend - _added); \
-    float##N _outwards = _sum < 0.0f ? -_lost : _lost; \
+#define CLOPS_FMA(F, N)                                                                \
+  CLOPS_OVERLOAD half##N F(half##N _x, half##N _y, half##N _z) {                       \
+    float##N _product = clops_widen(_x) * clops_widen(_y), _addend = clops_widen(_z);  \
+    float##N _sum = _product + _addend, _added = _sum - _product;                      \
+    float##N _lost = (_product - (_sum - _added)) + (_addend - _added);                \
+    float##N _outwards = _sum < 0.0f ? -_lost : _lost;                                 \
     return clops_narrow(clops_round_to_odd(_sum, _outwards > 0.0f, _outwards < 0.0f)); \
   }
 CLOPS_ALL_WIDTHS(CLOPS_FMA, fma)
 
 // The neighbouring half has the next higher bits away from zero, and the next lower ones towards it.
-#define CLOPS_NEXTAFTER(F, N) \
-  CLOPS_OVERLOAD half##N F(half##N _x, half##N _y) { \
-    float##N _from = clops_widen(_x), _to = clops_widen(_y); \
-    half##N _outer = CLOPS_FROM_BITS(N, CLOPS_BITS(N, _x) + (ushort)1); \
-    half##N _inner = CLOPS_FROM_BITS(N, CLOPS_BITS(N, _x) - (ushort)1); \
+#define CLOPS_NEXTAFTER(F, N)                                                                     \
+  CLOPS_OVERLOAD half##N F(half##N _x, half##N _y) {                                              \
+    float##N _from = clops_widen(_x), _to = clops_widen(_y);                                      \
+    half##N _outer = CLOPS_FROM_BITS(N, CLOPS_BITS(N, _x) + (ushort)1);                           \
+    half##N _inner = CLOPS_FROM_BITS(N, CLOPS_BITS(N, _x) - (ushort)1);                           \
     float##N _next = (_from < _to) == (_from > 0.0f) ? clops_widen(_outer) : clops_widen(_inner); \
-    _next = _from == 0.0f ? copysign((float##N)0x1p-24f, _to) : _next; \
-    _next = _from == _to ? _to : _next; \
-    return clops_narrow(isunordered(_from, _to) ? _from + _to : _next); \
+    _next = _from == 0.0f ? copysign((float##N)0x1p-24f, _to) : _next;                            \
+    _next = _from == _to ? _to : _next;                                                           \
+    return clops_narrow(isunordered(_from, _to) ? _from + _to : _next);                           \
   }
 CLOPS_ALL_WIDTHS(CLOPS_NEXTAFTER, nextafter)
 
@@ -149,44 +156,54 @@ CLOPS_VECTORS(CLOPS_SCALAR_SCALAR_VECTOR, smoothstep)
 // ---- Functions that give a second result through a pointer ----
 
 #define CLOPS_SECOND_HALF(F, N) CLOPS_WRITABLE_SPACES(CLOPS_SECOND_HALF_IN, F, N)
-#define CLOPS_SECOND_HALF_IN(F, N, SPACE) \
+#define CLOPS_SECOND_HALF_IN(F, N, SPACE)                     \
   CLOPS_OVERLOAD half##N F(half##N _x, SPACE half##N *_out) { \
-    float##N _second, _first = F(clops_widen(_x), &_second); \
-    *_out = clops_narrow(_second); \
-    return clops_narrow(_first); \
+    float##N _second, _first = F(clops_widen(_x), &_second);  \
+    *_out = clops_narrow(_second);                            \
+    return clops_narrow(_first);                              \
   }
 CLOPS_ALL_WIDTHS(CLOPS_SECOND_HALF, modf)
 CLOPS_ALL_WIDTHS(CLOPS_SECOND_HALF, sincos)
 
-#define CLOPS_SECOND_INTEGER(F, N) CLOPS_WRITABLE_SPACES(CLOPS_SECOND_INTEGER_IN, F, N)
-#define CLOPS_SECOND_INTEGER_IN(F, N, SPACE) \
+#define CLOPS_FREXP(F, N) CLOPS_DRIVER_SPACES(CLOPS_FREXP_IN, F, N)
+#define CLOPS_FREXP_IN(F, N, SPACE)                          \
   CLOPS_OVERLOAD half##N F(half##N _x, SPACE int##N *_out) { \
-    int##N _second; \
-    float##N _first = F(clops_widen(_x), &_second); \
-    *_out = _second; \
-    return clops_narrow(_first); \
+    int##N _second;                                          \
+    float##N _first = F(clops_widen(_x), &_second);          \
+    *_out = _second;                                         \
+    return clops_narrow(_first);                             \
   }
-CLOPS_ALL_WIDTHS(CLOPS_SECOND_INTEGER, frexp)
-CLOPS_ALL_WIDTHS(CLOPS_SECOND_INTEGER, lgamma_r)
+CLOPS_ALL_WIDTHS(CLOPS_FREXP, frexp)
+
+// Gamma is negative where x is negative and its floor is odd. NVIDIA's float function gives 0 for a positive sign.
+#define CLOPS_LGAMMA_R(F, N) CLOPS_DRIVER_SPACES(CLOPS_LGAMMA_R_IN, F, N)
+#define CLOPS_LGAMMA_R_IN(F, N, SPACE)                                              \
+  CLOPS_OVERLOAD half##N F(half##N _x, SPACE int##N *_out) {                        \
+    float##N _wide = clops_widen(_x), _whole = floor(_wide);                        \
+    int##N _sign = _wide < 0.0f ? 1 - 2 * (convert_int##N(_whole) & 1) : (int##N)1; \
+    *_out = ((_wide <= 0.0f) & (_wide == _whole)) ? (int##N)0 : _sign;              \
+    return clops_narrow(lgamma(_wide));                                             \
+  }
+CLOPS_ALL_WIDTHS(CLOPS_LGAMMA_R, lgamma_r)
 
 // The fraction must not round up to 1, so it stops at the last half before that. Zeros and infinities keep their sign.
 #define CLOPS_FRACT(F, N) CLOPS_WRITABLE_SPACES(CLOPS_FRACT_IN, F, N)
-#define CLOPS_FRACT_IN(F, N, SPACE) \
-  CLOPS_OVERLOAD half##N F(half##N _x, SPACE half##N *_out) { \
-    float##N _wide = clops_widen(_x), _whole = floor(_wide), _largest = 0x1.ffcp-1f; \
+#define CLOPS_FRACT_IN(F, N, SPACE)                                                                        \
+  CLOPS_OVERLOAD half##N F(half##N _x, SPACE half##N *_out) {                                              \
+    float##N _wide = clops_widen(_x), _whole = floor(_wide), _largest = 0x1.ffcp-1f;                       \
     float##N _fraction = (isinf(_wide) | (_wide == 0.0f)) ? copysign((float##N)0, _wide) : _wide - _whole; \
-    *_out = clops_narrow(_whole); \
-    return clops_narrow(_fraction > _largest ? _largest : _fraction); \
+    *_out = clops_narrow(_whole);                                                                          \
+    return clops_narrow(_fraction > _largest ? _largest : _fraction);                                      \
   }
 CLOPS_ALL_WIDTHS(CLOPS_FRACT, fract)
 
-#define CLOPS_REMQUO(F, N) CLOPS_WRITABLE_SPACES(CLOPS_REMQUO_IN, F, N)
-#define CLOPS_REMQUO_IN(F, N, SPACE) \
-  CLOPS_OVERLOAD half##N F(half##N _x, half##N _y, SPACE int##N *_out) { \
-    int##N _quotient; \
+#define CLOPS_REMQUO(F, N) CLOPS_DRIVER_SPACES(CLOPS_REMQUO_IN, F, N)
+#define CLOPS_REMQUO_IN(F, N, SPACE)                                       \
+  CLOPS_OVERLOAD half##N F(half##N _x, half##N _y, SPACE int##N *_out) {   \
+    int##N _quotient;                                                      \
     float##N _remainder = F(clops_widen(_x), clops_widen(_y), &_quotient); \
-    *_out = _quotient; \
-    return clops_narrow(_remainder); \
+    *_out = _quotient;                                                     \
+    return clops_narrow(_remainder);                                       \
   }
 CLOPS_ALL_WIDTHS(CLOPS_REMQUO, remquo)
 
@@ -204,8 +221,8 @@ CLOPS_3_AND_4(CLOPS_BINARY, cross)
 
 // ---- Relational functions. True is 1 for a scalar, and -1 in a vector of shorts. ----
 
-#define CLOPS_COMPARISON(F, N) \
-  CLOPS_OVERLOAD clops_mask##N F(half##N _x, half##N _y) { \
+#define CLOPS_COMPARISON(F, N)                                    \
+  CLOPS_OVERLOAD clops_mask##N F(half##N _x, half##N _y) {        \
     return convert_short##N(F(clops_widen(_x), clops_widen(_y))); \
   }
 CLOPS_ALL_WIDTHS(CLOPS_COMPARISON, isequal)
@@ -225,9 +242,9 @@ CLOPS_ALL_WIDTHS(CLOPS_CLASSIFICATION, isinf)
 CLOPS_ALL_WIDTHS(CLOPS_CLASSIFICATION, isnan)
 
 // These two read the bits: a subnormal half is a normal float, and widening may lose the sign of a NaN.
-#define CLOPS_ISNORMAL(F, N) \
-  CLOPS_OVERLOAD clops_mask##N F(half##N _x) { \
-    ushort##N _exponent = CLOPS_BITS(N, _x) & (ushort)0x7c00; \
+#define CLOPS_ISNORMAL(F, N)                                         \
+  CLOPS_OVERLOAD clops_mask##N F(half##N _x) {                       \
+    ushort##N _exponent = CLOPS_BITS(N, _x) & (ushort)0x7c00;        \
     return (_exponent != (ushort)0) & (_exponent != (ushort)0x7c00); \
   }
 #define CLOPS_SIGNBIT(F, N) \
@@ -250,4 +267,24 @@ CLOPS_SCALAR(CLOPS_UNARY, sub_group_scan_exclusive_min)
 CLOPS_SCALAR(CLOPS_UNARY, sub_group_scan_inclusive_add)
 CLOPS_SCALAR(CLOPS_UNARY, sub_group_scan_inclusive_max)
 CLOPS_SCALAR(CLOPS_UNARY, sub_group_scan_inclusive_min)
+#endif
+
+// ---- The native_ functions ----
+// They have no half form, so a half argument becomes a float. NVIDIA's double forms would make that ambiguous.
+
+#ifdef __NV_CL_C_VERSION
+#define native_cos(x) native_cos((x) * 1.0f)
+#define native_exp(x) native_exp((x) * 1.0f)
+#define native_exp10(x) native_exp10((x) * 1.0f)
+#define native_exp2(x) native_exp2((x) * 1.0f)
+#define native_log(x) native_log((x) * 1.0f)
+#define native_log10(x) native_log10((x) * 1.0f)
+#define native_log2(x) native_log2((x) * 1.0f)
+#define native_recip(x) native_recip((x) * 1.0f)
+#define native_rsqrt(x) native_rsqrt((x) * 1.0f)
+#define native_sin(x) native_sin((x) * 1.0f)
+#define native_sqrt(x) native_sqrt((x) * 1.0f)
+#define native_tan(x) native_tan((x) * 1.0f)
+#define native_divide(x, y) native_divide((x) * 1.0f, (y) * 1.0f)
+#define native_powr(x, y) native_powr((x) * 1.0f, (y) * 1.0f)
 #endif

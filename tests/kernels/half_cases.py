@@ -4,7 +4,7 @@ import math
 from functools import cache
 
 import numpy as np
-from half_device import TYPES, Case
+from half_device import TYPES, Case, last_place
 
 EVERY_HALF = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
 INTEGERS = [name for name, dtype in TYPES.items() if np.issubdtype(dtype, np.integer)]
@@ -39,61 +39,63 @@ def _truth(code, values, width):
 @cache
 @quietly
 def math_of_one():
-    x = EVERY_HALF.astype(np.float64)
-    finite, turn = np.isfinite(x), np.pi * np.fmod(x, 2)
-    pole, ordinary = (x <= 0) & (x == np.floor(x)), finite & (x != 0)
-    mantissa, exponent = np.frexp(x)
-    gamma, log_gamma = _each(math.gamma, x), np.where(pole, np.inf, _each(math.lgamma, x))
-    fraction = np.where(np.isinf(x) | (x == 0), np.copysign(0, x), np.minimum(x - np.floor(x), 1 - 2**-11))
+    h = EVERY_HALF.astype(np.float64)
+    finite, turn = np.isfinite(h), np.pi * np.fmod(h, 2)
+    pole, ordinary = (h <= 0) & (h == np.floor(h)), finite & (h != 0)
+    mantissa, exponent = np.frexp(h)
+    gamma, log_gamma = _each(math.gamma, h), np.where(pole, np.inf, _each(math.lgamma, h))
+    # The standard sets no limit for lgamma, and beside its zeros NVIDIA's is off by more than one rounding.
+    log_gamma = only((log_gamma == 0) | ~(abs(log_gamma) < 1e-4), log_gamma)
+    fraction = np.where(np.isinf(h) | (h == 0), np.copysign(0, h), np.minimum(h - np.floor(h), 1 - 2**-11))
     same_name = ["acos", "acosh", "asin", "asinh", "atan", "atanh", "cbrt", "cos", "cosh", "degrees", "exp", "exp2"]
     same_name += ["expm1", "log", "log10", "log1p", "log2", "radians", "sin", "sinh", "tan", "tanh"]
     return [
-        *(Case(f"{name}(x)", getattr(np, name)(x), 2) for name in same_name),
-        *(Case(f"{name}pi(x)", getattr(np, name)(x) / np.pi, 2) for name in ("acos", "asin", "atan")),
-        *(Case(f"{name}(x)", getattr(np, name)(x)) for name in ("ceil", "fabs", "floor", "rint", "sqrt", "trunc")),
-        Case("sinpi(x)", np.sin(turn), 2),
-        Case("cospi(x)", np.cos(turn), 2),
-        Case("tanpi(x)", np.where(abs(np.fmod(x, 1)) == 0.5, np.sin(turn) * np.inf, np.tan(turn)), 2),
-        Case("exp10(x)", 10**x, 2),
-        Case("rsqrt(x)", 1 / np.sqrt(x), 1),
-        Case("erf(x)", _each(math.erf, x), 4),
-        Case("erfc(x)", _each(math.erfc, x), 4),
-        Case("tgamma(x)", np.where(x == 0, 1 / x, gamma), 4),
-        Case("lgamma(x)", log_gamma, 4),
-        Case("lgamma_r(x, &whole)", log_gamma, 4),
-        Case("lgamma_r(x, &whole), whole", only(finite & ~pole, np.copysign(1, gamma)), type="int"),
-        Case("round(x)", np.copysign(np.floor(abs(x) + 0.5), x)),
-        Case("sign(x)", np.where(np.isnan(x), 0, np.where(x == 0, x, np.sign(x)))),
-        Case("logb(x)", np.floor(np.log2(abs(x)))),
-        Case("ilogb(x)", only(ordinary, exponent - 1), type="int"),
-        Case("frexp(x, &whole)", mantissa),
-        Case("frexp(x, &whole), whole", only(finite, exponent), type="int"),
-        Case("modf(x, &part)", np.modf(x)[0]),
-        Case("modf(x, &part), part", np.trunc(x)),
-        Case("fract(x, &part)", fraction),
-        Case("fract(x, &part), part", np.floor(x)),
-        Case("sincos(x, &part)", np.sin(x), 2),
-        Case("sincos(x, &part), part", np.cos(x), 2),
-        Case("nan(as_ushort#(x))", x * np.nan),
-        Case("-x", -x),
+        *(Case(f"{name}(h)", getattr(np, name)(h), 2) for name in same_name),
+        *(Case(f"{name}pi(h)", getattr(np, name)(h) / np.pi, 2) for name in ("acos", "asin", "atan")),
+        *(Case(f"{name}(h)", getattr(np, name)(h)) for name in ("ceil", "fabs", "floor", "rint", "sqrt", "trunc")),
+        Case("sinpi(h)", np.sin(turn), 2),
+        Case("cospi(h)", np.cos(turn), 2),
+        Case("tanpi(h)", np.where(abs(np.fmod(h, 1)) == 0.5, np.sin(turn) * np.inf, np.tan(turn)), 2),
+        Case("exp10(h)", 10**h, 2),
+        Case("rsqrt(h)", 1 / np.sqrt(h), 1),
+        Case("erf(h)", _each(math.erf, h), 4),
+        Case("erfc(h)", _each(math.erfc, h), 4),
+        Case("tgamma(h)", np.where(h == 0, 1 / h, gamma), 4),
+        Case("lgamma(h)", log_gamma, 4),
+        Case("lgamma_r(h, &whole)", log_gamma, 4),
+        Case("lgamma_r(h, &whole), whole", only(finite & ~pole, np.copysign(1, gamma)), type="int"),
+        Case("round(h)", np.copysign(np.floor(abs(h) + 0.5), h)),
+        Case("sign(h)", np.where(np.isnan(h), 0, np.where(h == 0, h, np.sign(h)))),
+        Case("logb(h)", np.floor(np.log2(abs(h)))),
+        Case("ilogb(h)", only(ordinary, exponent - 1), type="int"),
+        Case("frexp(h, &whole)", mantissa),
+        Case("frexp(h, &whole), whole", only(finite, exponent), type="int"),
+        Case("modf(h, &part)", np.modf(h)[0]),
+        Case("modf(h, &part), part", np.trunc(h)),
+        Case("fract(h, &part)", fraction),
+        Case("fract(h, &part), part", np.floor(h)),
+        Case("sincos(h, &part)", np.sin(h), 2),
+        Case("sincos(h, &part), part", np.cos(h), 2),
+        Case("nan(as_ushort#(h))", h * np.nan),
+        Case("-h", -h),
     ]
 
 
 @quietly
 def classifications(width):
-    x = EVERY_HALF
+    h = EVERY_HALF
     return [
-        *(_truth(f"{name}(x)", getattr(np, name)(x), width) for name in ("isfinite", "isinf", "isnan", "signbit")),
-        _truth("isnormal(x)", np.isfinite(x) & (abs(x) >= 2**-14), width),
-        _truth("!x", x == 0, width),
-        Case("as_ushort#(x)", x.view(np.uint16), type="ushort"),
-        Case("as_half#(as_short#(x))", x),
+        *(_truth(f"{name}(h)", getattr(np, name)(h), width) for name in ("isfinite", "isinf", "isnan", "signbit")),
+        _truth("isnormal(h)", np.isfinite(h) & (abs(h) >= 2**-14), width),
+        _truth("!h", h == 0, width),
+        Case("as_ushort#(h)", h.view(np.uint16), type="ushort"),
+        Case("as_half#(as_short#(h))", h),
     ]
 
 
 @cache
-def random_inputs():
-    """Random bit patterns x, y and z, after every triple of edge values. u and v are small eighths, and n integers."""
+def half_inputs():
+    """h is every half. x, y and z are every triple of edge values, then random bits. u and v are small eighths."""
     random, count = np.random.default_rng(0), 1 << 16
     halves = random.integers(0, 1 << 16, (3, count), np.uint16).view(np.float16)
     halves[np.isnan(halves)] = np.nan  # OpenCL need not support signalling NaNs.
@@ -103,12 +105,12 @@ def random_inputs():
     halves[0, -512:], halves[1, -512:], halves[2, -512:] = np.arange(1025, 2049, 2), 1.5, [2**-24, -(2**-24)] * 256
     u, v = (random.integers(-16, 17, (2, count)) / 8).astype(np.float16)
     n = np.where(random.random(count) < 0.9, random.integers(-45, 46, count), random.integers(-400, 400, count))
-    return {"x": halves[0], "y": halves[1], "z": halves[2], "u": u, "v": v, "n": n.astype(np.int32)}
+    return {"h": EVERY_HALF, "x": halves[0], "y": halves[1], "z": halves[2], "u": u, "v": v, "n": n.astype(np.int32)}
 
 
 @quietly
 def _widened():
-    return [array.astype(np.float64) for array in random_inputs().values()]
+    return [array.astype(np.float64) for array in half_inputs().values()]
 
 
 @quietly
@@ -122,12 +124,14 @@ def _fused(x, y, z):
 @cache
 @quietly
 def math_of_several():
-    x, y, z, u, v, n = _widened()
+    _, x, y, z, u, v, n = _widened()
     # Which of two zeros is the larger is left open, and so are min, max and clamp of a NaN.
     apart, numbers = (x != 0) | (y != 0), np.isfinite(x) & np.isfinite(y)
     remainder = _each(math.remainder, x, y)
     quotient = np.rint((x - remainder) / y)
-    root = np.where(n % 2 == 1, np.copysign(abs(x) ** (1 / n), x), np.where((x < 0) | (n == 0), np.nan, abs(x) ** (1 / n)))
+    root = np.where(
+        n % 2 == 1, np.copysign(abs(x) ** (1 / n), x), np.where((x < 0) | (n == 0), np.nan, abs(x) ** (1 / n))
+    )
     ramp = np.clip((u + 1) / 2, 0, 1)
     return [
         Case("atan2(x, y)", np.atan2(x, y), 2),
@@ -173,7 +177,7 @@ def math_of_several():
 
 @quietly
 def operators(width):
-    x, y, z, _, _, n = random_inputs().values()
+    _, x, y, z, _, _, n = half_inputs().values()
     comparisons = [("==", "isequal", x == y), ("!=", "isnotequal", x != y), ("<", "isless", x < y)]
     comparisons += [("<=", "islessequal", x <= y), (">", "isgreater", x > y), (">=", "isgreaterequal", x >= y)]
     unordered, chosen = np.isnan(x) | np.isnan(y), n != 0 if width == 1 else n < 0
@@ -206,7 +210,7 @@ def geometry(width):
     def total(values):
         return vectors(values)[:, :width].sum(axis=1).repeat(vectors(values).shape[1])
 
-    x, _, _, u, v, _ = _widened()
+    _, x, _, _, u, v, _ = _widened()
     length = np.sqrt(total(x * x))
     cases = [
         Case("(half#)dot(u, v)", total(u * v), 1),
@@ -222,27 +226,27 @@ def geometry(width):
 
 @quietly
 def conversions_from_half(targets):
-    x, cases = EVERY_HALF.astype(np.float64), []
+    h, cases = EVERY_HALF.astype(np.float64), []
     for name in targets:
         for mode, rounding in {"": np.trunc, **ROUNDINGS}.items():
             if name not in INTEGERS:
-                cases.append(Case(f"convert_{name}#{mode}(x)", x, type=name))
+                cases.append(Case(f"convert_{name}#{mode}(h)", h, type=name))
                 continue
-            limits, whole = np.iinfo(TYPES[name]), rounding(x)
+            limits, whole = np.iinfo(TYPES[name]), rounding(h)
             fits = (whole >= limits.min) & (whole <= limits.max)
             saturated = np.where(fits, whole, 0).astype(TYPES[name])
             saturated[whole < limits.min], saturated[whole > limits.max] = limits.min, limits.max
-            cases.append(Case(f"convert_{name}#{mode}(x)", only(fits, saturated), type=name))
-            cases.append(Case(f"convert_{name}#_sat{mode}(x)", saturated, type=name))
+            cases.append(Case(f"convert_{name}#{mode}(h)", only(fits, saturated), type=name))
+            cases.append(Case(f"convert_{name}#_sat{mode}(h)", saturated, type=name))
     return cases
 
 
 @quietly
-def conversion_inputs(sources):
+def conversion_inputs(sources, count=6 << 16):
     """For a real type: each half, each midpoint between two, and their nearest neighbours. For integers: any size."""
-    random, count, inputs = np.random.default_rng(1), 6 << 16, {}
+    random, inputs = np.random.default_rng(1), {}
     x = EVERY_HALF.astype(np.float64)
-    places = np.concatenate([x, x + np.copysign(2 ** (np.maximum(np.floor(np.log2(abs(x))), -14) - 11), x)])
+    places = np.concatenate([x, x + np.copysign(last_place(x) / 2, x)])
     for name in sources:
         dtype = TYPES[name]
         if name in INTEGERS:
@@ -250,8 +254,8 @@ def conversion_inputs(sources):
             values = np.frombuffer(random.bytes(count * bits // 8), dtype) >> random.integers(0, bits, count, dtype)
         else:
             near = places.astype(dtype)
-            values = np.concatenate([near, np.nextafter(near, np.inf), np.nextafter(near, -np.inf)])
-        inputs[f"a_{name}"] = values
+            values = random.permutation(np.concatenate([near, np.nextafter(near, np.inf), np.nextafter(near, -np.inf)]))
+        inputs[f"a_{name}"] = values[:count]
     return inputs
 
 
@@ -260,7 +264,7 @@ def conversions_to_half(inputs, width):
     cases = []
     for name, values in inputs.items():
         exact = values.astype(np.float64)
-        unit = 2 ** (np.clip(np.floor(np.log2(abs(exact))), -14, 15) - 10)
+        unit = last_place(exact)
         for mode, rounding in {"": np.rint, **ROUNDINGS}.items():
             low = -65504 if mode in ("_rtz", "_rtp") else -np.inf
             high = 65504 if mode in ("_rtz", "_rtn") else np.inf

@@ -11,7 +11,7 @@ import half_cases as cases
 import numpy as np
 import pytest
 from half_cases import EVERY_HALF
-from half_device import TYPES, Case, build, check, device, launch, mistakes
+from half_device import TYPES, Case, build, check, device, is_intel, launch, mistakes
 from helpers import ROOT, SAMPLER, assert_same, environment, full
 
 from clgpu_ops.device.base import CHANNEL_TYPES, Memory
@@ -19,7 +19,6 @@ from clgpu_ops.errors import BuildError
 from clgpu_ops.kernels.real_half import with_half_builtins
 from clgpu_ops.kernels.source import Line
 
-WIDTHS = [1, 2, 3, 4, 8, 16]
 HEADERS = {f"<{path.name}>": path.read_text() for path in (ROOT / "cl").glob("half*.h")}
 EVERY_NAME = re.findall(r"^CLOPS_\w+\(CLOPS_\w+, (\w+)\)$", "".join(HEADERS.values()), re.M)
 
@@ -43,38 +42,49 @@ def run(body, count, top="", x=(1, 300, -2, 0.5), options=(), called=None):
 # ---- Values ----
 
 
-@pytest.mark.parametrize("width", [full(1), 4])
-def test_functions_of_one_argument_on_every_half(width):
-    check(cases.math_of_one() + cases.classifications(width), {"x": EVERY_HALF}, width)
+def math_cases(width):
+    geometry = cases.geometry(width) if width <= 4 else []
+    by_width = cases.classifications(width) + cases.operators(width) + geometry
+    return cases.math_of_one() + cases.math_of_several() + by_width
 
 
-@pytest.mark.parametrize("width", [full(1), 4])
-def test_functions_of_several_arguments_and_operators(width):
-    check(cases.math_of_several() + cases.operators(width) + cases.geometry(width), cases.random_inputs(), width)
+@pytest.mark.parametrize("slow", [False, full(True)])
+def test_every_function_and_operator(slow):
+    """Functions of one argument get every half. Those that are slow to compile have a kernel of their own."""
+    slow_names = re.compile(r"a?(sin|cos|tan)|log|exp[12m]|erf|[lt]gamma|cbrt|pow|rootn|hypot|fmod|rem")
+    check([case for case in math_cases(4) if bool(slow_names.match(case.code)) == slow], cases.half_inputs(), 4)
+
+
+# The functions of a family differ only in name, so one of each can stand for the others.
+ONE_OF_EACH_FAMILY = re.compile(
+    r"sqrt|sign|fmax|clamp|fma|nextafter|ldexp|ilogb|nan|step\(0|mix.*h\)|smoothstep\(-|modf|frexp|lgamma_r|fract"
+    r"|remquo|isless\(|isnan|isnormal|select|bitselect|as_|x [*<]|.*(dot|length|distance|normalize|cross)"
+    r"|convert_(int#_sat|int#_rtn|float#|half#_rtp)\("
+)
+
+
+@pytest.mark.parametrize("width", [1, *map(full, [2, 3, 8, 16])])
+def test_each_family_in_the_other_widths(width):
+    numbers = cases.conversion_inputs(["int", "float", "double"], count=len(EVERY_HALF))
+    conversions = cases.conversions_from_half(["int", "float"]) + cases.conversions_to_half(numbers, width)
+    chosen = [case for case in math_cases(width) + conversions if ONE_OF_EACH_FAMILY.match(case.code)]
+    check(chosen, cases.half_inputs() | numbers, width)
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("width", [2, 3, 8, 16])
-def test_each_family_in_the_other_widths(width):
-    """The functions of a family differ only in name, so the ones that are quick to compile stand for the rest."""
-    slow = re.compile(r"a?(sin|cos|tan)|log|exp[12m]|erf|[lt]gamma|cbrt|pow|rootn|hypot|fmod|remainder|m..mag")
-    one = [case for case in cases.math_of_one() if not slow.match(case.code)]
-    several = [case for case in cases.math_of_several() if not slow.match(case.code)]
-    check(one + cases.classifications(width), {"x": EVERY_HALF}, width)
-    check(several + cases.operators(width) + (cases.geometry(width) if width < 4 else []), cases.random_inputs(), width)
+def test_conversions_of_every_type_in_every_rounding_mode():
+    numbers = cases.conversion_inputs(TYPES)
+    check(cases.conversions_from_half(TYPES), {"h": EVERY_HALF}, 4)
+    check(cases.conversions_to_half(numbers, 4), numbers, 4)
 
 
-SOME_TYPES = ["char", "uint", "half", "float", "double"]
-CONVERSIONS = [(1, ["int", "double"]), full(4, list(TYPES)), *(full(width, SOME_TYPES) for width in (1, 2, 3, 8, 16))]
+def test_a_double_is_cast_to_the_nearest_half():
+    """PoCL 3.0 does this with our machine code."""
+    doubles = cases.conversion_inputs(["double"])["a_double"]
+    check([Case("(half)d", doubles)], {"d": doubles}, 1)
 
 
-@pytest.mark.parametrize(("width", "types"), CONVERSIONS)
-def test_conversions_in_every_rounding_mode(width, types):
-    inputs = cases.conversion_inputs(types)
-    check(cases.conversions_from_half(types), {"x": EVERY_HALF}, width)
-    check(cases.conversions_to_half(inputs, width), inputs, width)
-
-
+@pytest.mark.full
 def test_a_wrong_answer_would_fail():
     with np.errstate(all="ignore"):
         for case in cases.math_of_one() + cases.math_of_several():
@@ -86,7 +96,7 @@ def test_a_wrong_answer_would_fail():
     twice_rounded = "convert_half(convert_float(x) * convert_float(y) + convert_float(z))"
     fma = next(case for case in cases.math_of_several() if case.code.startswith("fma("))
     with pytest.raises(AssertionError, match=r"\d+ wrong"):
-        check([fma._replace(code=twice_rounded)], cases.random_inputs(), 1)
+        check([fma._replace(code=twice_rounded)], cases.half_inputs(), 1)
 
 
 def test_sums_and_products_stay_in_half(supplied):
@@ -100,6 +110,7 @@ def test_sums_and_products_stay_in_half(supplied):
     assert run(body, 8) == [2048, 2048, 2048, 0, 0, 0, math.inf, 2048]
 
 
+@pytest.mark.full
 def test_constants():
     half, root = np.finfo(np.float16), math.sqrt
     reals = {"HALF_MAX": half.max, "HALF_MIN": half.smallest_normal, "HALF_EPSILON": half.eps, "M_E_H": math.e}
@@ -114,6 +125,7 @@ def test_constants():
     assert dict(zip(expected, run(body, len(expected)), strict=True)) == expected
 
 
+@pytest.mark.full
 def test_reinterpreting_between_widths():
     body = """
         y[0] = as_uchar8(v).s1; y[1] = as_uint2(v).x >> 16; y[2] = as_ulong(v) >> 48; y[3] = as_char2(h).y;
@@ -135,10 +147,9 @@ def check_moves(moves, declarations=""):
         assert row.tolist() == [*expected, *[0] * (64 - len(expected))], code
 
 
-@pytest.mark.parametrize("widths", [[3], full([2, 4, 8, 16])])
-def test_loads_and_stores_in_every_address_space(widths):
+def test_loads_and_stores_in_every_address_space():
     moves = {}
-    for n in widths:
+    for n in (2, 3, 4, 8, 16):
         # One half past an aligned address, which is all that these functions may ask for.
         expected = [*[0] * (1 + 2 * n), *range(n + 2, 2 * n + 2)]
         moves[f"vstore{n}(vload{n}(1, in + 1), 2, to + 1)"] = expected
@@ -150,6 +161,7 @@ def test_loads_and_stores_in_every_address_space(widths):
     check_moves(moves, "__local half shared[32]; half own[32];")
 
 
+@pytest.mark.full
 def test_vstore_half_takes_halves_too(supplied):
     moves = {}
     for mode in ("", *cases.ROUNDINGS):
@@ -160,6 +172,7 @@ def test_vstore_half_takes_halves_too(supplied):
     check_moves(moves)
 
 
+@pytest.mark.full
 def test_second_results_in_every_address_space():
     moves = {}
     for space, part, whole in [("global", "(to + 8)", "(__global int *)(to + 8)"), ("local", "parts", "wholes")]:
@@ -172,10 +185,12 @@ def test_second_results_in_every_address_space():
     check_moves(moves, "__local half parts[1]; __local int wholes[1];")
 
 
-@pytest.mark.parametrize("widths", [[4], full([2, 8, 16])])
-def test_shuffles(widths):
+@pytest.mark.full
+def test_shuffles():
+    if is_intel():
+        pytest.skip("Intel's runtime cannot link a shuffle of halves")
     moves = {}
-    for n in widths:
+    for n in (2, 4, 8, 16):
         lanes = np.random.default_rng(n).integers(0, 64, n)
         mask = f"(ushort{n})({', '.join(map(str, lanes))})"
         for m in (2, 4, 8, 16):
@@ -184,6 +199,7 @@ def test_shuffles(widths):
     check_moves(moves)
 
 
+@pytest.mark.full
 def test_copies_between_global_and_local_memory():
     def waited(*copies):
         return "".join(f"event = async_work_group_{copy}; wait_group_events(1, &event);" for copy in copies)
@@ -217,10 +233,25 @@ def test_images_keep_every_half(stored):
 # Calls with mixed arguments, and the type that a driver with cl_khr_fp16 gives them. f is a float and i an int.
 RESULT_TYPES = {
     "half": ["exp(h)", "fmax(h, 0)", "pow(h, 2)", "ldexp(h, 2)", "dot(v, v)", "mad(h, h, 1)", "convert_half(i)"],
-    "half4": ["max(v, 0.0f)", "max(v, 0)", "fmax(v, 0)", "fmin(v, f)", "clamp(v, 0, 6)", "clamp(v, 0.0f, 6.0f)"]
-    + ["pow(v, 2.0f)", "mix(v, v, 0.5f)", "step(0, v)", "mad(v, h, v)", "fma(h, v, v)", "fmax(0, v)"]
-    + ["select(v, v, (short4)0)", "select(v, 0, v < v)", "select((half4)0, v, isnan(v))", "vload4(0, in)"],
-    "float": ["exp(f)", "fmax(f, 0)", "pow(f, 2)", "select(f, f, i)", "vload_half(0, in)", "native_exp(h)"],
+    "half4": [
+        "max(v, 0.0f)",
+        "max(v, 0)",
+        "fmax(v, 0)",
+        "fmin(v, f)",
+        "clamp(v, 0, 6)",
+        "clamp(v, 0.0f, 6.0f)",
+        "pow(v, 2.0f)",
+        "mix(v, v, 0.5f)",
+        "step(0, v)",
+        "mad(v, h, v)",
+        "fma(h, v, v)",
+        "fmax(0, v)",
+        "select(v, v, (short4)0)",
+        "select(v, 0, v < v)",
+        "select((half4)0, v, isnan(v))",
+        "vload4(0, in)",
+    ],
+    "float": ["exp(f)", "fmax(f, 0)", "pow(f, 2)", "select(f, f, i)", "vload_half(0, in)"],
     "float4": ["max((float4)f, 0)", "clamp((float4)f, 0, 6)", "fmax((float4)f, h)", "vload4(0, y)"],
     "double": ["exp(1.0)", "fmax(1.0, 0)"],
     "int": ["max(i, 0)", "clamp(i, 0, 6)", "isnan(h)", "ilogb(h)", "convert_int(f)", "select(i, i, i)"],
@@ -230,6 +261,9 @@ RESULT_TYPES = {
 
 def test_mixed_arguments_pick_the_same_overloads_as_with_native_half():
     calls = {call: name for name, some in RESULT_TYPES.items() for call in some}
+    for name in ("cos", "exp", "exp2", "exp10", "log", "log2", "log10", "recip", "rsqrt", "sin", "sqrt", "tan"):
+        calls |= {f"native_{name}(h)": "float", f"native_{name}((float4)f)": "float4"}
+    calls |= {f"native_{name}({pair})": "float" for name in ("divide", "powr") for pair in ("h, h", "1, h", "f, h")}
     body = "".join(
         f"y[{at}] = __builtin_types_compatible_p(__typeof__({call}), {name});"
         for at, (call, name) in enumerate(calls.items())
@@ -271,29 +305,36 @@ OPTIONS = ["-cl-std=CL1.2", "-cl-std=CL2.0", "-cl-std=CL3.0", "-cl-fast-relaxed-
 
 @pytest.mark.parametrize("option", ["-Werror", *map(full, OPTIONS)])
 def test_everything_builds_under_an_option(option):
-    # Some drivers refuse a language version, or images under it, whatever the source.
-    try:
-        build("__kernel void k(__write_only image2d_t y) { write_imagef(y, (int2)0, 0.0f); }", [option], called=[])
-    except BuildError as error:
-        if "<half" in str(error) or "-cl-std" not in option:
-            raise
-        pytest.skip(f"the driver has no images under {option}")
+    if is_intel() and "fast" in option:
+        pytest.skip("Intel's runtime cannot link its fast half functions")
+    if "PoCL 7" in device().info.platform_version and option == "-cl-std=CL2.0":
+        pytest.skip("the driver refuses this version")
+    names = [name for name in EVERY_NAME if "image" not in name or option != "-cl-std=CL1.2"]  # PoCL 7 has none then.
+    # The calls whose results go unused must not be ambiguous, whichever address spaces the driver's own take.
     top = "half4 through_any_pointer(half *p) { half4 whole; return fract(vload4(0, p), &whole) + whole; }"
     body = """
-        half own[4]; vstore4(v, 0, own);
+        half own[4]; vstore4(vload4(0, in), 0, own);
         y[0] = through_any_pointer(own).s3; y[1] = exp(v).s0; y[2] = fma(v, v, v).s2; y[3] = (half)(h * 0.1);
-        y[4] = convert_half16_rtp((float16)(2048.5f * h)).sf;"""
-    assert run(body, 5, top, options=[option], called=EVERY_NAME) == [0.5, 2.71875, 2, float(np.float16(0.1)), 2050]
+        y[4] = convert_half16_rtp((float16)(2048.5f * h)).sf;
+        int whole; float part; frexp(y[0], &whole); frexp(h, &whole); modf(y[0], &part);
+        vstore_half(y[0], 0, own); vstore_half(h, 0, own);"""
+    if not ("PoCL 3.0" in device().info.platform_version and option == "-cl-std=CL2.0"):  # It refuses these anyway.
+        body += "frexp(y[0], (__global int *)in); frexp(h, (__global int *)in);"
+        body += "vstore_half(y[0], 0, in); vstore_half(h, 0, in); modf(y[0], y + 5);"
+    assert run(body, 6, top, options=[option], called=names) == [0.5, 2.71875, 2, float(np.float16(0.1)), 2050, 0]
 
 
+@pytest.mark.full
 def test_sub_group_functions():
-    if not run("#if defined(cl_khr_subgroups) || defined(__opencl_c_subgroups)\ny[0] = 1;\n#endif\n".join("\n\n"), 1)[0]:
-        pytest.skip("the device has no sub-groups")
     calls = {f"{kind}_{how}(v.y)": 300 for kind in ("reduce", "scan_inclusive") for how in ("add", "min", "max")}
     calls |= {"scan_exclusive_add(h)": 0, "scan_exclusive_min(h)": math.inf, "scan_exclusive_max(h)": -math.inf}
     calls |= {"broadcast(v.z, 0)": -2}
     body = "".join(f"y[{at}] = sub_group_{call};" for at, call in enumerate(calls))
-    assert run(body, len(calls)) == list(calls.values())
+    guard = "#if defined(cl_khr_subgroups) || defined(__opencl_c_subgroups)"
+    results = run(f"\n{guard}\n{body}\n#endif\n", len(calls))
+    if not any(results):
+        pytest.skip("the device has no sub-groups")
+    assert results == list(calls.values())
 
 
 @pytest.mark.full
