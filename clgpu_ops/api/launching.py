@@ -38,7 +38,7 @@ class Launcher:
         self.binder = Binder(kernel, call, variants, device, limits_of(device, options))
         self._timeout = options.get("timeout") or (_SANITIZER_TIMEOUT if options.get("sanitize") else _TIMEOUT)
         reference = options.get("reference")
-        self._reference = None if reference is None else Reference(reference)
+        self._reference = reference if isinstance(reference, Reference | None) else Reference(reference)
 
     def run(self) -> tuple[Graph, JobResult]:
         graph, result = self.run_call(self.binder.call, self.speed, self.options.get("keep", False))

@@ -16,6 +16,7 @@ from clgpu_ops.cli.params import flag
 from clgpu_ops.cli.run_report import report_rows
 from clgpu_ops.cli.session import Session
 from clgpu_ops.errors import InputError
+from clgpu_ops.kernels.reference import Reference
 from clgpu_ops.tensors.output import open_output
 from clgpu_ops.tensors.sources import KERNEL_INPUT_KEYS, KERNEL_OUTPUT_KEYS, RANDOM, random_source, split_keys
 
@@ -51,6 +52,9 @@ def run_kernel(session: Session, values: Values) -> int:
         session.claim(path)
     if named:
         options["expect"] = {name: session.load(source) for (name, _), source in zip(named, goldens, strict=True)}
+    reference = None if values["reference"] is None else Reference(values["reference"])
+    options["reference"] = reference
+    _protect_imports(session, reference)
 
     runner, kernel = _open(session, values)
     args = [tuple(text.split("=", 1)) for text in values["args"]]
@@ -58,6 +62,7 @@ def run_kernel(session: Session, values: Values) -> int:
         result = runner.launch(
             kernel, inputs, [(name, keys) for name, _, keys in outputs], args, **options, on_progress=show
         )
+    _protect_imports(session, reference)  # A function may import more when it is called.
     report = result.report
     if report.sweep:
         return _report_sweep(session, report, report.sweep, values)
@@ -65,6 +70,10 @@ def run_kernel(session: Session, values: Values) -> int:
     save_outputs(result, paths)
     session.report(report.to_dict(), lambda: report_rows(report))
     return session.verdict(report.checks)
+
+
+def _protect_imports(session: Session, reference: Reference | None) -> None:
+    session.files.reads("a module that the reference imports", *(reference.imported_files if reference else ()))
 
 
 def _split_name(text: str) -> tuple[str | None, str]:

@@ -20,6 +20,8 @@ from clgpu_ops.engine.judge import Judge
 from clgpu_ops.engine.sensitivity import ByName
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.kernels.binding import Binding
+from clgpu_ops.kernels.expressions import Number
+from clgpu_ops.kernels.isolation import Isolation
 from clgpu_ops.plan.memory import as_values, on_host
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import check_dtype
@@ -41,26 +43,33 @@ class Reference:
     def __init__(self, given: Callable[..., Any] | str) -> None:
         self._path, self._name = "", getattr(given, "__name__", str(given))
         function: Any = given
+        self._isolation: Isolation | None = None
         if not callable(given):
             self._path, _, name = self._name.rpartition(":")
             if not self._path or not name.isidentifier():
                 raise InputError(f"{keyword('reference')} takes a function, as FILE.py:FUNCTION, not {given!r}.")
             if not os.path.isfile(self._path):
                 raise InputError(f"{self._path}: no such file.")
+            self._isolation = Isolation(str(Path(self._path).resolve().parent))
             with self._running():
                 function = runpy.run_path(self._path, run_name="reference").get(name)
             if not callable(function):
                 raise InputError(f"{self._path} defines no function {name!r}.")
         self._function = function
 
+    @property
+    def imported_files(self) -> list[str]:
+        """The user's own modules that the file has imported so far."""
+        return self._isolation.files if self._isolation else []
+
     @contextmanager
     def _running(self) -> Iterator[None]:
         """A file may import its neighbours, and what it prints stays out of the report."""
         try:
             with ExitStack() as stack, np.errstate(all="ignore"):
-                if self._path:
-                    sys.path.insert(0, folder := str(Path(self._path).resolve().parent))
-                    stack.callback(sys.path.remove, folder)
+                if self._isolation:
+                    stack.enter_context(self._isolation.entered())
+                    stack.enter_context(warnings.catch_warnings())
                     stack.enter_context(redirect_stdout(sys.stderr))
                 yield
         except (Exception, SystemExit) as error:
@@ -103,7 +112,7 @@ class Reference:
         """Parameters get what they name. A NumPy ufunc, whose parameters have no names, gets the inputs in order."""
         if isinstance(self._function, np.ufunc):
             return list(inputs.values())[: self._function.nin], {}
-        offered = {name: each[0] if len(each) == 1 else tuple(each) for name, each in binding.numbers.items()} | inputs
+        offered = {name: _as_the_kernel_got_it(binding, name) for name in binding.numbers} | inputs
         arguments: dict[str, Any] = {}
         for name, parameter in inspect.signature(self._function).parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:
@@ -113,3 +122,11 @@ class Reference:
             elif parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL:
                 raise InputError(f"the reference takes {name}, and the kernel's arguments are {', '.join(offered)}.")
         return [], arguments
+
+
+def _as_the_kernel_got_it(binding: Binding, name: str) -> Number | tuple[Number, ...]:
+    """A number, or a tuple for a vector or a struct, even where one number filled it."""
+    numbers, count = binding.numbers[name], len(binding.signature.find(name).scalars)
+    if len(numbers) > 1:
+        return tuple(numbers)
+    return numbers[0] if count == 1 else (numbers[0],) * count
