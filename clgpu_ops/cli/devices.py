@@ -72,7 +72,7 @@ def _rows(listing: list[Json]) -> Iterator[Row]:
             yield "    memory", f"{show_bytes(device['global_memory'])}, {show_bytes(device['max_allocation'])} at once"
             yield "    images", f"up to {show_shape(device['max_image'])}" if device["images"] else "none"
             yield "    groups", f"up to {device['max_work_group']} items; {show_ints(device['max_work_items'])} by axis"
-            yield "    fp16", "storage and arithmetic" if device["fp16"] else "storage only (no cl_khr_fp16)"
+            yield "    fp16", "cl_khr_fp16" if device["fp16"] else "no cl_khr_fp16; clops supplies its built-ins"
             if device["check"] is not None:
                 yield "    check", verdict(device["check"])
             if device["problem"]:

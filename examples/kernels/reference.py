@@ -14,3 +14,7 @@ def channel_sum(x):
 def blur(x):
     padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (0, 0)])
     return (padded[:, :, :-2] + padded[:, :, 1:-1] + padded[:, :, 2:]) / 3
+
+
+def rms_norm(x):
+    return x / np.sqrt(np.mean(x * x, axis=-1, keepdims=True))
