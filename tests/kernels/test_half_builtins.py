@@ -321,6 +321,8 @@ def test_everything_builds_under_an_option(option):
     if not ("PoCL 3.0" in device().info.platform_version and option == "-cl-std=CL2.0"):  # It refuses these anyway.
         body += "frexp(y[0], (__global int *)in); frexp(h, (__global int *)in);"
         body += "vstore_half(y[0], 0, in); vstore_half(h, 0, in); modf(y[0], y + 5);"
+    if device().info.fp16:  # The standard has no vstore_half of a half.
+        body = body.replace("vstore_half(h,", "vstore_half((float)h,")
     if "NVIDIA" in device().info.platform and "fast" in option:  # Its assembler then refuses double to or from half.
         body = body.replace("h * 0.1", "h * 0.1f")
     assert run(body, 6, top, options=[option], called=names) == [0.5, 2.71875, 2, float(np.float16(0.1)), 2050, 0]
