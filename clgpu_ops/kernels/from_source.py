@@ -175,9 +175,9 @@ class _SourceBuild:
         return Signature(name, (), self._kernel.file, problem)
 
     def _explained(self, log: str, signatures: list[Signature]) -> ClopsError:
-        kernel, info = self._kernel, self._device.info
-        cause = _bad_options(kernel, log) or find_cause(self._facts.errors, self._own, info, kernel.preset)
-        if cause is None and not self._facts.errors:
+        kernel, info, errors = self._kernel, self._device.info, self._facts.errors
+        cause = _bad_options(kernel, log) or find_cause(errors, self._own, info, kernel.preset)
+        if cause is None and not errors:
             for each in signatures:  # Some drivers refuse the whole file for this.
                 require_memory("local", each.local_bytes, info.local_memory, each.name)
             if _LAYOUT_CHECK in log:
@@ -187,8 +187,8 @@ class _SourceBuild:
                 )
             elif self._facts.computes_in_half and not (info.fp16 or self._in_float):
                 cause = f"it is valid, but this driver cannot build it with real halves. Try {keyword(half='wide')}."
-        elif cause is None and self._facts.computes_in_half and "half" in self._facts.errors[0].message:
-            first = self._facts.errors[0]
+        elif cause is None and self._facts.computes_in_half and re.search("half|ambiguous", errors[0].message):
+            first = errors[0]
             cause = (
                 f"{self._own.place(first.line)} is not valid with halves: {first.message.split(' (')[0]}. "
                 f"Add a conversion there, or try {keyword(half='wide')}."
