@@ -66,6 +66,7 @@ class LaunchOptions(CommonOptions, total=False):
 _CHOICES = {"precision": get_args(Precision), "order": get_args(Order), "mem": get_args(MemoryChoice)}
 _SIZES = {"local": ((1, 2, 3), "X,Y or X,Y,Z"), "max_image": ((2,), "WxH")}
 _LEAST = {"max_work_group": 1, "repeat": 1, "ulp": 0}
+MAX_REPEAT = 1_000_000
 _ABOVE_ZERO = {"tune_budget": math.inf, "max_slowdown": math.inf, "timeout": 1e6}
 # Options that do nothing without another.
 _NEEDS = {"tune_budget": "tune", "max_slowdown": "baseline"}
@@ -104,6 +105,8 @@ def _checked_value(name: str, value: Any, kind: Any) -> Any:
     if name in _LEAST:
         if not isinstance(value, Integral) or int(value) < _LEAST[name]:
             raise InputError(f"{option} takes a whole number of {_LEAST[name]} or more, not {value!r}.")
+        if name == "repeat" and int(value) > MAX_REPEAT:
+            raise InputError(f"{option} passes the limit of {MAX_REPEAT:,} launches. Give fewer.")
         return int(value)
     if name in ("rtol", "atol") and not (isinstance(value, Real) and 0 <= float(value) < math.inf):
         raise InputError(f"{option} takes a finite number of 0 or more, not {value!r}.")

@@ -49,7 +49,9 @@ def _call_options() -> list[Option]:
         check("--check-padding", is_flag=True, help="Fail if garbage in unused lanes changes the result."),
         check("--sanitize", is_flag=True, help="Run in Oclgrind, to find invalid accesses and races."),
         check("--allow-unwritten", is_flag=True, help="Permit output elements that are never written."),
-        check("--timeout", type=float, metavar="SECONDS", help="For one launch. Default: 60; 600 with --sanitize."),
+        check(
+            "--timeout", type=params.FLOAT, metavar="SECONDS", help="For one launch. Default: 60; 600 with --sanitize."
+        ),
         *params.speed_options(),
         params.in_section("Speed")(
             "--tune-define", multiple=True, metavar="NAME=A,B", help="Also try these values of a macro."
