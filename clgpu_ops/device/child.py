@@ -4,12 +4,16 @@ import json
 import math
 import os
 import shutil
+import signal
 import struct
 import subprocess
+import sys
 import tempfile
+import threading
+import time
 import weakref
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -32,11 +36,12 @@ from clgpu_ops.device.base import (
 from clgpu_ops.device.cache import scratch_folder
 from clgpu_ops.device.processes import AFTER_FORK, describe_exit, python_command
 from clgpu_ops.device.protocol import Frame, Request
-from clgpu_ops.errors import DeviceError, KernelFault, keyword
+from clgpu_ops.errors import BuildError, DeviceError, KernelFault, keyword
 from clgpu_ops.tensors.arrays import Array, np
 from clgpu_ops.tensors.shapes import Shape
 
 _MOST_OUTPUT = 1 << 16
+_SPIRV_SECONDS, _SPIRV_BYTES_A_SECOND = 20, 4096  # The time for building a module, and more for its size.
 _numbers = count(1)
 
 
@@ -71,10 +76,30 @@ class ChildDevice(Device):
         if rebuild or program not in self._built:
             handle, self._suspect = _ProgramHandle(self._freed), False
             numbers = handle.number, protocol.PROGRAMS.index(program.kind)
-            reply = self._ask(Request.BUILD, numbers, program.code, *map(os.fsencode, program.options))
+            with self._watching_spirv(len(program.code)) if program.kind == "spirv" else nullcontext():
+                reply = self._ask(Request.BUILD, numbers, program.code, *map(os.fsencode, program.options))
             handle.kernels = {name: KernelInfo(*facts) for name, facts in json.loads(reply.blobs[0]).items()}
             self._built[program] = Built(handle, handle.kernels)
         return self._built[program]
+
+    @contextmanager
+    def _watching_spirv(self, nbytes: int) -> Iterator[None]:
+        """Drivers trust a SPIR-V module. On a damaged one they may crash or never return, which is a `BuildError`."""
+        if self._process is None:
+            self.info = self._start()
+        seconds, generation = _SPIRV_SECONDS + nbytes / _SPIRV_BYTES_A_SECOND, self.generation
+        begun, watchdog = time.monotonic(), threading.Timer(seconds, _kill, [self._process])
+        watchdog.start()
+        try:
+            yield
+        except DeviceError as error:
+            if self.generation == generation:
+                raise
+            is_late = time.monotonic() - begun >= seconds
+            cause = f"the driver passed the limit of {seconds:.0f} s." if is_late else str(error)
+            raise BuildError(f"{cause} The SPIR-V may be damaged: check it with spirv-val.") from None
+        finally:
+            watchdog.cancel()
 
     def binary(self, program: _Handle) -> bytes:
         return bytes(self._ask(Request.BINARY, [program.number]).blobs[0])
@@ -188,10 +213,19 @@ class ChildDevice(Device):
         return ""
 
 
+def _kill(process: "subprocess.Popen[bytes]") -> None:
+    """Ends the child with the tools that its driver has started, which are in its process group."""
+    if sys.platform == "win32":
+        process.kill()
+    elif process.returncode is None:  # Once it has been waited for, its number may be another's.
+        with suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+
 def _end_child(process: "subprocess.Popen[bytes]", folder: Path, owner: int) -> None:
     if os.getpid() == owner:  # A forked copy of clops leaves it alone.
         with suppress(OSError), process:
-            process.kill()
+            _kill(process)
         shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import signal
 import struct
 import sys
 import threading
@@ -89,6 +90,8 @@ def _exit_with_parent(parent: int) -> None:
     """Ends this process if clops is killed while a kernel spins. It watches the process, not the starting thread."""
     while os.getppid() == parent:
         time.sleep(0.2)
+    if sys.platform != "win32" and os.getsid(0) == os.getpid():
+        os.killpg(0, signal.SIGKILL)  # With the tools that the driver has started.
     os._exit(1)
 
 

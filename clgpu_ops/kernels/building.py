@@ -41,9 +41,11 @@ def build(
             "such as conda-forge's pocl."
         )
     try:
-        device.build(built.program)
+        kernels = device.build(built.program).kernels
     except BuildError as error:
         raise _compile_error(kernel.file, str(error), emulated=False) from None
+    if built.program.kind == "spirv":
+        spirv.require_kernels(built.signatures, kernels, kernel.file)
     return built
 
 
