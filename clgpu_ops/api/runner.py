@@ -108,14 +108,16 @@ class Runner:
         `inputs` and `args` map the kernel's parameters to tensors and to other values. `outputs` lists names, or
         maps each to its shape, or to a dict of its shape, format, order and dtype.
         """
-        from clgpu_ops.api.launching import Launcher, make_call
+        from clgpu_ops.api.calls import make_call
+        from clgpu_ops.api.launching import Launcher
+        from clgpu_ops.api.sweeping import sweep
         from clgpu_ops.device.child import ChildDevice
 
         kernel, options = _require_kernel(kernel), checked(options, LaunchOptions)
         with self._lock:
             device = ChildDevice("", "", sanitize=True) if options.get("sanitize") else self._child
             launcher = Launcher(kernel, make_call(inputs, outputs, args, options, self._data), device, options)
-            return Result((), (), launcher.sweep()) if options.get("sweep") else self._result(*launcher.run())
+            return Result((), (), sweep(launcher)) if options.get("sweep") else self._result(*launcher.run())
 
     def build(self, kernel: "Kernel", /, precision: Precision | None = None) -> "BuiltKernel":
         """Builds a kernel's file, to learn its `signatures` and `notes`."""
@@ -126,9 +128,11 @@ class Runner:
 
     def compile(self, kernel: "Kernel", /, precision: Precision | None = None) -> bytes:
         """The content of a file that a `Kernel` can take in place of the source, on this device."""
+        from clgpu_ops.kernels.building import compile_to_bytes
+
+        kernel, precision = _require_kernel(kernel), checked({"precision": precision}).get("precision")
         with self._lock:
-            built = self.build(kernel, precision)
-            return built.to_bytes(self._child.binary(self._child.build(built.program).handle))
+            return compile_to_bytes(kernel, self._child, precision)
 
     def reset(self, *, always: bool = False) -> None:
         """Replaces the child process if kernels have left local memory or variables in it. Device tensors are kept.
@@ -219,10 +223,13 @@ def _require_operator(op: object) -> Operator:
 
 
 def _require_kernel(kernel: object) -> "Kernel":
+    """Also starts Clang, which can then load while the driver does."""
     from clgpu_ops.kernels.kernel import Kernel
+    from clgpu_ops.kernels.syntax.reader import start_clang
 
     if not isinstance(kernel, Kernel):
         raise TypeError(f"a kernel such as Kernel('relu.cl') is needed, not {kernel!r}")
+    start_clang()
     return kernel
 
 

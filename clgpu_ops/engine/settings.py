@@ -1,6 +1,6 @@
 """What a job is asked to do besides computing its outputs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import NamedTuple
 
@@ -10,12 +10,12 @@ from clgpu_ops.graph.graph import Value
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.shapes import Shape
 from clgpu_ops.tuning.baseline import Baseline
+from clgpu_ops.tuning.search import Candidate
 
 
 class Expectation(NamedTuple):
-    """What an output should hold, and the name of that check."""
+    """What an output should hold."""
 
-    name: str
     value: Value
     array: Array
 
@@ -25,6 +25,8 @@ class Checks(NamedTuple):
     expected: Sequence[Expectation] = ()
     tolerance: Tolerance | None = None
     # The rest are for kernels that may be faulty.
+    # Given their outputs by name, and the launch that made them.
+    judge: Callable[[Mapping[str, Array], Candidate], list[Check]] | None = None
     timeout: float | None = None
     allow_unwritten: bool = False
     padding: bool = False

@@ -78,7 +78,6 @@ class BoundKernel(Operator):
             write_only=tuple(tensors[name] for name in binding.outputs if not binding.signature.find(name).readable),
             guarded={tensor: name for name, tensor in tensors.items() if tensor.guarded},
             variant=variant,
-            agreement="check",
         )
 
 
