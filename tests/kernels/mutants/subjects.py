@@ -136,12 +136,12 @@ SUBJECTS = {
         lambda a, b: a.astype(np.float64) @ b,
         [
             Fault("adds to the unwritten output", "(FLOAT)0", "y[row * columns + column]"),
-            Fault("writes past the last row", "row >= rows", "row > rows"),
             Fault("last term dropped", "k < depth", "k < depth - 1"),
             Fault("left's stride", "row * depth", "row * columns"),
             Fault("one term's stride", "at + 3 * columns", "at + 3 * rows"),
             Fault("vector offset in elements", "vload4(0, left + k)", "vload4(k, left)"),
             Fault("tail subtracted", "left[k]", "-left[k]"),
+            Fault("writes past the last row", "row >= rows", "row > rows"),
         ],
     ),
     "softmax": Subject(
@@ -213,8 +213,8 @@ SUBJECTS = {
         lambda x: x.T,
         [
             Fault("tile not transposed", "tile[across][down]", "tile[down][across]"),
-            Fault("writes a row too many", "out_row < columns", "out_row <= columns"),
             Fault("output's stride for the input", "(top + down) * columns", "(top + down) * rows", "sweep"),
+            Fault("writes a row too many", "out_row < columns", "out_row <= columns"),
             Fault("reads past the end, unused", "top + down < rows", "1", "sanitize"),
             Fault("no barrier", BARRIER, "(void)0", "sanitize"),
         ],
