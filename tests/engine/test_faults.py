@@ -87,13 +87,13 @@ def test_no_process_is_left_behind(folder, stop, status):
     env = environment(TMPDIR=folder)
     with subprocess.Popen(command, env=env, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
         time.sleep(4)
-        (child,) = subprocess.check_output(["pgrep", "-P", str(process.pid)], text=True).split()
+        children = subprocess.check_output(["pgrep", "-P", str(process.pid)], text=True).split()
         process.send_signal(stop)
         assert process.wait(30) == status
     deadline = time.monotonic() + 30
-    while alive(child) and time.monotonic() < deadline:
+    while any(map(alive, children)) and time.monotonic() < deadline:
         time.sleep(0.05)
-    assert not alive(child)
+    assert not any(map(alive, children))
 
 
 def test_what_a_kernel_prints_stays_out_of_the_report():
