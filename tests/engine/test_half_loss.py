@@ -93,9 +93,7 @@ def test_a_kernel_with_no_float_build_says_so(runner):
 
 def test_a_compiled_file_is_judged_as_its_source():
     Path("ref.py").write_text("def f(x, w): return x @ w")
-    args = (
-        "--in random:64,500 --in random:500:seed=1 --out y:shape=64 --arg n=500 --arg skip=0 --reference ref.py:f"
-    )
+    args = "--in random:64,500 --in random:500:seed=1 --out y:shape=64 --arg n=500 --arg skip=0 --reference ref.py:f"
     assert "ordinary rounding" in kernel(DOT, args).succeeds().out
     cli("compile", "k.cl", "-o", "k.bin").succeeds()
     assert "ordinary rounding" in cli("run", "k.bin", *args.split()).succeeds().out

@@ -3,17 +3,20 @@
 import faulthandler
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import threading
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from clgpu_ops.device.processes import describe_exit, python_command
 from clgpu_ops.errors import DeviceError, InputError
 
-MOST_SECONDS = 8
+MOST_SECONDS = 5  # Of processor time, so that a busy machine refuses no good file.
+_MOST_WAIT = 20  # By the clock, for a header that is a pipe.
 MOST_BYTES = 1 << 30
 
 
@@ -80,6 +83,18 @@ def _limit_memory() -> None:
             resource.setrlimit(resource.RLIMIT_AS, (MOST_BYTES, MOST_BYTES))
 
 
+@contextmanager
+def _time_limit() -> Iterator[None]:
+    """These timers need no help from the interpreter, so they end the process while Clang is at work."""
+    faulthandler.dump_traceback_later(_MOST_WAIT, exit=True)
+    if sys.platform != "win32":
+        signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)  # An idle process uses none of it.
+    try:
+        yield
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
 def _serve() -> None:
     failure = None
     try:
@@ -89,14 +104,12 @@ def _serve() -> None:
     _limit_memory()
     while True:
         folder, function, arguments = pickle.load(sys.stdin.buffer)
-        # This timer needs no help from the interpreter, so it ends the process while Clang is at work.
-        faulthandler.dump_traceback_later(MOST_SECONDS, exit=True)
         try:
             os.chdir(folder)
-            result = failure or getattr(answers, function)(*arguments)
+            with _time_limit():
+                result = failure or getattr(answers, function)(*arguments)
         except Exception as error:
             result = error
-        faulthandler.cancel_dump_traceback_later()
         pickle.dump(result, sys.stdout.buffer)
         sys.stdout.buffer.flush()
 
