@@ -1,6 +1,7 @@
 """Carries out `Runner.launch`: runs a user's kernel as a job, with its checks."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
@@ -10,6 +11,7 @@ from clgpu_ops.checks.report import Json
 from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.device.child import ChildDevice
 from clgpu_ops.engine.job import Job, JobResult
+from clgpu_ops.engine.judge import NO_SWEEP, SweepRules, typical_size
 from clgpu_ops.engine.sensitivity import ByName
 from clgpu_ops.engine.settings import Checks, Speed
 from clgpu_ops.errors import InputError, KernelFault, KernelTimeout, keyword
@@ -18,9 +20,12 @@ from clgpu_ops.kernels.binder import Binder, macro_variants
 from clgpu_ops.kernels.binding import Binding
 from clgpu_ops.kernels.call import Call, TensorArgument
 from clgpu_ops.kernels.kernel import Kernel
+from clgpu_ops.kernels.operator import BoundKernel
 from clgpu_ops.kernels.reference import Reference, reference_inputs
 from clgpu_ops.kernels.sanitizer import sanitizer_check
+from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.shapes import show_ints
+from clgpu_ops.tensors.streams import distinct_seeds, reseeded_failure, sharing_warning
 
 _TIMEOUT, _SANITIZER_TIMEOUT = 60.0, 600.0
 
@@ -41,15 +46,40 @@ class Launcher:
         self._reference = reference if isinstance(reference, Reference | None) else Reference(reference)
 
     def run(self) -> tuple[Graph, JobResult]:
-        graph, result = self.run_call(self.binder.call, self.speed, self.options.get("keep", False))
+        graph, result = self.run_call(self.binder.call, self.speed, keep=self.options.get("keep", False))
         result.report.add_times(self.binder.phase_ms)
         return graph, result
 
-    def run_call(self, call: Call, speed: Speed, keep: bool) -> tuple[Graph, JobResult]:
+    def run_call(
+        self, call: Call, speed: Speed, sweep: SweepRules = NO_SWEEP, keep: bool = False
+    ) -> tuple[Graph, JobResult]:
+        """Runs one call with its checks. If random inputs share a seed, it must pass with distinct ones too."""
         op = self.binder.operator(call, [cast(Json, self.options).get(name) for name in ("rtol", "atol", "ulp")])
+        graph, result = self._run_job(op, speed, sweep, keep, self.options.get("expect"))
+        seeds = distinct_seeds({name: each.source for name, each in op.binding.inputs.items() if each.source})
+        if seeds and not self._reference:
+            result.report.warnings.append(sharing_warning(seeds))
+        elif seeds and result.report.ok:
+            inputs = [_with_seed(each, seeds.get(str(each.name))) for each in call.inputs]
+            # The same key finds the launch that was tuned, so that it is the one to be checked.
+            reseeded = replace(self.binder.operator(call._replace(inputs=inputs)), tuning_key=op.tuning_key)
+            once = Speed(tuning_file=speed.tuning_file, no_tuned=speed.no_tuned and not speed.tune)
+            _, again = self._run_job(reseeded, once, sweep, keep=False, expect=None)
+            result.report.add_failures(again.report, partial(reseeded_failure, seeds))
+        return graph, result
+
+    def expected_size(self, call: Call) -> float:
+        """The typical size of what the reference gives for `call`, or 0."""
+        if not self._reference:
+            return 0.0
+        return max(map(typical_size, self._reference.judge(self.binder.operator(call).binding).expected.values()))
+
+    def _run_job(
+        self, op: BoundKernel, speed: Speed, sweep: SweepRules, keep: bool, expect: Any
+    ) -> tuple[Graph, JobResult]:
         graph, binding = self.binder.graph(op), op.binding
         try:
-            result = Job(graph, self.device, self._checks(graph, call, binding), speed, (), keep).run()
+            result = Job(graph, self.device, self._checks(graph, binding, sweep, expect), speed, (), keep).run()
         except KernelFault as fault:
             endless = f"Look for a loop that never ends, or raise {keyword('timeout')}."
             remedy = endless if isinstance(fault, KernelTimeout) else f"{keyword(sanitize=True)} finds the line."
@@ -60,12 +90,11 @@ class Launcher:
         report.notes[:0], report.warnings[:0] = binding.notes, self.binder.warnings + binding.warnings
         for record, each in zip(report.inputs, binding.inputs.values(), strict=True):
             if each.source:
-                record["source"] = each.source
+                record["source"] = each.source.name
         return graph, result
 
-    def _checks(self, graph: Graph, call: Call, binding: Binding) -> Checks:
+    def _checks(self, graph: Graph, binding: Binding, sweep: SweepRules, expect: Any) -> Checks:
         options, outputs = self.options, dict(zip(binding.outputs, graph.outputs, strict=True))
-        expect: Any = options.get("expect")
         if isinstance(expect, Mapping):
             names = [next(iter(outputs)) if name is None else binding.signature.find(str(name)).name for name in expect]
             if not names or len(outputs.keys() & names) < len(names):
@@ -75,8 +104,8 @@ class Launcher:
             expected = expectations(graph.outputs, expect)
         judged = None
         if self._reference:
-            judge = self._reference.judge(binding, Tolerance.given(options))
-            judged = partial(judge.checks, types=binding.outputs, rerun=partial(self._rerun, call))
+            judge = self._reference.judge(binding, Tolerance.given(options), sweep)
+            judged = partial(judge.checks, types=binding.outputs, rerun=partial(self._rerun, binding))
         sanitize = options.get("sanitize") and binding.built.text
         return Checks(
             expected=expected,
@@ -85,21 +114,25 @@ class Launcher:
             timeout=self._timeout,
             allow_unwritten=options.get("allow_unwritten", False),
             padding=options.get("check_padding", False),
+            finite=sweep.awkward_values and not self._reference,
             sanitizer=(lambda: sanitizer_check(self.device.take_sanitizer_log(), sanitize)) if sanitize else None,
         )
 
-    def _rerun(self, call: Call, inputs: ByName) -> tuple[ByName, ByName]:
-        """Runs `call` on other values, unjudged. Gives them as the kernel got them, and its outputs."""
-        binding = self.binder.operator(call).binding
-        given = [TensorArgument(each.name, _layout_keys(each, binding), inputs[str(each.name)]) for each in call.inputs]
-        op = self.binder.operator(call._replace(inputs=given))
+    def _rerun(self, binding: Binding, inputs: ByName) -> tuple[ByName, ByName]:
+        """Runs the call on other values, unjudged. Gives them as the kernel got them, and its outputs."""
+        given = [with_values(each, binding, inputs[str(each.name)]) for each in binding.call.inputs]
+        op = self.binder.operator(binding.call._replace(inputs=given))
         graph = self.binder.graph(op)
         checks = Checks(timeout=self._timeout, allow_unwritten=self.options.get("allow_unwritten", False))
         arrays = Job(graph, self.device, checks, Speed(no_tuned=True), (), keep=False).run().arrays
         return reference_inputs(op.binding), {str(value.name): arrays[value] for value in graph.outputs}
 
 
-def _layout_keys(given: TensorArgument, binding: Binding) -> dict[str, Any]:
-    """The keys under which an array is stored as the input `given` is."""
+def with_values(given: TensorArgument, binding: Binding, values: Array) -> TensorArgument:
+    """The input `given` with other values, stored as it is in `binding`."""
     keys = {key: value for key, value in given.keys.items() if key in ("format", "order")}
-    return keys | {"dtype": binding.inputs[str(given.name)].type.dtype}
+    return TensorArgument(given.name, keys | {"dtype": binding.inputs[str(given.name)].type.dtype}, values)
+
+
+def _with_seed(given: TensorArgument, seed: int | None) -> TensorArgument:
+    return given if seed is None else given._replace(keys=given.keys | {"seed": str(seed)})

@@ -56,6 +56,7 @@ class LaunchOptions(CommonOptions, total=False):
     expect: Array | Sequence[Array] | Mapping[Any, Array] | None
     reference: Callable[..., Any] | str | None
     sweep: bool
+    sweep_values: bool
     check_padding: bool
     sanitize: bool
     allow_unwritten: bool

@@ -110,14 +110,16 @@ class Runner:
         """
         from clgpu_ops.api.calls import make_call
         from clgpu_ops.api.launching import Launcher
-        from clgpu_ops.api.sweeping import sweep
+        from clgpu_ops.api.sweeping import Sweeper
         from clgpu_ops.device.child import ChildDevice
 
         kernel, options = _require_kernel(kernel), checked(options, LaunchOptions)
         with self._lock:
             device = ChildDevice("", "", sanitize=True) if options.get("sanitize") else self._child
             launcher = Launcher(kernel, make_call(inputs, outputs, args, options, self._data), device, options)
-            return Result((), (), sweep(launcher)) if options.get("sweep") else self._result(*launcher.run())
+            if options.get("sweep") or options.get("sweep_values"):
+                return Result((), (), Sweeper(launcher).run())
+            return self._result(*launcher.run())
 
     def build(self, kernel: "Kernel", /, precision: Precision | None = None) -> "BuiltKernel":
         """Builds a kernel's file, to learn its `signatures` and `notes`."""

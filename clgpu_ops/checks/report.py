@@ -1,7 +1,7 @@
 """What a run reports. `Report.to_dict` is the object that `--json` prints."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, NotRequired, Required, TypedDict
@@ -70,6 +70,11 @@ class SweepRecord(TypedDict):
     skipped: int
     failing_shape: list[int] | None
     command: str | None
+    own_inputs_ok: bool | None
+    values_passed: int
+    values_skipped: int
+    failing_values: str | None
+    failing_inputs: list[str | None] | None  # What replaces each input to show the failure. None keeps that one.
 
 
 class Check(TypedDict, total=False):
@@ -132,6 +137,12 @@ class Report:
     def ok(self) -> bool:
         """Whether every check passed."""
         return all(check["ok"] for check in self.checks)
+
+    def add_failures(self, other: "Report", reworded: Callable[[str], str]) -> None:
+        """Takes the failed checks of another run of the same job, in place of those of that name which passed here."""
+        failed = [check | {"message": reworded(check["message"])} for check in other.checks if not check["ok"]]
+        overruled = {(check["name"], check.get("output")) for check in failed}
+        self.checks = [check for check in self.checks if (check["name"], check.get("output")) not in overruled] + failed
 
     def add_times(self, phase_ms: Mapping[str, float]) -> None:
         for phase, ms in phase_ms.items():

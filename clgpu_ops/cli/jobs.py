@@ -4,10 +4,11 @@ import glob
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from clgpu_ops.api.options import Options, checked, require_a_check
-from clgpu_ops.checks.report import timed
+from clgpu_ops.checks.report import Report, timed
 from clgpu_ops.checks.rows import BLANK
 from clgpu_ops.cli.destinations import destinations, make_folder, numbered
 from clgpu_ops.cli.run_report import report_rows
@@ -19,9 +20,13 @@ from clgpu_ops.tensors.layout import Order
 from clgpu_ops.tensors.output import is_stdout
 from clgpu_ops.tensors.shapes import show_shape
 from clgpu_ops.tensors.sources import Source, parse_source
+from clgpu_ops.tensors.streams import distinct_seeds, reseeded_failure, sharing_warning
 
 if TYPE_CHECKING:
     from clgpu_ops import Result
+
+
+_FIRST_RUN_ONLY = ("expect", "repeat", "tune", "tune_budget", "baseline", "max_slowdown")
 
 
 class FileStep(NamedTuple):
@@ -47,23 +52,17 @@ class _Run:
         for path in paths:
             session.claim(path)
         timings: dict[str, float] = {}
-        sources = [[parse_source(text) for text in step.more] for step in self.steps]
+        sources = [[source], *([parse_source(text) for text in step.more] for step in self.steps)]
         with timed(timings, "load", "total"):
-            first, *more = [list(map(session.load, each)) for each in ([source], *sources)]
-        runner, options = session.runner(*self.device), self.options.copy()
-        with session.progress_bar("tune", bool(options.get("tune")) and not self.batch) as show:
-            options |= {"on_progress": show, "on_step": None if self.dump is None else self._dump}
-            if self.name == "chain":
-                steps: Any = [
-                    (step.op, *arrays, {"order": step.order}) for step, arrays in zip(self.steps, more, strict=True)
-                ]
-                result = runner.chain(first[0], *steps, **options)
-            else:
-                result = runner.run(self.steps[0].op, *first, *more[0], **options)
+            arrays = [list(map(session.load, each)) for each in sources]
+        with session.progress_bar("tune", bool(self.options.get("tune")) and not self.batch) as show:
+            on_step = None if self.dump is None else self._dump
+            result = self._run(arrays, {**self.options, "on_progress": show, "on_step": on_step})
         report = result.report
+        self._check_shared_seeds(sources, arrays, report)
         save_outputs(result, paths)
         report.add_times(timings)
-        names = [label or source.name, *(each.name for more in sources for each in more)]
+        names = [label or source.name, *(each.name for more in sources[1:] for each in more)]
         for described, name in zip(report.inputs, names, strict=True):
             described["source"] = name
         prefix = f"{source.name}: " if self.batch else ""
@@ -71,6 +70,30 @@ class _Run:
         report.notes = [prefix + note for note in report.notes]
         session.report(report.to_dict(), lambda: report_rows(report) + [BLANK] * self.batch)
         return session.verdict(report.checks, prefix)
+
+    def _run(self, arrays: list[list[Array]], options: Options) -> "Result":
+        """`arrays` has the first input, and then each step's further inputs."""
+        (first,), *more = arrays
+        runner = self.session.runner(*self.device)
+        if self.name != "chain":
+            return runner.run(self.steps[0].op, first, *more[0], **options)
+        steps: Any = [(step.op, *each, {"order": step.order}) for step, each in zip(self.steps, more, strict=True)]
+        return runner.chain(first, *steps, **options)
+
+    def _check_shared_seeds(self, sources: list[list[Source]], arrays: list[list[Array]], report: Report) -> None:
+        """If random inputs share a seed, --verify must pass with distinct ones too."""
+        places = [(group, index) for group, each in enumerate(sources) for index in range(len(each))]
+        named = {f"input {number}": place for number, place in enumerate(places, start=1)}
+        seeds = distinct_seeds({name: sources[group][index] for name, (group, index) in named.items()})
+        if seeds and not self.options.get("verify"):
+            report.warnings.append(sharing_warning(seeds))
+        elif seeds and report.ok:
+            reseeded = [each.copy() for each in arrays]
+            for name, seed in seeds.items():
+                group, index = named[name]
+                reseeded[group][index] = self.session.load(replace(sources[group][index], seed=seed))
+            once: Any = {name: value for name, value in self.options.items() if name not in _FIRST_RUN_ONLY}
+            report.add_failures(self._run(reseeded, once).report, partial(reseeded_failure, seeds))
 
     def _dump(self, number: int, op: Operator, arrays: list[Array]) -> None:
         from clgpu_ops.tensors.npy import save_npy

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from clgpu_ops import Kernel
@@ -18,7 +19,7 @@ from clgpu_ops.cli.session import Session
 from clgpu_ops.errors import InputError
 from clgpu_ops.kernels.reference import Reference
 from clgpu_ops.tensors.output import open_output
-from clgpu_ops.tensors.sources import KERNEL_INPUT_KEYS, KERNEL_OUTPUT_KEYS, RANDOM, random_source, split_keys
+from clgpu_ops.tensors.sources import KERNEL_INPUT_KEYS, KERNEL_OUTPUT_KEYS, RANDOM, split_keys
 
 if TYPE_CHECKING:
     from clgpu_ops import Runner
@@ -45,7 +46,8 @@ def run_kernel(session: Session, values: Values) -> int:
     session.files.reads("the kernel", values["file"])
     session.files.reads("the reference", (values["reference"] or "").rpartition(":")[0])
     session.add_speed_files(values)
-    paths = [] if values["sweep"] else _output_paths(values, [path for _, path, _ in outputs])
+    sweeps = values["sweep"] or values["sweep_values"]
+    paths = [] if sweeps else _output_paths(values, [path for _, path, _ in outputs])
     session.files.writes("the output", *paths, in_place=True)
     session.begin_work()
     for path in paths:
@@ -58,7 +60,7 @@ def run_kernel(session: Session, values: Values) -> int:
 
     runner, kernel = _open(session, values)
     args = [tuple(text.split("=", 1)) for text in values["args"]]
-    with session.progress_bar("sweep" if values["sweep"] else "tune", values["sweep"] or values["tune"]) as show:
+    with session.progress_bar("sweep" if sweeps else "tune", sweeps or values["tune"]) as show:
         result = runner.launch(
             kernel, inputs, [(name, keys) for name, _, keys in outputs], args, **options, on_progress=show
         )
@@ -108,22 +110,28 @@ def _output_paths(values: Values, paths: list[str | None]) -> list[str | None]:
 
 
 def _report_sweep(session: Session, report: Report, sweep: SweepRecord, values: Values) -> int:
-    """The report, with a command that runs the failing shape alone."""
-    if sweep["failing_shape"] is not None:
-        name, text = _split_name(values["inputs"][0])
-        given = split_keys(text, KERNEL_INPUT_KEYS)[1]
-        keys = [f":{key}={value}" for key, value in given.items() if key not in ("key", "shape")]
-        first = f"{name}=" * bool(name) + random_source(tuple(sweep["failing_shape"])) + "".join(keys)
-        words = [word for word in session.args if word != "--sweep"]
-        index = next(i for i, word in enumerate(words) if word.partition("=")[0] == "--in")
-        words[index : index + (2 if words[index] == "--in" else 1)] = ["--in", first]
-        precision = ["--precision", "fp16"] * (report.precision == "fp16" and not values["precision"])
-        sweep["command"] = shlex.join(["clops", *words, *precision])
+    if sweep["failing_inputs"] is not None:
+        sweep["command"] = _reproducing_command(session.args, report, sweep["failing_inputs"], values)
     rows = [("device", report.device["name"]), *(row for check in report.checks for row in check_rows(check))]
     session.report(report.to_dict(), lambda: rows)
     if sweep["command"]:
         session.text(f"\nTo reproduce it:\n{sweep['command']}")
     return session.verdict(report.checks)
+
+
+def _reproducing_command(args: Sequence[str], report: Report, sources: list[str | None], values: Values) -> str:
+    """The user's command with `sources` as its inputs, and no sweep."""
+    # With no reference, only a sweep of values takes NaN for a failure. It starts with the inputs that it is given.
+    needs_sweep = any(check["name"] == "finite" for check in report.checks)
+    words = [word for word in args if word != "--sweep" and (needs_sweep or word != "--sweep-values")]
+    places = [index for index, word in enumerate(words) if word.partition("=")[0] == "--in"]
+    for index, given, source in reversed(list(zip(places, values["inputs"], sources, strict=False))):
+        if source is not None:
+            name, _ = _split_name(given)
+            words[index : index + (2 if words[index] == "--in" else 1)] = ["--in", f"{name}=" * bool(name) + source]
+    # The first input's file may have set the precision.
+    lost_precision = report.precision == "fp16" and not values["precision"] and sources[0] is not None
+    return shlex.join(["clops", *words, *["--precision", "fp16"] * lost_precision])
 
 
 def list_kernels(session: Session, values: Values) -> int:

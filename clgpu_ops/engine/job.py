@@ -12,6 +12,7 @@ from clgpu_ops.checks.report import Report, timed
 from clgpu_ops.device.base import Device
 from clgpu_ops.engine.accuracy import variant_tolerances
 from clgpu_ops.engine.faults import FaultFinder
+from clgpu_ops.engine.finite import not_finite
 from clgpu_ops.engine.reporting import new_report, record_launches
 from clgpu_ops.engine.settings import Checks, Speed
 from clgpu_ops.engine.verify import verify
@@ -165,6 +166,8 @@ class Job:
         if execution.overruns:
             self._device.restart()  # The write may have reached past the guard.
         arrays = {value: as_values(array, value.type) for value, array in arrays.items()}
+        if report.ok:  # What a fault left in an output says nothing about the values.
+            self._note_values_not_finite(arrays, report)
         if checks.verify:
             verify(self._graph, arrays, checks.tolerance, self._device, report)
         for value, expected in checks.expected:
@@ -174,6 +177,13 @@ class Job:
         if checks.judge:
             report.checks += checks.judge({str(value.name): arrays[value] for value in self._untrusted})
         return JobResult(report, arrays, kept, printed)
+
+    def _note_values_not_finite(self, arrays: dict[Value, Array], report: Report) -> None:
+        for message in not_finite(self._graph, arrays):
+            if self._checks.finite:
+                report.checks.append({"name": "finite", "ok": False, "message": message})
+            else:
+                report.warnings.append(message)
 
     def _arrays(self, execution: Execution) -> dict[Value, Array]:
         """The values that were read back, in their stored type."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from clgpu_ops.checks.compare import compare
 from clgpu_ops.checks.report import Check
 from clgpu_ops.checks.tolerance import FLOAT16, NumberType, Tolerance, coarser_type
 from clgpu_ops.engine.retest import Rerun, Retest
-from clgpu_ops.engine.sensitivity import ByName, Function, Sensitivity, float_names, measure, wide
+from clgpu_ops.engine.sensitivity import ByName, Function, Sensitivity, float_names, instability, measure, wide
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import numeric
 from clgpu_ops.tensors.shapes import plural
@@ -22,6 +23,17 @@ _LONG_SUM = 64
 _SAMPLE = 1 << 18
 
 
+class SweepRules(NamedTuple):
+    """How a verdict is eased on inputs that a sweep chose, and the user did not."""
+
+    least_size: float = 0.0  # The default atol shrinks no further than for outputs of this size.
+    # Whether to pass over elements with no right answer: those that are not finite, out of range or ill-conditioned.
+    awkward_values: bool = False
+
+
+NO_SWEEP = SweepRules()
+
+
 class Judge:
     """The reference on one set of inputs. It can judge any number of runs, and measures the reference at most once.
 
@@ -29,12 +41,24 @@ class Judge:
     one is fitted to each element, as docs/checks.md describes.
     """
 
-    def __init__(self, function: Function, inputs: ByName, expected: ByName, tolerance: Tolerance | None) -> None:
-        self.function, self.inputs, self.expected, self._tolerance = function, inputs, expected, tolerance
+    def __init__(
+        self,
+        function: Function,
+        inputs: ByName,
+        expected: ByName,
+        tolerance: Tolerance | None,
+        sweep: SweepRules = NO_SWEEP,
+    ) -> None:
+        self.function, self.inputs, self.expected = function, inputs, expected
+        self._tolerance, self._sweep = tolerance, sweep
 
     @cached_property
     def sensitivity(self) -> dict[str, Sensitivity]:
         return measure(self.function, self.inputs, self.expected)
+
+    @cached_property
+    def _instability(self) -> dict[str, Array]:
+        return instability(self.function, self.inputs, self.expected)
 
     def checks(self, outputs: ByName, types: Mapping[str, TensorType], rerun: Rerun | None = None) -> list[Check]:
         """One for each output that the reference gives. Without `rerun`, an error as large as a term always fails."""
@@ -43,24 +67,30 @@ class Judge:
 
     def _check(self, name: str, actual: Array, type: TensorType, rerun: Rerun | None) -> Check:
         expected = self.expected[name]
+        if self._sweep.awkward_values and actual.shape == expected.shape:
+            expected = _without_unreachable(expected, actual)
         if self._tolerance or actual.shape != expected.shape or actual.dtype.kind != "f":
             return compare("reference", actual, expected, self._tolerance, type)
         kind = coarser_type(actual, expected)
-        least_atol, _ = _atol_range(kind, typical_size(expected))
+        least_atol, _ = self._atol_range(kind, typical_size(expected))
         check = compare("reference", actual, expected, Tolerance(kind.rtol, least_atol), type)
-        return check if check["ok"] else self._check_with_rounding(name, actual, type, rerun)
+        return check if check["ok"] else self._check_with_rounding(name, actual, expected, type, rerun)
 
-    def _check_with_rounding(self, name: str, actual: Array, type: TensorType, rerun: Rerun | None) -> Check:
-        expected, sensitivity = wide(self.expected[name]), self.sensitivity[name]
-        kind, size = coarser_type(actual, self.expected[name]), typical_size(expected)
+    def _check_with_rounding(
+        self, name: str, actual: Array, stored: Array, type: TensorType, rerun: Rerun | None
+    ) -> Check:
+        expected, sensitivity = wide(stored), self.sensitivity[name]
+        kind, size = coarser_type(actual, stored), typical_size(expected)
         is_long_sum, roundoff = sensitivity.terms >= _LONG_SUM, self._roundoff(kind)
-        least_atol, atol = _atol_range(kind, size)
+        least_atol, atol = self._atol_range(kind, size)
         if (residue_atol := self._residue_atol(kind, size, sensitivity)) is not None:
             least_atol = atol = residue_atol
         elif not is_long_sum:
             least_atol = atol
         relative, part_of_a_term = kind.rtol * np.abs(expected), sensitivity.one_term / 32
         plain = relative + np.clip(part_of_a_term, least_atol, atol)
+        if self._sweep.awkward_values:
+            plain = plain + self._awkward_allowance(name, expected, kind)
 
         # An allowance must not be able to hide a term. Where all have one sign, a term is the result over their number.
         likely = sensitivity.likely_error(expected, roundoff)
@@ -76,10 +106,29 @@ class Judge:
                 allowed = possible if retested else allowed
 
         tolerance, slack = Tolerance(kind.rtol, least_atol), allowed - (relative + least_atol)
-        check = compare("reference", actual, self.expected[name], tolerance, type, slack)
+        check = compare("reference", actual, stored, tolerance, type, slack)
         if (rounded := (error > plain) & (error <= allowed)).any():
             _record_rounding(check, int(rounded.sum()), float(allowed[rounded].max()), sensitivity.terms, retested)
         return check
+
+    def _awkward_allowance(self, name: str, expected: Array, kind: NumberType) -> Array:
+        """What right kernels lose on extreme values, beyond the rounding of a sum."""
+        # What the last bits of the inputs move by a hundredth of its size can only be asked to be finite.
+        unstable = self._instability[name]
+        is_chaotic = unstable > np.maximum(np.abs(expected), typical_size(expected)) / 100
+        # A zero may be a large value times a factor that is not quite zero, as in x * (1 + tanh(x)).
+        arrays = [expected, *(self.inputs[each] for each in float_names(self.inputs))]
+        largest = max(float(np.abs(each).max(initial=0, where=np.isfinite(each))) for each in arrays)
+        near_zero = np.where(np.abs(expected) <= kind.atol, 4 * self._roundoff(kind) * largest, 0)
+        return np.where(is_chaotic, np.inf, 4 * unstable + near_zero)
+
+    def _atol_range(self, kind: NumberType, size: float) -> tuple[float, float]:
+        """The least and the most that the default atol becomes for values of a typical `size`."""
+        size = max(size, self._sweep.least_size)
+        # A device may flush float's subnormals. Half's are common values, so there one step is allowed.
+        underflow = 2.0 ** (kind.min_exponent - (kind.mantissa_bits if kind is FLOAT16 else 0))
+        most = min(kind.atol, max(size / 100, underflow))
+        return (most if size >= _ORDINARY_SIZE else min(most, max(kind.atol * size / 10, underflow))), most
 
     def _residue_atol(self, kind: NumberType, size: float, sensitivity: Sensitivity) -> float | None:
         """The atol of an output that is zero, or only what a cancellation left. Its inputs must give the scale."""
@@ -87,7 +136,7 @@ class Judge:
         scale = min(filter(None, sizes), default=1.0)
         if size and not (sensitivity.is_noise and size < kind.rtol * scale):
             return None
-        return _atol_range(kind, scale)[1]
+        return self._atol_range(kind, scale)[1]
 
     def _roundoff(self, kind: NumberType) -> float:
         """The relative error of one operation. Sums of halves are taken to be made in float."""
@@ -104,12 +153,15 @@ def typical_size(array: Array) -> float:
     return float(np.quantile(np.abs(wide(values)), 0.9, method="lower")) if values.size else 0.0
 
 
-def _atol_range(kind: NumberType, size: float) -> tuple[float, float]:
-    """The least and the most that the default atol becomes for values of a typical `size`."""
-    # A device may flush float's subnormals. Half's are common values, so there one step is allowed.
-    underflow = 2.0 ** (kind.min_exponent - (kind.mantissa_bits if kind is FLOAT16 else 0))
-    most = min(kind.atol, max(size / 100, underflow))
-    return (most if size >= _ORDINARY_SIZE else min(most, max(kind.atol * size / 10, underflow))), most
+def _without_unreachable(expected: Array, actual: Array) -> Array:
+    """`expected`, with the actual value wherever it is not finite or the output's type cannot hold it."""
+    if actual.dtype.kind == "f":
+        # Next to the largest value, rounding decides whether a result overflows.
+        reachable = np.abs(wide(expected)) < 0.99 * float(np.finfo(actual.dtype).max)
+    else:
+        limits = np.iinfo(actual.dtype)
+        reachable = (wide(expected) >= limits.min) & (wide(expected) <= limits.max)
+    return expected if reachable.all() else np.where(reachable, numeric(expected), actual)
 
 
 def _record_rounding(check: Check, count: int, allowance: float, terms: float, retested: bool) -> None:

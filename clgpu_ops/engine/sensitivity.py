@@ -5,7 +5,8 @@ its terms, and their number.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from contextlib import suppress
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,10 +17,12 @@ from clgpu_ops.tensors.dtypes import numeric
 ByName = Mapping[str, Array]
 # From inputs to expected outputs. It raises `InputError` if it cannot take them, and leaves them as they are.
 Function = Callable[[ByName], ByName]
+Found = TypeVar("Found")
 
 # Relative changes of the inputs. The small one measures a slope. The large one tells a slope from a jump, such as
 # that of floor or argmax, which is no higher for a larger step.
 _SMALL_STEP, _LARGE_STEP = 2.0**-10, 2.0**-4
+_LAST_BITS = 2.0**-21
 # Each is a seed and a sign. One direction is taken both ways, so that an element at a kink, as of ReLU, responds.
 _DIRECTIONS = ((0, 1), (0, -1), (1, 1), (2, 1), (3, 1), (4, 1), (5, 1))
 _LARGE_DIRECTIONS = _DIRECTIONS[:4]
@@ -71,15 +74,22 @@ def fractional_names(inputs: ByName) -> list[str]:
 
 def measure(function: Function, inputs: ByName, expected: ByName) -> dict[str, Sensitivity]:
     """The sensitivity of each output, from 16 calls. `expected` is what `function` gives for `inputs`."""
-    # A reference that refuses changed values may still take them within their range, and with its indices intact.
+    unknown = {name: Sensitivity(np.zeros(array.shape), 1.0, 1.0, False) for name, array in expected.items()}
+    return _probed(function, inputs, expected, _Probe.measure) or unknown
+
+
+def instability(function: Function, inputs: ByName, expected: ByName) -> dict[str, Array]:
+    """How far each element moves when the inputs change in their last bits, as sin(1e9 * x) does. It takes 8 calls."""
+    return _probed(function, inputs, expected, _Probe.instability) or {name: np.zeros(()) for name in expected}
+
+
+def _probed(function: Function, inputs: ByName, expected: ByName, method: Callable[["_Probe"], Found]) -> Found | None:
+    """A reference that refuses changed values may still take them within their range, and with its indices intact."""
     for names, within_range in ((float_names(inputs), False), (fractional_names(inputs), True)):
-        try:
-            if names:
-                with np.errstate(all="ignore"):
-                    return _Probe(function, inputs, expected, names, within_range).measure()
-        except InputError:
-            continue
-    return {name: Sensitivity(np.zeros(array.shape), 1.0, 1.0, False) for name, array in expected.items()}
+        if names:
+            with suppress(InputError), np.errstate(all="ignore"):
+                return method(_Probe(function, inputs, expected, names, within_range))
+    return None
 
 
 class _Probe:
@@ -109,13 +119,20 @@ class _Probe:
             found[name] = Sensitivity(size, terms, term_share, bool(own_size < 8 * moved and moved_far < 8 * moved))
         return found
 
+    def instability(self) -> dict[str, Array]:
+        most = {name: np.zeros(array.shape) for name, array in self._expected.items()}
+        for direction in _LARGE_DIRECTIONS:
+            near, far = self._step(_LAST_BITS, *direction), self._step(_SMALL_STEP, *direction)
+            for name, change in near.items():
+                # The same change at both steps is a jump, as at a tie, and there the reference must be followed.
+                most[name] = np.fmax(most[name], np.where(change == far[name], 0, np.abs(change)))
+        return most
+
     def _slopes(self, step: float, directions: Sequence[tuple[int, int]]) -> dict[str, Array]:
         """Each element's typical change, over `step`, when every input value changes by about that share."""
         total = {name: np.zeros(array.shape) for name, array in self._expected.items()}
-        for seed, sign in directions:
-            # Uniform values of this width have a variance of 1.
-            amounts = (np.random.default_rng([seed, 1]).random(self._count, np.float32) - 0.5) * np.float32(12**0.5)
-            for name, change in self._changes(1 + sign * step * amounts).items():
+        for direction in directions:
+            for name, change in self._step(step, *direction).items():
                 total[name] = np.hypot(total[name], np.where(np.isfinite(change), change, 0))
         return {name: np.asarray(each / (step * np.sqrt(len(directions)))) for name, each in total.items()}
 
@@ -145,6 +162,11 @@ class _Probe:
             if (move > 0).any()
         ]
         return terms, float(min(np.median(shares or [1]), terms**-0.5))
+
+    def _step(self, step: float, seed: int, sign: int) -> dict[str, Array]:
+        # Uniform values of this width have a variance of 1.
+        amounts = (np.random.default_rng([seed, 1]).random(self._count, np.float32) - 0.5) * np.float32(12**0.5)
+        return self._changes(1 + sign * step * amounts)
 
     def _changes(self, factors: Array) -> dict[str, Array]:
         """How each output changes when the inputs, end to end, are multiplied by `factors`."""

@@ -28,6 +28,7 @@ class Checks(NamedTuple):
     timeout: float | None = None
     allow_unwritten: bool = False
     padding: bool = False
+    finite: bool = False  # Whether NaN or an infinity from finite inputs fails, and is no mere warning.
     sanitizer: Callable[[], Check] | None = None  # Gives the verdict on the launches so far.
 
 

@@ -25,7 +25,7 @@ from clgpu_ops.tensors.worksize import size3
 class BoundInput(NamedTuple):
     type: TensorType
     data: Array | Resident
-    source: str | None = None
+    source: Source | None = None
 
 
 class Binding:
@@ -65,7 +65,7 @@ class Binding:
             type = lay_out(self.signature.find(name), keys, found.data.shape if shape is None else shape, self._default)
             data = converted(found, type, name, self.notes, self.warnings)
         self._scope |= size_names(name, type)
-        return BoundInput(type, data, found.source.name if found.source else None)
+        return BoundInput(type, data, found.source)
 
     def _output(self, given: TensorArgument) -> TensorType:
         name, shape = str(given.name), given_shape(given, self._scope)

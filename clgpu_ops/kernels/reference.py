@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from clgpu_ops.checks.tolerance import Tolerance
-from clgpu_ops.engine.judge import Judge
+from clgpu_ops.engine.judge import NO_SWEEP, Judge, SweepRules
 from clgpu_ops.engine.sensitivity import ByName
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.kernels.binding import Binding
@@ -78,10 +78,10 @@ class Reference:
             where = f" at line {lines[-1]}" if lines else ""
             raise InputError(f"the reference {self._name} failed{where}: {type(error).__name__}: {error}") from error
 
-    def judge(self, binding: Binding, tolerance: Tolerance | None) -> Judge:
+    def judge(self, binding: Binding, tolerance: Tolerance | None = None, sweep: SweepRules = NO_SWEEP) -> Judge:
         """Calls the function on the inputs of `binding`."""
         inputs = reference_inputs(binding)
-        return Judge(partial(self._quietly, binding), inputs, self._expected(binding, inputs), tolerance)
+        return Judge(partial(self._quietly, binding), inputs, self._expected(binding, inputs), tolerance, sweep)
 
     def _quietly(self, binding: Binding, inputs: ByName) -> dict[str, Array]:
         """A call on inputs of our own making, about which the function's remarks would only confuse."""

@@ -30,7 +30,7 @@ def awkward_shapes(axes: str) -> list[Shape]:
 
 
 @dataclass
-class Sweep:
+class ShapeSearch:
     """The search. `passes` runs one shape, and raises `InputError` if the arguments or reference cannot take it."""
 
     axes: str
