@@ -6,13 +6,14 @@ from functools import partial
 from typing import Any, cast
 
 from clgpu_ops.api.options import LaunchOptions, require_a_check
+from clgpu_ops.api.rerunning import Rerunner
 from clgpu_ops.api.settings import expectations, limits_of, speed_of
+from clgpu_ops.api.verdicts import Verdicts
 from clgpu_ops.checks.report import Json
 from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.device.child import ChildDevice
 from clgpu_ops.engine.job import Job, JobResult
 from clgpu_ops.engine.judge import NO_SWEEP, SweepRules, typical_size
-from clgpu_ops.engine.sensitivity import ByName
 from clgpu_ops.engine.settings import Checks, Speed
 from clgpu_ops.errors import InputError, KernelFault, KernelTimeout, keyword
 from clgpu_ops.graph.graph import Graph
@@ -21,11 +22,12 @@ from clgpu_ops.kernels.binding import Binding
 from clgpu_ops.kernels.call import Call, TensorArgument
 from clgpu_ops.kernels.kernel import Kernel
 from clgpu_ops.kernels.operator import BoundKernel
-from clgpu_ops.kernels.reference import Reference, reference_inputs
+from clgpu_ops.kernels.reference import Reference
 from clgpu_ops.kernels.sanitizer import sanitizer_check
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.shapes import show_ints
 from clgpu_ops.tensors.streams import distinct_seeds, reseeded_failure, sharing_warning
+from clgpu_ops.tuning.search import Candidate
 
 _TIMEOUT, _SANITIZER_TIMEOUT = 60.0, 600.0
 
@@ -34,13 +36,14 @@ class Launcher:
     """One call of a user's kernel, with its options. The constructor builds the kernel."""
 
     def __init__(self, kernel: Kernel, call: Call, device: ChildDevice, options: LaunchOptions) -> None:
-        require_a_check(options, "expect", "reference")
+        require_a_check(options, "expect", "reference", also=("tune", "tune_define"))
         self.device, self.options = device, options
         # The work-group is part of the call, and times under Oclgrind mean nothing.
         untuned = options.get("no_tuned") or options.get("sanitize")
         self.speed = speed_of({**options, "local": None, "no_tuned": untuned})
         variants = macro_variants(options.get("tune_define") or ())
-        self.binder = Binder(kernel, call, variants, device, limits_of(device, options))
+        self._limits = limits_of(device, options)
+        self.binder = Binder(kernel, call, variants, device, self._limits)
         self._timeout = options.get("timeout") or (_SANITIZER_TIMEOUT if options.get("sanitize") else _TIMEOUT)
         reference = options.get("reference")
         self._reference = reference if isinstance(reference, Reference | None) else Reference(reference)
@@ -102,30 +105,19 @@ class Launcher:
             expected = expectations([outputs[name] for name in names], list(expect.values()))
         else:
             expected = expectations(graph.outputs, expect)
-        judged = None
-        if self._reference:
-            judge = self._reference.judge(binding, Tolerance.given(options), sweep)
-            judged = partial(judge.checks, types=binding.outputs, rerun=partial(self._rerun, binding))
+        tolerance = Tolerance.given(options)
+        judge = self._reference.judge(binding, tolerance, sweep) if self._reference else None
+        unjudged = Checks(timeout=self._timeout, allow_unwritten=options.get("allow_unwritten", False))
+        default = Candidate(self.binder.variants[0], None)
+        rerunner = Rerunner(self.binder.kernel, binding, self.device, self._limits, unjudged, default)
         sanitize = options.get("sanitize") and binding.built.text
-        return Checks(
-            expected=expected,
-            judge=judged,
-            tolerance=Tolerance.given(options),
-            timeout=self._timeout,
-            allow_unwritten=options.get("allow_unwritten", False),
+        return unjudged._replace(
+            judge=Verdicts(rerunner, {str(value.name): array for value, array in expected}, judge, tolerance),
+            tolerance=tolerance,
             padding=options.get("check_padding", False),
             finite=sweep.awkward_values and not self._reference,
             sanitizer=(lambda: sanitizer_check(self.device.take_sanitizer_log(), sanitize)) if sanitize else None,
         )
-
-    def _rerun(self, binding: Binding, inputs: ByName) -> tuple[ByName, ByName]:
-        """Runs the call on other values, unjudged. Gives them as the kernel got them, and its outputs."""
-        given = [with_values(each, binding, inputs[str(each.name)]) for each in binding.call.inputs]
-        op = self.binder.operator(binding.call._replace(inputs=given))
-        graph = self.binder.graph(op)
-        checks = Checks(timeout=self._timeout, allow_unwritten=self.options.get("allow_unwritten", False))
-        arrays = Job(graph, self.device, checks, Speed(no_tuned=True), (), keep=False).run().arrays
-        return reference_inputs(op.binding), {str(value.name): arrays[value] for value in graph.outputs}
 
 
 def with_values(given: TensorArgument, binding: Binding, values: Array) -> TensorArgument:

@@ -28,8 +28,8 @@ Values = dict[str, Any]
 
 
 def _open(session: Session, values: Values) -> tuple["Runner", Kernel]:
-    building = {key: values[key] for key in ("preset", "defines", "include", "build_options", "fix_samplers")}
-    kernel = Kernel(values["file"], values.get("name"), **building)
+    building = "preset", "defines", "include", "build_options", "fix_samplers", "half"
+    kernel = Kernel(values["file"], values.get("name"), **{key: values[key] for key in building})
     return session.runner(values["platform"], values["device"], isolate=True), kernel
 
 
@@ -64,6 +64,7 @@ def run_kernel(session: Session, values: Values) -> int:
         result = runner.launch(
             kernel, inputs, [(name, keys) for name, _, keys in outputs], args, **options, on_progress=show
         )
+    session.files.reads("a header", *kernel.files_read)
     _protect_imports(session, reference)  # A function may import more when it is called.
     report = result.report
     if report.sweep:
@@ -161,6 +162,7 @@ def compile_file(session: Session, values: Values) -> None:
     session.claim(path)
     runner, kernel = _open(session, values)
     built, data = runner.build(kernel, values["precision"]), runner.compile(kernel, values["precision"])
+    session.files.reads("a header", *kernel.files_read)
     with open_output(path) as stream:
         stream.write(data)
     names, device = [each.name for each in built.signatures], runner.device.summary

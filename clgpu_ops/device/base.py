@@ -39,9 +39,14 @@ class DeviceInfo:
     max_image: Sequence[int] | None
     max_work_group: int
     max_work_items: Sequence[int]
-    fp16: bool
+    address_bits: int
+    extensions: Sequence[str]  # With the optional features of OpenCL C 3.0.
     spirv: bool
     problem: str | None  # Why it cannot be used.
+
+    @property
+    def fp16(self) -> bool:
+        return "cl_khr_fp16" in self.extensions
 
     @property
     def summary(self) -> dict[str, str]:
@@ -57,7 +62,8 @@ class DeviceInfo:
 class Program(NamedTuple):
     """Code to build, with the compiler's options."""
 
-    kind: Literal["source", "binary", "spirv"]
+    # A user's own source is not cached on disk: to give its binary, a driver may compile every kernel in the file.
+    kind: Literal["source", "binary", "spirv", "own source"]
     code: bytes
     options: tuple[str, ...] = ()
 
@@ -65,10 +71,11 @@ class Program(NamedTuple):
 class KernelInfo(NamedTuple):
     """What the driver says of one kernel in a built program."""
 
+    uses_local_memory: bool  # In variables that it declares.
+    may_have_variables: bool  # At program scope.
     max_group: int
     required_group: Sequence[int]  # Zeros, unless the kernel declares reqd_work_group_size.
-    # Each argument's name, type, address space, access and "const", if built with -cl-kernel-arg-info.
-    arguments: Sequence[Sequence[str]]
+    argument_count: int
 
 
 class Built(NamedTuple):
@@ -140,6 +147,10 @@ class Device(ABC):
         """Fetches bytes. With `borrow`, the array may be the device's memory itself."""
 
     @abstractmethod
+    def checksum(self, memory: Handle, nbytes: int, offset: int = 0) -> int:
+        """The CRC-32 of the bytes that `read` gives. A device in another process need not send them for it."""
+
+    @abstractmethod
     def bind(self, program: Handle, entry: str, arguments: Sequence[Any], grid: Shape, group: Shape | None) -> Handle:
         """A kernel with its work sizes and arguments set: memory handles, bytes, `LocalMemory` and `Sampler`."""
 
@@ -157,6 +168,13 @@ class Device(ABC):
 
     def restart(self) -> None:  # noqa: B027
         """Starts afresh, if this kind of device can, after a kernel may have damaged the driver's memory."""
+
+    def has_leftovers(self, local_memory: bool) -> bool:
+        """Whether kernels have left something that could change a later result, and that `restart` clears.
+
+        That is program-scope variables and a sanitizer's findings, and with `local_memory` the content of that too.
+        """
+        return False
 
     def take_output(self) -> str:
         """What kernels have printed since the last call, where that is captured."""

@@ -11,13 +11,13 @@ VERSION: Final = 1
 
 
 class Request(IntEnum):
-    HELLO, BUILD, BINARY, ALLOCATE, WRITE, READ, BIND, LAUNCH, FREE = range(1, 10)
+    HELLO, BUILD, BINARY, ALLOCATE, WRITE, READ, BIND, LAUNCH, FREE, CHECKSUM = range(1, 11)
 
 
 # A reply's code is its error's place in this list, counted from 1. Its one blob is the message.
 ERRORS = (KernelTimeout, KernelFault, InputError, BuildError, DeviceError, MemoryError, RuntimeError)
 # The kinds of program, of kernel argument and of command.
-PROGRAMS: Final = ("source", "binary", "spirv")
+PROGRAMS: Final = ("source", "binary", "spirv", "own source")
 VALUE, MEMORY, LOCAL_MEMORY, SAMPLER = range(4)
 KERNEL, FILL, COPY = range(3)
 

@@ -1,6 +1,6 @@
 """`Job`: one graph on one device, from lowering to the report."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
 from typing import NamedTuple
@@ -14,16 +14,18 @@ from clgpu_ops.engine.accuracy import variant_tolerances
 from clgpu_ops.engine.faults import FaultFinder
 from clgpu_ops.engine.finite import not_finite
 from clgpu_ops.engine.reporting import new_report, record_launches
+from clgpu_ops.engine.reruns import Reruns
 from clgpu_ops.engine.settings import Checks, Speed
 from clgpu_ops.engine.verify import verify
 from clgpu_ops.errors import ClopsError
 from clgpu_ops.graph.graph import Graph, Value
 from clgpu_ops.graph.lowering import Lowering
 from clgpu_ops.plan.executor import Execution, Executor
-from clgpu_ops.plan.memory import Resident, as_values
+from clgpu_ops.plan.memory import Resident, as_values, is_poison, memory_for, restart_keeping_tensors
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import for_upload
 from clgpu_ops.tensors.packing import pack, unpack
+from clgpu_ops.tensors.types import Tensor
 from clgpu_ops.tuning.search import Candidate
 from clgpu_ops.tuning.store import Store
 from clgpu_ops.tuning.timer import time_plan
@@ -126,7 +128,10 @@ class Job:
         with timed(self._phase_ms, "total"):
             built_in = variant_tolerances(self._lowered, executor, self._inputs)
             for done, index in enumerate(self._kernels):
-                tuner = StepTuner(executor, self._inputs, index, built_in.get(index, self._checks.tolerance))
+                tolerance, judge = (
+                    (built_in[index], None) if index in built_in else (self._checks.tolerance, self._judge)
+                )
+                tuner = StepTuner(executor, self._inputs, index, tolerance, judge)
                 progress = partial(lambda done, share: speed.on_progress((done + share) / count), done)
                 results[index] = tuner.search(speed.tune_budget / count, progress, stored[index])
         for index, (winner, _) in results.items():
@@ -147,6 +152,8 @@ class Job:
     def _run_and_check(self, repeat: int | None) -> JobResult:
         """The outputs are those of one run. Repeats and further checks run the plan again."""
         checks, executor, report = self._checks, self._executor, new_report(self._graph)
+        if self._untrusted and self._device.has_leftovers(local_memory=False):
+            restart_keeping_tensors(self._device)
         self._device.take_output()
         with timed(report.timings_ms, "total"):
             execution = executor.run(self._inputs)
@@ -159,23 +166,22 @@ class Job:
         record_launches(report, self._graph, self._lowered.fused, executor, execution, repeated, self._tuned)
 
         if self._untrusted:
-            texels = {value: execution.downloads[self._lowered.downloads[value]] for value in self._untrusted}
-            finder = FaultFinder(self._graph, lambda **how: self._arrays(executor.run(self._inputs, **how)), report)
-            finder.inspect(execution.overruns, texels, arrays, checks)
-        kept = {value: self._hand_over(value, execution, arrays) for value in self._graph.outputs if self._keep}
+            tensors = {value: self._lowered.downloads[value] for value in self._untrusted}
+            FaultFinder(self._graph, Reruns(executor, self._inputs, tensors, execution), report).inspect(arrays, checks)
         if execution.overruns:
             self._device.restart()  # The write may have reached past the guard.
+        kept = {value: self._hand_over(value, execution, arrays) for value in self._graph.outputs if self._keep}
         arrays = {value: as_values(array, value.type) for value, array in arrays.items()}
         if report.ok:  # What a fault left in an output says nothing about the values.
             self._note_values_not_finite(arrays, report)
         if checks.verify:
             verify(self._graph, arrays, checks.tolerance, self._device, report)
         for value, expected in checks.expected:
-            report.checks.append(check := compare("expect", arrays[value], expected, checks.tolerance, value.type))
-            if value.name:
-                check["output"] = value.name
+            report.checks.append(compare("expect", arrays[value], expected, checks.tolerance, value.type))
         if checks.judge:
-            report.checks += checks.judge({str(value.name): arrays[value] for value in self._untrusted})
+            launch, _, local = executor.launches[self._kernels[-1]]
+            outputs = {str(value.name): arrays[value] for value in self._untrusted}
+            report.checks += checks.judge(outputs, Candidate(launch.variant, local))
         return JobResult(report, arrays, kept, printed)
 
     def _note_values_not_finite(self, arrays: dict[Value, Array], report: Report) -> None:
@@ -185,6 +191,19 @@ class Job:
             else:
                 report.warnings.append(message)
 
+    def _judge(self, stored: Mapping[Tensor, Array], launch: Candidate) -> dict[Tensor, bool]:
+        """For the tuner: whether each output of a user's kernel passes the checks that it has."""
+        tensors, arrays = {value: self._lowered.downloads[value] for value in self._untrusted}, {}
+        for value, tensor in tensors.items():
+            array = unpack(stored[tensor], tensor)
+            array = np.where(is_poison(array), 0, array) if self._checks.allow_unwritten else array
+            arrays[str(value.name)] = as_values(array, value.type)
+        found = self._checks.judge(arrays, launch) if self._checks.judge else []
+        own = {
+            tensor: [each for each in found if each.get("output") == value.name] for value, tensor in tensors.items()
+        }
+        return {tensor: all(each["ok"] for each in checks) for tensor, checks in own.items() if checks}
+
     def _arrays(self, execution: Execution) -> dict[Value, Array]:
         """The values that were read back, in their stored type."""
         arrays = {value: np.empty(value.type.shape, value.type.dtype) for value in self._read if not value.type.size}
@@ -193,6 +212,8 @@ class Job:
 
     def _hand_over(self, value: Value, execution: Execution, arrays: dict[Value, Array]) -> Resident:
         handle = execution.kept[self._lowered.kept[value]] if value.type.size else None
-        if self._checks.allow_unwritten and value in self._untrusted:
-            self._device.write(handle, pack(arrays[value], value.type))  # With zeros in place of the poison.
+        # The host's array has zeros in place of the poison, and outlives a restart.
+        is_lost = execution.generation != self._device.generation
+        if value in self._untrusted and (self._checks.allow_unwritten or is_lost):
+            handle = self._device.upload(memory_for(value.type), pack(arrays[value], value.type))
         return Resident(value.type, self._device, handle)

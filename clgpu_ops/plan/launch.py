@@ -38,13 +38,13 @@ class Launch:
 
     constants: Mapping[Tensor, Array] = field(default_factory=dict)  # Arguments with fixed content, such as tables.
     copies: Mapping[Tensor, Tensor] = field(default_factory=dict)  # Arguments that start as a copy of a tensor.
+    write_only: tuple[Tensor, ...] = ()  # Outputs that the kernel is known not to read.
     guarded: Mapping[Tensor, str] = field(default_factory=dict)  # Buffers to watch for overruns, with their names.
 
     variant: str = ""
     # The first variant that suits the device is the default. Every one is right on every device.
     suits: Literal["gpu", "cpu", "any"] = "any"
     others: Mapping[str, "Launch"] = field(default_factory=dict)
-    agreement: Literal["check"] | None = None  # Unread: the tuner is given its tolerance by the job.
     tuning_key: str | None = None  # Its key in the tuning file, if the usual one does not serve.
 
     @cached_property
