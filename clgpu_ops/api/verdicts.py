@@ -53,8 +53,9 @@ class Verdicts:
         for check, float_check in zip(checks, self._compare(loss.float_outputs, in_float), strict=True):
             if _has_wrong_values(check):
                 name = check["output"]
-                expected = self._judge.expected if self._judge and check["name"] == "reference" else self._expected
-                check = loss.explain(check, float_check, outputs[name], expected[name], self._binding.outputs[name])
+                judge = self._judge if check["name"] == "reference" else None
+                expected = judge.expected_of(name, outputs[name]) if judge else self._expected[name]
+                check = loss.explain(check, float_check, outputs[name], expected, self._binding.outputs[name])
             explained.append(check)
         return explained
 

@@ -65,10 +65,15 @@ class Judge:
         with np.errstate(all="ignore"):
             return [self._check(name, outputs[name], types[name], rerun) | {"output": name} for name in self.expected]
 
-    def _check(self, name: str, actual: Array, type: TensorType, rerun: Rerun | None) -> Check:
+    def expected_of(self, name: str, actual: Array) -> Array:
+        """What the output `actual` is held to. On awkward values, an element with no right answer is its own."""
         expected = self.expected[name]
         if self._sweep.awkward_values and actual.shape == expected.shape:
-            expected = _without_unreachable(expected, actual)
+            return _without_unreachable(expected, actual)
+        return expected
+
+    def _check(self, name: str, actual: Array, type: TensorType, rerun: Rerun | None) -> Check:
+        expected = self.expected_of(name, actual)
         if self._tolerance or actual.shape != expected.shape or actual.dtype.kind != "f":
             return compare("reference", actual, expected, self._tolerance, type)
         kind = coarser_type(actual, expected)

@@ -159,6 +159,16 @@ def test_halves_stay_within_their_range_and_indices_as_they_are(runner):
     assert "mask held only whole numbers" in report.notes[-1]
 
 
+@pytest.mark.full
+def test_a_half_kernel_may_round_beside_results_that_half_cannot_hold(runner):
+    Path("k.cl").write_text(
+        "#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n"
+        + on_buffers("half s = 0; for (int j = 0; j < 100; j++) s += fabs(x[i]); y[i] = s;", "half")
+    )
+    inputs = {"x": normal(200).astype(np.float16)}
+    runner.launch(Kernel("k.cl"), inputs, ["y"], reference=lambda x: 100 * abs(x), sweep_values=True).check()
+
+
 def test_each_input_is_varied_and_the_command_keeps_its_keys():
     Path("k.cl").write_text(
         """__kernel void k(__global const float *a, __global const float *b, __global float *y) {
