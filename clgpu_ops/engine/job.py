@@ -12,6 +12,7 @@ from clgpu_ops.checks.report import Report, timed
 from clgpu_ops.device.base import Device
 from clgpu_ops.engine.accuracy import variant_tolerances
 from clgpu_ops.engine.faults import FaultFinder
+from clgpu_ops.engine.finite import not_finite
 from clgpu_ops.engine.reporting import new_report, record_launches
 from clgpu_ops.engine.reruns import Reruns
 from clgpu_ops.engine.settings import Checks, Speed
@@ -171,6 +172,8 @@ class Job:
             self._device.restart()  # The write may have reached past the guard.
         kept = {value: self._hand_over(value, execution, arrays) for value in self._graph.outputs if self._keep}
         arrays = {value: as_values(array, value.type) for value, array in arrays.items()}
+        if report.ok:  # What a fault left in an output says nothing about the values.
+            self._note_values_not_finite(arrays, report)
         if checks.verify:
             verify(self._graph, arrays, checks.tolerance, self._device, report)
         for value, expected in checks.expected:
@@ -180,6 +183,13 @@ class Job:
             outputs = {str(value.name): arrays[value] for value in self._untrusted}
             report.checks += checks.judge(outputs, Candidate(launch.variant, local))
         return JobResult(report, arrays, kept, printed)
+
+    def _note_values_not_finite(self, arrays: dict[Value, Array], report: Report) -> None:
+        for message in not_finite(self._graph, arrays):
+            if self._checks.finite:
+                report.checks.append({"name": "finite", "ok": False, "message": message})
+            else:
+                report.warnings.append(message)
 
     def _judge(self, stored: Mapping[Tensor, Array], launch: Candidate) -> dict[Tensor, bool]:
         """For the tuner: whether each output of a user's kernel passes the checks that it has."""

@@ -27,7 +27,7 @@ from clgpu_ops.tensors.worksize import size3
 class BoundInput(NamedTuple):
     type: TensorType
     data: Array | Resident
-    source: str | None = None
+    source: Source | None = None
 
 
 class Binding:
@@ -70,7 +70,7 @@ class Binding:
             )
             data = converted(found, type, name, self.notes, self.warnings)
         self._scope |= size_names(name, type)
-        return BoundInput(type, data, found.source.name if found.source else None)
+        return BoundInput(type, data, found.source)
 
     def _output(self, given: TensorArgument) -> TensorType:
         name, shape = str(given.name), given_shape(given, self._scope)
