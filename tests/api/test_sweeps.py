@@ -78,7 +78,9 @@ def failures(outcome):
 def reproduced(outcome):
     """The sweep's record, once its command has failed in the same way."""
     sweep = outcome.json["sweep"]
-    assert failures(cli(*shlex.split(sweep["command"])[1:]))[-1]["message"] == failures(outcome)[-1]["message"]
+    alone, swept = (failures(each)[-1] for each in (cli(*shlex.split(sweep["command"])[1:]), outcome))
+    # A sweep eases the tolerance, so the command may find more elements wrong.
+    assert [alone.get(key) for key in ("name", "max_abs_error")] == [swept.get(key) for key in ("name", "max_abs_error")]
     return sweep
 
 

@@ -141,8 +141,8 @@ def test_dump_spares_what_the_command_reads():
 def test_intermediates_are_released(runner, monkeypatch):
     held, prepare = [], Executor.prepare
 
-    def counting(self, sized):
-        commands = prepare(self, sized)
+    def counting(self, *given):
+        commands = prepare(self, *given)
         held.append(len(self._memory))
         return commands
 

@@ -18,7 +18,9 @@ def capped(*args, gibibytes=1):
     def limit():
         resource.setrlimit(resource.RLIMIT_AS, (gibibytes << 30,) * 2)
 
-    return clops(*args, preexec_fn=limit, timeout=30, env={"OPENBLAS_NUM_THREADS": 1, "POCL_MAX_PTHREAD_COUNT": 1})
+    # A GPU's driver reserves more address space than any cap allows.
+    env = {"OPENBLAS_NUM_THREADS": 1, "POCL_MAX_PTHREAD_COUNT": 1, "CLOPS_PLATFORM": "pocl", "CLOPS_DEVICE": "cpu"}
+    return clops(*args, preexec_fn=limit, timeout=30, env=env)
 
 
 def matrix(keys, values=10):

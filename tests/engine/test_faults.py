@@ -86,8 +86,11 @@ def test_no_process_is_left_behind(folder, stop, status):
     command = [*CLOPS, *f"run k.cl --out y:shape=2 --global 1 {ON_CPU}".split()]
     env = environment(TMPDIR=folder)
     with subprocess.Popen(command, env=env, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
-        time.sleep(4)
-        children = subprocess.check_output(["pgrep", "-P", str(process.pid)], text=True).split()
+        children = []
+        while len(children) < 2 and process.poll() is None:  # Clang's process, and the device's.
+            time.sleep(1)
+            children = subprocess.run(["pgrep", "-P", str(process.pid)], capture_output=True, text=True).stdout.split()
+        time.sleep(3)
         process.send_signal(stop)
         assert process.wait(30) == status
     deadline = time.monotonic() + 30

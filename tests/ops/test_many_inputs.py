@@ -15,12 +15,12 @@ X = (2, 5, 3, 2)
 
 @pytest.fixture(autouse=True)
 def within_the_minima(monkeypatch):
-    def checked(self, sized, prepare=Executor.prepare):
+    def checked(self, sized, *more, prepare=Executor.prepare):
         launch = sized.launch
         assert sum(8 if isinstance(each, Tensor) else len(scalar_bytes(each)) for each in launch.arguments) <= 1024
         read = [each for each in launch.arguments if isinstance(each, Tensor) and each not in launch.outputs]
         assert len(read) <= 8  # So neither images nor __constant buffers can be more.
-        return prepare(self, sized)
+        return prepare(self, sized, *more)
 
     monkeypatch.setattr(Executor, "prepare", checked)
 
