@@ -146,7 +146,9 @@ typedef short Halves __attribute__((vector_size(16)));
 typedef float Floats __attribute__((vector_size(16)));
 static inline ushort4 to_half(float4 v) {
   Halves bits = __builtin_ia32_vcvtps2ph(__builtin_astype(v, Floats), 0);
+#if __clang_major__ < 15 || __clang_major__ > 18  // PoCL 5 crashes on inline assembly.
   __asm__("" : "+x"(bits));  // Keeps it in a register: converting straight into memory is slow on AMD Zen.
+#endif
   return __builtin_astype(bits, ushort8).lo;
 }
 static inline float4 from_half(ushort4 bits) {

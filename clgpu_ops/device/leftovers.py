@@ -11,6 +11,8 @@ _VERSION_2_OR_LATER = re.compile(r"-cl-std=(CL[23]|CLC\+\+)", re.I)
 
 def uses_local_memory(kernel: Any, device: cl.Device) -> bool:
     """Whether the kernel declares local variables, which no driver clears. Local arguments do not count here."""
+    if "Portable" in device.platform.name and device.driver_version.startswith(("4.", "5.", "6.")):
+        return bool(re.search(r"\b(__)?local\b", kernel.program.source or "local"))  # These always answer 0.
     return bool(kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, device))
 
 
