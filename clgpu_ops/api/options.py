@@ -67,7 +67,7 @@ class LaunchOptions(CommonOptions, total=False):
 _CHOICES = {"precision": get_args(Precision), "order": get_args(Order), "mem": get_args(MemoryChoice)}
 _SIZES = {"local": ((1, 2, 3), "X,Y or X,Y,Z"), "max_image": ((2,), "WxH")}
 _LEAST = {"max_work_group": 1, "repeat": 1, "ulp": 0}
-MAX_REPEAT = 1_000_000
+MAX_REPEAT = 10**9
 _ABOVE_ZERO = {"tune_budget": math.inf, "max_slowdown": math.inf, "timeout": 1e6}
 # Options that do nothing without another.
 _NEEDS = {"tune_budget": "tune", "max_slowdown": "baseline"}

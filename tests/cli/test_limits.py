@@ -95,7 +95,7 @@ def test_kernel_options(options, words):
         *((command, "digits") for command in ["scale --scale N", "softmax --axis N", "resize --scales 1,N"]),
         (f"{RUN} --timeout N", "digits"),
         (f"{RUN} --timeout 1e6", "below 1,000,000"),
-        *((f"{command} --repeat 1000001", "limit of 1,000,000") for command in [RUN, "relu random:4", "bench relu"]),
+        *((f"{command} --repeat {10**9 + 1}", "passes the limit") for command in [RUN, "relu random:4", "bench relu"]),
         (f"{RUN}:shape=N", "digits"),
         (f"{RUN}:shape={'*'.join(['9' * 20] * 2)}", "30 digits"),
         (f"{RUN} --global {'*'.join(['9' * 90] * 90)}", "100 digits"),
