@@ -1,20 +1,20 @@
 """Notices NaN and infinities that a job made from finite inputs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
 from clgpu_ops.graph.graph import Graph, Value
-from clgpu_ops.plan.memory import on_host
+from clgpu_ops.plan.memory import Resident, on_host
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import numeric
 from clgpu_ops.tensors.shapes import plural, show_ints
 
 
-def not_finite(graph: Graph, arrays: Mapping[Value, Array]) -> Iterator[str]:
-    """A message for each output among `arrays` that has such values."""
+def not_finite(graph: Graph, inputs: Iterable[Array | Resident], arrays: Mapping[Value, Array]) -> Iterator[str]:
+    """A message for each output among `arrays` that has such values. `inputs` are as the device got them."""
     outputs = [value for value in graph.outputs if value in arrays and not _is_finite(arrays[value])]
-    if not outputs or not all(np.isfinite(numeric(on_host(data))).all() for data in graph.inputs.values()):
+    if not outputs or not all(np.isfinite(numeric(on_host(data))).all() for data in inputs):
         return
     for value in outputs:
         array = arrays[value]

@@ -172,10 +172,11 @@ class Job:
             self._device.restart()  # The write may have reached past the guard.
         kept = {value: self._hand_over(value, execution, arrays) for value in self._graph.outputs if self._keep}
         arrays = {value: as_values(array, value.type) for value, array in arrays.items()}
-        if report.ok:  # What a fault left in an output says nothing about the values.
-            self._note_values_not_finite(arrays, report)
+        has_faults = not report.ok  # What a fault left in an output says nothing about the values.
         if checks.verify:
             verify(self._graph, arrays, checks.tolerance, self._device, report)
+        if not has_faults:
+            self._note_values_not_finite(arrays, report)
         for value, expected in checks.expected:
             report.checks.append(compare("expect", arrays[value], expected, checks.tolerance, value.type))
         if checks.judge:
@@ -185,7 +186,7 @@ class Job:
         return JobResult(report, arrays, kept, printed)
 
     def _note_values_not_finite(self, arrays: dict[Value, Array], report: Report) -> None:
-        for message in not_finite(self._graph, arrays):
+        for message in not_finite(self._graph, self._inputs.values(), arrays):
             if self._checks.finite:
                 report.checks.append({"name": "finite", "ok": False, "message": message})
             else:
