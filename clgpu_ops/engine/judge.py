@@ -20,6 +20,8 @@ from clgpu_ops.tensors.types import TensorType
 _ORDINARY_SIZE = 0.1
 # From this many terms on, an output counts as a long sum, whose atol must stay below one term.
 _LONG_SUM = 64
+# A function of this few values is in a tail where its result changes this many times as fast as they do.
+_MOST_TAIL_TERMS, _STEEP = 4, 3
 _SAMPLE = 1 << 18
 
 
@@ -94,6 +96,7 @@ class Judge:
             least_atol = atol
         relative, part_of_a_term = kind.rtol * np.abs(expected), sensitivity.one_term / 32
         plain = relative + np.clip(part_of_a_term, least_atol, atol)
+        plain = plain + self._tail_allowance(expected, sensitivity, kind)
         if self._sweep.awkward_values:
             plain = plain + self._awkward_allowance(name, expected, kind)
 
@@ -115,6 +118,14 @@ class Judge:
         if (rounded := (error > plain) & (error <= allowed)).any():
             _record_rounding(check, int(rounded.sum()), float(allowed[rounded].max()), sensitivity.terms, retested)
         return check
+
+    def _tail_allowance(self, expected: Array, sensitivity: Sensitivity, kind: NumberType) -> Array:
+        """For the steep tail of a function such as GELU, where right kernels take 1 + tanh(x) and lose the result."""
+        if sensitivity.terms > _MOST_TAIL_TERMS:
+            return np.zeros(())
+        sizes = [typical_size(self.inputs[name]) for name in float_names(self.inputs)]
+        is_steep = (sensitivity.size > _STEEP * np.abs(expected)) | (expected == 0)
+        return np.where(is_steep, min(kind.atol, 4 * self._roundoff(kind) * min(sizes, default=0)), 0)
 
     def _awkward_allowance(self, name: str, expected: Array, kind: NumberType) -> Array:
         """What right kernels lose on extreme values, beyond the rounding of a sum."""

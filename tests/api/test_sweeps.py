@@ -80,7 +80,9 @@ def reproduced(outcome):
     sweep = outcome.json["sweep"]
     alone, swept = (failures(each)[-1] for each in (cli(*shlex.split(sweep["command"])[1:]), outcome))
     # A sweep eases the tolerance, so the command may find more elements wrong.
-    assert [alone.get(key) for key in ("name", "max_abs_error")] == [swept.get(key) for key in ("name", "max_abs_error")]
+    assert [alone.get(key) for key in ("name", "max_abs_error")] == [
+        swept.get(key) for key in ("name", "max_abs_error")
+    ]
     return sweep
 
 

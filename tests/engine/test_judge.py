@@ -1,5 +1,7 @@
 """`reference` with the default tolerances: right sums pass, and wrong ones fail."""
 
+import math
+
 import numpy as np
 import pytest
 from helpers import full, normal
@@ -46,6 +48,7 @@ EACH(scaled, v * gain)
 EACH(floored, floor(v) * gain)
 EACH(residue, sin(v) * sin(v) + cos(v) * cos(v) - gain)
 EACH(exp_less_one, exp(v) - gain)
+EACH(gelu, 0.5f * v * (gain + erf(v * M_SQRT1_2_F)))
 __kernel void gather(__global const float *x, __global const float *at, __global float *y, float gain) {
     y[get_global_id(0)] = x[(int)at[get_global_id(0)]] * gain;
 }
@@ -184,6 +187,13 @@ def test_tiny_outputs_must_be_right(apply, gain):
     assert apply("scaled", lambda x: x, x=x)["ok"]
     assert apply("scaled", lambda x: np.where(x == 1e6, x * gain, x), gain, x=x)["mismatches"] > 50
     assert not apply("scaled", lambda x: x * 0, gain or 1, x=x[3:])["ok"]
+
+
+def test_a_tail_that_right_kernels_lose_passes_and_a_tiny_multiple_does_not(apply):
+    x = np.linspace(-9, -5, 99, dtype=np.float32)
+    gelu = np.vectorize(lambda v: 0.5 * v * math.erfc(-v / math.sqrt(2)))
+    assert apply("gelu", lambda x: gelu(x), x=x)["ok"]
+    assert not apply("scaled", lambda x: x * 1e-8, 0, x=x)["ok"]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
