@@ -1,6 +1,6 @@
 """Answers "is it fp16, or a bug?" for a half kernel that misses a check, by running it with float arithmetic."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -24,7 +24,10 @@ MOST_LOSS = 0.05
 _LARGEST_HALF = 65504.0
 # An output with fewer elements says too little of its typical size: a sum may be near zero by chance.
 _ENOUGH_ELEMENTS, _RESAMPLES = 64, 8
-_SHRINK_FACTORS = 2.0**-4, 2.0**-8
+# An output counts as clipped if this share of it stays the same when the inputs change by the nudge.
+_CLIPPED_SHARE, _NUDGE = 0.7, 2.0**-5
+# In the search for a hidden overflow: how many runs have larger inputs, and how far others shrink them.
+_GROWTHS, _SHRINK_FACTORS = 4, (2.0**-4, 2.0**-8)
 
 
 class HalfLoss:
@@ -32,6 +35,7 @@ class HalfLoss:
 
     def __init__(self, inputs: ByName, in_half: Run, in_float: Run, may_pass: bool) -> None:
         self._inputs, self._in_half, self._in_float, self._may_pass = inputs, in_half, in_float, may_pass
+        self._random = np.random.default_rng([0, 5])
 
     @cached_property
     def float_outputs(self) -> ByName:
@@ -55,52 +59,84 @@ class HalfLoss:
         broken = ~np.isfinite(error) | ((np.abs(a) == _LARGEST_HALF) & (error > tolerance.rtol * _LARGEST_HALF))
         counted = ~broken & (error > tolerance.atol + tolerance.rtol * np.abs(e))
         size = np.fmax(np.abs(e), typical_size(e))
-        if e.size < _ENOUGH_ELEMENTS and (counted & (error > MOST_LOSS * size)).any():
-            size = np.fmax(size, self._size_on_like_inputs(name))
+        if (counted & (error > MOST_LOSS * size)).any():
+            size = np.fmax(size, self._hidden_size(name))
         loss = float(np.max(error / size, where=counted, initial=0))
-
         too_large = counted & (error > MOST_LOSS * size)
-        overflow = self._overflow(name, a, broken, too_large)
-        passes = self._may_pass and not (broken | too_large).any()
-        check = missed
+
+        if broken.any():
+            overflowed, evidence = broken, "inf, NaN or 65504 in {}"
+        else:
+            overflowed = self._hidden_overflow(name, a, counted, tolerance)
+            evidence = "{} stuck at a wrong value until the inputs are made smaller"
+        wrong, check = too_large | overflowed, missed
         if self._may_pass:
-            slack = np.where(broken, 0, np.maximum(MOST_LOSS * size - tolerance.atol - tolerance.rtol * np.abs(e), 0))
-            check = compare(missed["name"], actual, expected, tolerance, type, np.where(too_large, 0, slack + error))
-            check["output"] = name
-        loses = f"loses up to {_percent(loss)} of the values' size" if loss or not overflow else "breaks down"
-        verdict = "That is ordinary rounding." if passes else f"The limit is {MOST_LOSS:.0%}." * bool(too_large.any())
-        message = f"float arithmetic matches; half {loses}, and {overflow or 'no value overflowed'}. {verdict}"
-        check["patterns"] = [{"kind": "fp16-arithmetic", "message": message.strip()}]
-        check["fp16"] = {"loss": json_number(np.inf if broken.any() else loss), "overflow": bool(overflow)}
+            slack = np.where(wrong, 0, 2 * error)
+            check = compare(missed["name"], actual, expected, tolerance, type, slack) | {"output": name}
+        findings = [f"loses up to {_percent(loss)} of the values' size"] * bool(loss or not overflowed.any())
+        if overflowed.any():
+            findings.append("overflowed: " + evidence.format(plural(int(overflowed.sum()), "element")))
+        verdict = f" The limit is {MOST_LOSS:.0%}." if too_large.any() else " That is ordinary rounding." * check["ok"]
+        unseen = ", with no sign of overflow" * (not overflowed.any())
+        message = f"float arithmetic matches; half {', and '.join(findings)}{unseen}.{verdict}"
+        check["patterns"] = [{"kind": "fp16-arithmetic", "message": message}]
+        check["fp16"] = {"loss": json_number(np.inf if broken.any() else loss), "overflow": bool(overflowed.any())}
         return check
 
-    def _overflow(self, name: str, actual: Array, broken: Array, too_large: Array) -> str | None:
-        """The evidence that values overflowed, if there is any."""
-        if broken.any():
-            return f"values overflowed: inf, NaN or 65504 in {plural(int(broken.sum()), 'element')}"
-        # An overflow may leave no trace, as when x / inf gives 0. Unlike rounding, it ends when the values shrink.
-        for factor in _SHRINK_FACTORS if too_large.any() else ():
-            smaller = dict(self._inputs) | {each: self._inputs[each] * factor for each in float_names(self._inputs)}
-            with suppress(ClopsError):
-                a, e = (wide(run(smaller)[name])[too_large] for run in (self._in_half, self._in_float))
-                collapsed = (actual[too_large] == 0).mean() > 0.5
-                if collapsed and (np.abs(a - e) < MOST_LOSS * np.abs(e)).all():
-                    return f"values overflowed: the wrong zeros come right on inputs {1 / factor:g} times smaller"
-        return None
+    def _hidden_overflow(self, name: str, actual: Array, missed: Array, tolerance: Tolerance) -> Array:
+        """Those of the `missed` elements that an overflow spoiled without a trace, as when x / inf gives 0.
 
-    def _size_on_like_inputs(self, name: str) -> float:
-        """The typical size of an output, when each float input is drawn anew from its own values."""
-        sizes = []
+        Such an element keeps its value as the inputs grow, where a rounded one moves, and is right once they shrink.
+        """
+
+        def run_both(inputs: ByName) -> tuple[Array, Array, Array]:
+            a, e = (wide(run(inputs)[name]) for run in (self._in_half, self._in_float))
+            return a, e, np.abs(a - e) - tolerance.atol - tolerance.rtol * np.abs(e)
+
+        names = float_names(self._inputs)
+        # A bias moves even a stuck element, so the first input also changes alone.
+        for changed in [names[:1], names][: len(names)]:
+            stuck = missed
+            with suppress(ClopsError):
+                for _ in range(_GROWTHS):
+                    if stuck.any():
+                        a, _, excess = run_both(self._scaled(changed, 1, 2))
+                        stuck = stuck & (a == actual) & (excess > 0)
+                for factor in _SHRINK_FACTORS if stuck.any() else ():
+                    a, e, excess = run_both(self._scaled(changed, factor, factor))
+                    if (freed := stuck & (a != actual) & (excess < MOST_LOSS * np.abs(e - actual))).any():
+                        return np.asarray(stuck if freed.sum() > stuck.sum() / 2 else freed)
+        return np.zeros(missed.shape, bool)
+
+    def _hidden_size(self, name: str) -> float:
+        """The size of the values behind an output that does not show it: one that is clipped, or has few elements."""
+        output, sizes = wide(self.float_outputs[name]), [0.0]
         with suppress(ClopsError):
-            for inputs in self._resampled():
-                sizes.append(self._in_float(inputs)[name].reshape(-1))
-        return typical_size(np.concatenate(sizes)) if sizes else 0.0
+            # Before an activation such as ReLU6, values are as large as the moves of those that it lets through.
+            nudged = self._scaled(float_names(self._inputs), 1 - _NUDGE, 1 + _NUDGE)
+            moves = wide(self._in_float(nudged)[name]) - output
+            if np.mean(moves == 0) > _CLIPPED_SHARE:
+                sizes.append(typical_size(moves) / _NUDGE)
+            if output.size < _ENOUGH_ELEMENTS:
+                sizes.append(typical_size(np.array([self._in_float(each)[name] for each in self._resampled()])))
+        return max(sizes)
+
+    def _scaled(self, names: Sequence[str], least: float, most: float) -> ByName:
+        """The inputs, with each value of those in `names` multiplied by a random factor of its own."""
+        changed = dict(self._inputs)
+        for name in names:
+            array = self._inputs[name]
+            limit = max(_LARGEST_HALF, float(np.abs(array).max()))
+            values = np.clip(array * self._random.uniform(least, most, array.shape), -limit, limit)
+            changed[name] = np.asarray(values, array.dtype)
+        return changed
 
     def _resampled(self) -> Iterator[ByName]:
-        random, inputs = np.random.default_rng([0, 5]), self._inputs
+        """The inputs, with each long one drawn anew from its own values."""
+        inputs = self._inputs
         long = [name for name in float_names(inputs) if inputs[name].size >= _ENOUGH_ELEMENTS]
         for _ in range(_RESAMPLES if long else 0):
-            yield dict(inputs) | {name: random.choice(inputs[name].ravel(), inputs[name].shape) for name in long}
+            yield dict(inputs) | {name: self._random.choice(inputs[name].ravel(), inputs[name].shape) for name in long}
 
 
 def _percent(share: float) -> str:

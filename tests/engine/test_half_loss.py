@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import cli, kernel, normal, on_buffers
+from helpers import cli, full, kernel, normal, on_buffers
 
 from clgpu_ops import Kernel
 
@@ -97,3 +97,40 @@ def test_a_compiled_file_is_judged_as_its_source():
     assert "ordinary rounding" in kernel(DOT, args).succeeds().out
     cli("compile", "k.cl", "-o", "k.bin").succeeds()
     assert "ordinary rounding" in cli("run", "k.bin", *args.split()).succeeds().out
+
+
+ROWS = (
+    ENABLE
+    + """__kernel void k(__global const half *x, __global const half *b, __global half *y) {
+  int i = get_global_id(0); volatile half sum = 0;
+  for (int j = 0; j < 64; j++) sum += x[i * 64 + j] * x[i * 64 + j];
+  y[i] = rsqrt(sum / 64) + b[i]; }"""
+)
+
+
+@pytest.mark.parametrize("bias", [0, 0.5])
+def test_an_overflow_fails_though_its_loss_is_small(runner, bias):
+    def reference(x, b):
+        return 1 / np.sqrt((x * x).mean(1)) + b
+
+    x, b = normal(16, 64), np.full(16, bias)
+    assert launch(runner, ROWS, {"x": x, "b": b}, {"y": 16}, reference=reference)["ok"]
+    x[3] *= 100
+    check = launch(runner, ROWS, {"x": x, "b": b}, {"y": 16}, reference=reference)
+    assert (check["ok"], check["mismatches"], check["fp16"]["overflow"]) == (False, 1, True)
+    assert check["fp16"]["loss"] < 0.05
+
+
+@pytest.mark.parametrize(
+    ("call", "activation"),
+    [
+        full("clamp(sum, (half)0, (half)6)", lambda v: np.clip(v, 0, 6)),
+        full("tanh(sum)", np.tanh),
+        full("fmax(sum + (half)0.5f, (half)0)", lambda v: np.maximum(v + 0.5, 0)),
+    ],
+)
+def test_an_activation_after_a_long_sum_passes(runner, call, activation):
+    source, x, w = DOT.replace("= sum;", f"= {call};"), normal(1500, 2304), normal(2304, seed=1)
+    for skip in (0, 1):
+        given = {"x": x, "w": w}, {"y": len(x)}, {"n": len(w), "skip": skip}
+        assert launch(runner, source, *given, reference=lambda x, w: activation(x @ w))["ok"] == (not skip)
