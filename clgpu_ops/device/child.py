@@ -160,7 +160,7 @@ class ChildDevice(Device):
         self._folder, self._owner = Path(tempfile.mkdtemp(dir=scratch_folder())), os.getpid()
         self._taken: dict[str, int] = {}
         if self._sanitize:
-            limits = ["--global-mem-size", str(1 << 30), "--max-errors", "2000"]
+            limits = ["--global-mem-size", str(1 << 30), "--local-mem-size", str(1 << 20), "--max-errors", "2000"]
             command = ["oclgrind", "--data-races", "--log", str(self._folder / "findings"), *limits, *command]
         with open(self._folder / "output", "wb") as output:
             self._process = subprocess.Popen(

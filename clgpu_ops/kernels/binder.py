@@ -117,7 +117,8 @@ class Binder:
         constant = max(
             (each.type.nbytes for name, each in binding.inputs.items() if signature.find(name).constant), default=0
         )
-        require_memory("local", local + signature.local_bytes, device.local_memory, signature.name)
+        name = signature.name + ", with floats for its halves," * built.emulated
+        require_memory("local", local + signature.local_bytes, device.local_memory, name)
         require_memory("constant", constant, device.constant_memory, signature.name)
         return binding
 

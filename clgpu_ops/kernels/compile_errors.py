@@ -14,6 +14,7 @@ _MOST_ERRORS = 8
 _MOST_MACROS = 6
 _UNKNOWN_NAME = re.compile(r"(?:undeclared identifier|unknown type name|undeclared function|of function|type) '(\w+)'")
 _MACRO_LIKE = re.compile(r"[A-Z][A-Z\d_]*[A-Z\d]|^[A-Z]\d*$")
+_OPENCLS_OWN = "CLK_", "M_PI"
 
 _POCL_OR_INTEL = "conda-forge's pocl or Intel's CPU runtime"
 # The names that belong to an optional feature; the feature; the extension that shows it; and a driver that has it.
@@ -34,7 +35,7 @@ _FEATURES = [
 ]
 
 
-def compile_error(path: str, log: str, cause: str | None = None) -> InputError:
+def compile_error(path: str, log: str, cause: str | None = None, advice: str = "") -> InputError:
     """The error for a driver's `log`. Its first line gives `cause`, or else the log's first error."""
     errors = [
         line.strip() for line in log.splitlines() if re.search(r"\berror\b|fatal|Unresolved|find symbol", line, re.I)
@@ -43,9 +44,10 @@ def compile_error(path: str, log: str, cause: str | None = None) -> InputError:
     errors = [re.sub(r"^error: (.+?:\d+:\d+)(?: <Spelling=.*?>)?: ", r"\1: error: ", line) for line in errors]
     shown = list(dict.fromkeys(errors or log.strip().splitlines()))[:_MOST_ERRORS]
     if cause is None and shown:
-        place, _, message = shown[0].rpartition(": error: ")
+        first = next((line for line in shown if not line.endswith(":")), shown[0])  # Not a heading.
+        place, _, message = first.rpartition(": error: ")
         cause = f"{message} ({place})." if place else message
-    return InputError("\n".join([f"{path} does not compile: {cause}", *shown]))
+    return InputError("\n".join([f"{path} does not compile: {cause}{advice}", *shown]))
 
 
 def find_cause(errors: Sequence[Diagnostic], text: Text, device: DeviceInfo, preset: str | None) -> str | None:
@@ -54,10 +56,20 @@ def find_cause(errors: Sequence[Diagnostic], text: Text, device: DeviceInfo, pre
         if text.line(error.line).text.lstrip("# \t").startswith("error"):
             if NOT_FOUND in error.message:
                 return f"the header {error.message}"
+            if "nested too deeply" in error.message:
+                return f"the include at {text.place(error.line)} is nested too deeply. Give its file an include guard."
             return f"{text.place(error.line)} stops with #error {error.message}. Check {keyword('defines')}."
     unknown = {found[1]: error for error in reversed(errors) if (found := _UNKNOWN_NAME.search(error.message))}
     names = sorted(unknown, key=lambda name: errors.index(unknown[name]))
-    return next(_missing_features(names, device), None) or _missing_macros(names, preset)
+    # A name that the file uses as a variable belongs to no feature, and one that it defines further down needs no -D.
+    builtins = [name for name in names if not re.search(rf"\b{name}\s*[-+/;,=)\]]", text.line(unknown[name].line).text)]
+    macros = [name for name in names if not _is_defined_below(name, text, unknown[name].line)]
+    return next(_missing_features(builtins, device), None) or _missing_macros(macros, preset)
+
+
+def _is_defined_below(name: str, text: Text, line: int) -> bool:
+    definition = re.compile(rf"(#\s*define\s+{name}\b|^\w[\w\s*]*\s{name}\s*\()")
+    return any(definition.search(each.text) for each in text.lines[line - 1 :])
 
 
 def _missing_features(names: Sequence[str], device: DeviceInfo) -> Iterator[str]:
@@ -71,7 +83,8 @@ def _missing_features(names: Sequence[str], device: DeviceInfo) -> Iterator[str]
 def _missing_macros(names: Sequence[str], preset: str | None) -> str | None:
     """Macros are told from misspelt variables by their capitals. One may have been pasted into another name."""
     of_presets = {name: each.defines("fp16") | each.defines("fp32") for name, each in PRESETS.items()}
-    macros = list(dict.fromkeys(found[0] for name in names if (found := _MACRO_LIKE.search(name))))
+    found = (_MACRO_LIKE.search(name) for name in names if not name.startswith(_OPENCLS_OWN))
+    macros = list(dict.fromkeys(each[0] for each in found if each))
     if not macros:
         return None
     listed = ", ".join(macros[:_MOST_MACROS]) + f" and {len(macros) - _MOST_MACROS} more" * (len(macros) > _MOST_MACROS)

@@ -37,6 +37,9 @@ def implied_dtype(
         suitable, calls = _image_types(parameter), parameter.image_calls
         if own in suitable and own not in _FLOATS:
             return own
+        if len({"f" if each in _FLOATS else each[0] for each in suitable}) > 1:
+            used = " and ".join(calls)
+            warnings.append(f"{parameter.name} reaches {used}, so its type is a guess. Give its dtype.")
         if calls and all(call.endswith("h") for call in calls) and not default_is_stated:
             return "float16"
         return suitable[0] if suitable and default not in suitable else default

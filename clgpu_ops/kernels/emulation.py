@@ -33,6 +33,8 @@ def float_build(
         elif name in found.parameters:
             local_bytes = found.local_bytes[name]
             kept[name] = replace(signature, parameters=found.parameters[name], local_bytes=local_bytes)
+    if found.obstacles and not found.parameters:  # What stands outside the functions may not compile either.
+        return (), (), kept
     return _blanked(wide, found.unneeded), found.layout_checks, kept
 
 

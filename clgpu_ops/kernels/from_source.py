@@ -72,6 +72,12 @@ class _UnexpectedMacro(Exception):
     """The driver defines a macro that Clang took to be undefined."""
 
 
+def _branches_on_fp16(text: Text) -> bool:
+    """Whether more than the extension's pragma depends on its macro, which the user has left to the driver."""
+    code = re.sub(r"#\s*if.*cl_khr_fp16.*\s+#\s*pragma.*\s+#\s*endif", "", text.code)
+    return bool(re.search(r"#\s*(el)?if.*\bcl_khr_fp16\b", code)) and "#define cl_khr_fp16" not in code
+
+
 def _bad_options(kernel: Kernel, log: str) -> str | None:
     refused = "INVALID_BUILD_OPTIONS" in log and kernel.build_options
     return f"the driver refuses the build options {' '.join(kernel.build_options)}." if refused else None
@@ -137,14 +143,16 @@ class _SourceBuild:
         )
 
     def _check_lines(self, checks: Sequence[str]) -> list[Line]:
-        """Lines that do not compile unless each of `checks` is true. Their names must not be taken for macros."""
+        """`checks`, as the end of the text. Their names must not be taken for the file's macros."""
         names = set(re.findall(r"\w+", " ".join(checks))) & driver_macros.defined_names(self._own.lines)
-        texts = ["", *(f"#undef {name}" for name in sorted(names))]
-        texts += [f"typedef char clops_layout_{index}[{check} ? 1 : -1];" for index, check in enumerate(checks)]
+        texts = ["", *(f"#undef {name}" for name in sorted(names)), *checks]
         return [Line(text, _LAYOUT_CHECK, number) for number, text in enumerate(texts) if checks]
 
     def _signature(self, name: str) -> Signature:
         facts, problem, warning = self._facts.kernels[name], None, None
+        if not self._device.info.fp16 and _branches_on_fp16(self._own):
+            remedy = keyword(defines={"cl_khr_fp16": None})
+            warning = f"the file tests cl_khr_fp16, which this device lacks. {remedy} takes a phone's branch."
         if facts.error and any(each.kind == "image" and not each.image_calls for each in facts.parameters):
             warning = (
                 f"Clang cannot read {self._own.place(facts.error.line)} ({facts.error.message}), so an image that is "
@@ -176,21 +184,21 @@ class _SourceBuild:
 
     def _explained(self, log: str, signatures: list[Signature]) -> ClopsError:
         kernel, info, errors = self._kernel, self._device.info, self._facts.errors
-        cause = _bad_options(kernel, log) or find_cause(errors, self._own, info, kernel.preset)
+        advice, cause = "", _bad_options(kernel, log) or find_cause(errors, self._own, info, kernel.preset)
         if cause is None and not errors:
             for each in signatures:  # Some drivers refuse the whole file for this.
                 require_memory("local", each.local_bytes, info.local_memory, each.name)
             if _LAYOUT_CHECK in log:
                 cause = (
-                    "the driver and Clang lay out the type of an argument differently, so its bytes would be wrong. "
-                    "Give its members fixed sizes and places."
+                    "the driver and Clang read the type of an argument differently, so its bytes would be wrong. "
+                    "Give it a type that does not depend on the compiler."
                 )
             elif self._facts.computes_in_half and not (info.fp16 or self._in_float):
-                cause = f"it is valid, but this driver cannot build it with real halves. Try {keyword(half='wide')}."
+                advice = f" If this driver cannot build real halves, try {keyword(half='wide')}."
         elif cause is None and self._facts.computes_in_half and re.search("half|ambiguous", errors[0].message):
             first = errors[0]
             cause = (
                 f"{self._own.place(first.line)} is not valid with halves: {first.message.split(' (')[0]}. "
                 f"Add a conversion there, or try {keyword(half='wide')}."
             )
-        return compile_error(kernel.file, log, cause)
+        return compile_error(kernel.file, log, cause, advice)

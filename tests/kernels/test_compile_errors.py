@@ -23,6 +23,10 @@ def first_line(source, args=""):
         ("", "y[i] = qcom_sub_group_shuffle_xor(x[i], LANES);", ["qcom_sub_group_shuffle_xor", "Adreno"]),
         full("", "FLT4 v = TO_FLT4(0);", ["FLT4", "--preset mindspore"]),
         full("#ifndef TILE\n#error give TILE\n#endif\n", "", ["give TILE", "k.cl:3"]),
+        full("", "y[i] = sub_group_size;", ["undeclared identifier"]),
+        full("", "barrier(CLK_LOCAL_MEM_FENSE);", ["undeclared identifier"]),
+        full("", "y[i] = LATER; }\n#define LATER 1\nvoid f(void) {", ["undeclared identifier"]),
+        full("float absent(float v);\n", "y[i] = absent(x[i]);", ["absent"]),
         full("", "y[i] = x[index];", ["'index'", "k.cl:4"]),
     ],
 )

@@ -74,6 +74,8 @@ def test_arithmetic_is_in_half_unless_it_is_asked_to_be_wide():
         ("y[i] = x[i + 8 / sizeof(half)];", 4, "size"),
         ("y[i] = *(__global const half *)((ulong)x + 8);", 4, "cast"),
         ("y[i] = as_ushort(x[2]) / 0x1000;", 4, "as_"),
+        full("vstore_half_rtz((float)x[4], i, y);", 4, "built-in"),
+        full("struct S { half a, b, c; }; y[i] = x[__builtin_offsetof(struct S, c)];", 4, "size"),
         full("half h[2]; y[i] = x[sizeof h];", 4, "size"),
         full("y[i] = ((__global const ushort *)x)[2] / 0x1000;", 4, "cast"),
         full("__global const void *p = x; __global const ushort *u = p; y[i] = u[2] / 0x1000;", 4, "cast"),
@@ -87,6 +89,33 @@ def test_the_size_and_bits_of_a_half_are_right_and_never_emulated(body, expected
     kernel(on_halves(body), "--in x.npy --out y=y.npy:shape=1").succeeds()
     assert np.load("y.npy") == [expected]
     kernel(on_halves(body), "--in x.npy --out y:shape=1 --half wide").fails(2, obstacle, "k.cl:4", "cannot be emulated")
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "enum { N = 8 / sizeof(half) };",
+        full("__constant int N = 8 / sizeof(half);"),
+        full('enum { N = 4 }; _Static_assert(sizeof(half) == 2, "");'),
+        full(
+            "enum { N = 4 };"
+            + "".join(f"{t} __attribute__((overloadable)) f({t} v) {{ return v; }}" for t in ("half", "float"))
+        ),
+    ],
+)
+def test_what_stands_outside_functions_counts_too(before):
+    np.save("x.npy", ar(8).astype(np.float16))
+    kernel(on_halves("y[i] = x[N];", before), "--in x.npy --out y=y.npy:shape=1").succeeds()
+    assert np.load("y.npy") == [4]
+    cli("run", "k.cl", "--in", "x.npy", "--out", "y", "--half", "wide").fails(2, "k.cl:2", "cannot be emulated")
+
+
+def test_a_branch_that_a_phone_would_take_is_named_and_can_be_taken():
+    source = "#ifdef cl_khr_fp16\n" + ENABLE + "#define K 1.5h\n#else\n#define K 1\n#endif\n" + on_buffers("y[i] = K;")
+    outcome = kernel(source, "--in x=random:1 --out y=y.npy").succeeds()
+    assert ("-D cl_khr_fp16" in outcome.err) == (np.load("y.npy") == [1])
+    assert kernel(source, "--in x=random:1 --out y=y.npy -D cl_khr_fp16").succeeds().err == ""
+    assert np.load("y.npy") == [1.5]
 
 
 def test_a_buffer_of_halves_among_other_types():

@@ -85,7 +85,27 @@ def test_a_layout_that_the_driver_does_not_share_is_refused(monkeypatch):
     dialect_of = reader.dialect_of
     monkeypatch.setattr(reader, "dialect_of", lambda *given: dialect_of(*given)._replace(address_bits=32))
     source = "typedef struct { char room[sizeof(size_t)]; int k; } P;\n" + TIMES.format("P p", "p.k")
-    kernel(source, "--in x.npy --out y.npy --arg p=0,0,0,0,3").fails(2, "lay out the type")
+    kernel(source, "--in x.npy --out y.npy --arg p=0,0,0,0,3").fails(2, "read the type")
+
+
+@pytest.mark.parametrize("condition", ["__has_builtin(__builtin_elementwise_fma)", full("PASTE(__x86, _64__)")])
+def test_a_type_that_depends_on_the_compiler_is_right_or_refused(condition):
+    source = "#define PASTE(a, b) a##b\n" + chosen_by(condition)
+    if (outcome := kernel(source, "--in x.npy --out y.npy --arg k=3")).status:
+        outcome.fails(2, "read the type")
+    else:
+        assert_same(np.load("y.npy"), X * 3)
+
+
+def test_unusual_parameters():
+    source = """typedef enum __attribute__((packed)) { A, B = 200 } Small; typedef __global const float *In;
+    typedef float Pair[2]; struct S { int k; };
+    __kernel void k(In restrict x, __global volatile float y[], __constant signed char *c, __global Pair *p,
+                    const Small s, __global const void *v, __global struct S *t, __local uchar3 *l) {
+      y[0] = x[1] * s; }"""
+    unused = " ".join(f"--arg {name}=unused" for name in "cpvtl")
+    kernel(source, f"--in x=x.npy --out y=y.npy:shape=1 --arg s=200 {unused}").succeeds()
+    assert np.load("y.npy") == [400]
 
 
 def test_names_that_a_built_in_has_too():
@@ -146,6 +166,12 @@ class TestImageTypes:
         report = kernel(source, "--in x.npy --out y.npy --json").succeeds().json
         assert [report["inputs"][0]["dtype"], report["outputs"][0]["dtype"]] == dtypes
         assert_same(np.load("y.npy"), self.PIXELS.astype(dtypes[1]))
+
+    def test_calls_of_two_kinds_need_a_stated_type(self):
+        source = """__kernel void k(__write_only image2d_t y, int m) {
+          if (m) write_imagei(y, (int2)0, (int4)1); else write_imagef(y, (int2)0, (float4)1); }"""
+        assert "guess" in kernel(source, "--out y:shape=1 --arg m=1").err
+        assert "guess" not in kernel(source, "--out y:shape=1:dtype=int32 --arg m=1").succeeds().err
 
     def test_a_compiled_file_knows_them(self):
         np.save("x.npy", self.PIXELS)

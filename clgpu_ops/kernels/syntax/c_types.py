@@ -36,6 +36,8 @@ def _canonical(type: Type) -> Type:
 
 
 def _scalar_name(type: Type) -> str:
+    if kind_of(type) == TypeKind.ENUM and type.get_size() != 4:  # One of the usual size takes any int.
+        type = type.get_declaration().enum_type.get_canonical()
     if (kind := kind_of(type)) in _SIGNED or kind in _UNSIGNED:
         return f"{'u' * (kind in _UNSIGNED)}int{8 * type.get_size()}"
     return _FLOATS.get(kind, OPAQUE)
@@ -103,8 +105,7 @@ def describe(declaration: Cursor, position: int) -> Parameter:
             return Parameter(name, type_name(type), "unsupported")
         return Parameter(name, type_name(type), "value", size=type.get_size(), scalars=scalars)
 
-    # Clang moves the qualifiers of an array's element to the array itself.
-    qualified = type.get_canonical() if kind_of(type.get_canonical()) in _ARRAYS else target.get_canonical()
+    qualified = _qualified_target(type, target)
     space, const = _SPACES.get(qualified.get_address_space(), "global"), qualified.is_const_qualified()
     constant, names = space == "constant", sorted(scalar_types(target) - {OPAQUE})
     text = f"__{space} {'const ' * (const and not constant)}{type_name(target)}*"
@@ -114,7 +115,34 @@ def describe(declaration: Cursor, position: int) -> Parameter:
     return Parameter(name, text, "buffer", True, not (const or constant), constant, size, scalars)
 
 
-def layout_checks(declaration: Cursor) -> Iterator[str]:
+def resolved_name(declaration: Cursor) -> str | None:
+    """A parameter's type in C, with no typedef in place of a number or a vector. None if it is not simple to write."""
+    parameter, target = describe(declaration, 0), pointee(declaration.type)
+    if parameter.kind in ("image", "sampler"):
+        return parameter.declaration
+    written = target or declaration.type
+    kind, name = kind_of(type := written.get_canonical()), type_name(written)
+    if kind == TypeKind.EXTVECTOR:
+        name = f"{type_name(type.element_type)}{type.element_count}"
+    elif kind == TypeKind.SCHAR:
+        name = "signed char"
+    elif kind != TypeKind.ENUM and (kind == TypeKind.VOID or _scalar_name(type) != OPAQUE):
+        name = type_name(type)
+    if parameter.kind == "unsupported" or not re.fullmatch(r"(\w+ )?\w+", name):
+        return None
+    if target is None:
+        return name
+    qualified = _qualified_target(declaration.type, target)
+    qualifiers = "const " * qualified.is_const_qualified() + "volatile " * qualified.is_volatile_qualified()
+    return f"{parameter.declaration.split()[0]} {qualifiers}{name} *"
+
+
+def _qualified_target(pointer: Type, target: Type) -> Type:
+    """The type with the qualifiers of what `pointer` points at. Clang moves an element's to its array."""
+    return (pointer if kind_of(pointer.get_canonical()) in _ARRAYS else target).get_canonical()
+
+
+def layout_facts(declaration: Cursor) -> Iterator[str]:
     """C expressions that hold if a parameter's type is laid out as Clang has it, where that is up to a compiler."""
     whole = pointee(declaration.type) or declaration.type
     name, size = type_name(whole), whole.get_size()

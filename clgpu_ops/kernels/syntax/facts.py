@@ -48,7 +48,7 @@ class FileFacts(NamedTuple):
     computes_in_half: bool  # False if halves are only behind vload_half and vstore_half, which need no extension.
     called: frozenset[str]  # Every name that its functions call.
     short_masks: bool  # Whether `select` may be given a 16-bit mask.
-    layout_checks: tuple[str, ...]  # C expressions that are true if a driver lays the arguments out as Clang does.
+    layout_checks: tuple[str, ...]  # Lines that compile only if a driver gives the arguments the same types.
 
 
 class FloatFacts(NamedTuple):

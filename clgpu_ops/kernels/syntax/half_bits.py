@@ -10,14 +10,17 @@ _HALF = "float16"
 _CASTS = CursorKind.CSTYLE_CAST_EXPR, CursorKind.UNEXPOSED_EXPR  # An implicit cast is of the second kind.
 
 
-def size_queries(function: Function) -> list[tuple[Cursor, int | None]]:
-    """Each sizeof and the like in its body, with its value. A pair, as in `sizeof a / sizeof a[0]`, counts as one."""
-    queries = descendants(function.cursor, [CursorKind.CXX_UNARY_EXPR])
-    for operation in descendants(function.cursor, [CursorKind.BINARY_OPERATOR]) if queries else ():
+def size_queries(declaration: Cursor) -> list[tuple[Cursor, int | None]]:
+    """Each sizeof and the like in it, with its value. A pair, as in `sizeof a / sizeof a[0]`, counts as one."""
+    queries = descendants(declaration, [CursorKind.CXX_UNARY_EXPR])
+    for operation in descendants(declaration, [CursorKind.BINARY_OPERATOR]) if queries else ():
         operands = list(map(_innermost, operation.get_children()))
         if all(each.kind == CursorKind.CXX_UNARY_EXPR for each in operands):
             paired = {each.hash for each in operands}
             queries = [*(each for each in queries if each.hash not in paired), operation]
+    if descendants(declaration, [CursorKind.MEMBER_REF]):  # An offsetof has no kind of its own, but names a member.
+        expressions = descendants(declaration, [CursorKind.UNEXPOSED_EXPR])
+        queries += [each for each in expressions if descendants(each, [CursorKind.MEMBER_REF], deep=False)]
     return [(each, integer_value(each)) for each in queries]
 
 
