@@ -11,6 +11,7 @@ from clgpu_ops.checks.report import Check
 from clgpu_ops.checks.tolerance import FLOAT16, NumberType, Tolerance, coarser_type
 from clgpu_ops.engine.retest import Rerun, Retest
 from clgpu_ops.engine.sensitivity import ByName, Function, Sensitivity, float_names, instability, measure, wide
+from clgpu_ops.errors import keyword
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import numeric
 from clgpu_ops.tensors.shapes import plural
@@ -21,7 +22,8 @@ _ORDINARY_SIZE = 0.1
 # From this many terms on, an output counts as a long sum, whose atol must stay below one term.
 _LONG_SUM = 64
 # A function of this few values is in a tail where its result changes this many times as fast as they do.
-_MOST_TAIL_TERMS, _STEEP = 4, 3
+# A difference of close values is steeper still, and exact.
+_MOST_TAIL_TERMS, _STEEP, _TOO_STEEP = 4, 3, 10_000
 _SAMPLE = 1 << 18
 
 
@@ -102,8 +104,12 @@ class Judge:
 
         # An allowance must not be able to hide a term. Where all have one sign, a term is the result over their number.
         likely = sensitivity.likely_error(expected, roundoff)
-        below_a_term = np.minimum(part_of_a_term, size / sensitivity.terms / 4) if is_long_sum else np.inf
-        allowed, error = np.maximum(plain, np.minimum(likely, below_a_term)), np.abs(wide(actual) - expected)
+        most = np.minimum(part_of_a_term, size / sensitivity.terms / 4)
+        if not is_long_sum:  # Nor the whole result, as it would that of a difference between close values.
+            most = np.fmax(np.abs(expected), size) / 100
+        if self._sweep.awkward_values:  # The user's own inputs have shown that no term is missing.
+            most = likely
+        allowed, error = np.maximum(plain, np.minimum(likely, most)), np.abs(wide(actual) - expected)
         retested = False
         if rerun and is_long_sum and (error > allowed).any():
             possible = plain + sensitivity.possible_error(expected, roundoff)
@@ -117,6 +123,9 @@ class Judge:
         check = compare("reference", actual, stored, tolerance, type, slack)
         if (rounded := (error > plain) & (error <= allowed)).any():
             _record_rounding(check, int(rounded.sum()), float(allowed[rounded].max()), sensitivity.terms, retested)
+        if not check["ok"] and (error <= kind.atol + relative).all():
+            usual = keyword(rtol=kind.rtol, atol=kind.atol)
+            check["message"] += f" The errors are small, but so are the values. To pass them, give {usual}."
         return check
 
     def _tail_allowance(self, expected: Array, sensitivity: Sensitivity, kind: NumberType) -> Array:
@@ -124,7 +133,8 @@ class Judge:
         if sensitivity.terms > _MOST_TAIL_TERMS:
             return np.zeros(())
         sizes = [typical_size(self.inputs[name]) for name in float_names(self.inputs)]
-        is_steep = (sensitivity.size > _STEEP * np.abs(expected)) | (expected == 0)
+        slope = sensitivity.size / np.abs(expected)
+        is_steep = ((slope > _STEEP) & (slope < _TOO_STEEP)) | (expected == 0)
         return np.where(is_steep, min(kind.atol, 4 * self._roundoff(kind) * min(sizes, default=0)), 0)
 
     def _awkward_allowance(self, name: str, expected: Array, kind: NumberType) -> Array:

@@ -189,6 +189,11 @@ def test_tiny_outputs_must_be_right(apply, gain):
     assert not apply("scaled", lambda x: x * 0, gain or 1, x=x[3:])["ok"]
 
 
+def test_an_allowance_cannot_hide_the_whole_result(apply):
+    assert not apply("scaled", lambda x: x - 1e6, 0, x=np.float32(1e6 + np.arange(64) % 2))["ok"]
+    assert not apply("scaled", lambda x: np.log(x), 0, x=np.float32(1 + normal(64) / 3e6))["ok"]
+
+
 def test_a_tail_that_right_kernels_lose_passes_and_a_tiny_multiple_does_not(apply):
     x = np.linspace(-9, -5, 99, dtype=np.float32)
     gelu = np.vectorize(lambda v: 0.5 * v * math.erfc(-v / math.sqrt(2)))
