@@ -99,7 +99,8 @@ class Tolerance:
                 actual, expected = (Fraction(side[index].item()) for side in (pair.actual, pair.expected))
                 absolute = Fraction(self.atol) + Fraction(0 if slack is None else slack[index].item())
                 wrong[index] = abs(actual - expected) > absolute + Fraction(self.rtol) * abs(expected)
-        if self.ulp is not None and wrong.any():
+        is_exact = self.ulp == 0 and has_integers(pair.actual, pair.expected)  # So an integer is not rounded first.
+        if self.ulp is not None and not is_exact and wrong.any():
             if kind is INTEGER:
                 wrong &= pair.exact_error > min(self.ulp, 2**65)
             else:

@@ -48,7 +48,7 @@ def pattern_of(content: Content, dtype: str, seed: int) -> Array:
     if content == "poison":
         return np.array([bits_of(None, dtype)], f"u{np.dtype(dtype).itemsize}").view(dtype)
     limits = np.finfo(dtype) if is_float else np.iinfo(dtype)
-    return np.array([{"zero": 0, "least": limits.min, "greatest": limits.max}[content]], dtype)
+    return np.array([{"zero": 0, "least": limits.min, "greatest": np.inf if is_float else limits.max}[content]], dtype)
 
 
 def is_poison(array: Array) -> Array:

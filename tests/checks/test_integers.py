@@ -81,3 +81,8 @@ def test_the_heat_map_is_that_of_small_integers(folder):
         assert cli("compare", "a.npy", "e.npy", "--atol", 1, "--heatmap", "map.png").status == 1
         maps.append(np.asarray(Image.open("map.png")))
     np.testing.assert_array_equal(*maps)
+
+
+def test_no_units_in_the_last_place_means_equal():
+    assert not compare(np.int32([2**24 + 1]), np.float32([2**24]), ulp=0)
+    assert compare(np.int32([2**24]), np.float32([2**24]), ulp=0)
