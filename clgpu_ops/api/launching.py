@@ -58,17 +58,28 @@ class Launcher:
     ) -> tuple[Graph, JobResult]:
         """Runs one call with its checks. If random inputs share a seed, it must pass with distinct ones too."""
         op = self.binder.operator(call, [cast(Json, self.options).get(name) for name in ("rtol", "atol", "ulp")])
-        graph, result = self._run_job(op, speed, sweep, keep, self.options.get("expect"))
         seeds = distinct_seeds({name: each.source for name, each in op.binding.inputs.items() if each.source})
-        if seeds and not self._reference:
-            result.report.warnings.append(sharing_warning(seeds))
-        elif seeds and result.report.ok:
-            inputs = [_with_seed(each, seeds.get(str(each.name))) for each in call.inputs]
-            # The same key finds the launch that was tuned, so that it is the one to be checked.
-            reseeded = replace(self.binder.operator(call._replace(inputs=inputs)), tuning_key=op.tuning_key)
-            once = Speed(tuning_file=speed.tuning_file, no_tuned=speed.no_tuned and not speed.tune)
-            _, again = self._run_job(reseeded, once, sweep, keep=False, expect=None)
-            result.report.add_failures(again.report, partial(reseeded_failure, seeds))
+        expect = self.options.get("expect")
+        if not seeds:
+            return self._run_job(op, speed, sweep, keep, expect)
+
+        inputs = [_with_seed(each, seeds.get(str(each.name))) for each in call.inputs]
+        # The same key finds the launch that was tuned, so that it is the one to be checked.
+        reseeded = replace(self.binder.operator(call._replace(inputs=inputs)), tuning_key=op.tuning_key)
+        once, again = speed._replace(repeat=None, baseline=None), None
+        if speed.tune:  # A wrong variant could win on equal inputs, so the search has the others.
+            again = self._run_job(reseeded, once, sweep, keep=False, expect=None)[1].report
+            speed = speed._replace(tune=False, no_tuned=False)
+        graph, result = self._run_job(op, speed, sweep, keep, expect)
+        report = result.report
+        if again:
+            report.tuning = again.tuning
+            report.warnings += [each for each in again.warnings if each not in report.warnings]
+        if not self._reference:
+            report.warnings.append(sharing_warning(seeds))
+        elif report.ok:
+            again = again or self._run_job(reseeded, once, sweep, keep=False, expect=None)[1].report
+            report.add_failures(again, partial(reseeded_failure, seeds))
         return graph, result
 
     def expected_size(self, call: Call) -> float:

@@ -86,6 +86,15 @@ def _other_sizes(launch: Launch, limits: Limits, name: str) -> list[Candidate]:
     return [Candidate(name, each) for each in groups if size3(each)[2] <= limits.device.max_work_items[2]]
 
 
+def _fitted_tolerance(values: Array) -> Tolerance:
+    """The default for their type, with an atol that cannot pass zeros for small values."""
+    default, sizes = default_tolerance(values, values), np.abs(values[np.isfinite(values) & (values != 0)])
+    if not (default.atol and sizes.size):
+        return default
+    least = float(np.finfo(values.dtype).smallest_subnormal)
+    return replace(default, atol=min(default.atol, max(float(np.quantile(sizes, 0.9, method="lower")) / 100, least)))
+
+
 class StepTuner:
     """The `Subject` of a search. A candidate is right if it writes what the default launch does, within `tolerance`.
 
@@ -107,7 +116,7 @@ class StepTuner:
         self._timeout = executor.timeout and min(executor.timeout, 2 + default_ms / 50)
         self._expected = {out: executor.read(out) for out in self._launch.outputs}
         values = {out: as_values(array, out) for out, array in self._expected.items()}
-        self._tolerances = {out: tolerance or default_tolerance(each, each) for out, each in values.items()}
+        self._tolerances = {out: tolerance or _fitted_tolerance(each) for out, each in values.items()}
         self._comparisons = {out: self._device_comparison(out) for out in self._expected}
 
     def search(self, budget: float, on_progress: Callable[[float], None], stored: Candidate | None) -> SearchResult:

@@ -81,3 +81,12 @@ def test_variants_past_the_budget_are_not_built(runner, monkeypatch):
     options = {"tune": True, "tune_budget": 1e-6, "tuning_file": "t.json", "tune_define": {"N": range(500)}}
     (tuning,) = runner.launch(Kernel("k.cl"), {"x": np.float32([1, 2])}, "y", **options).report.tuning
     assert (tuning["tried"], tuning["untried"] >= 499, len(programs) < 5) == (1, True, True)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("right", "wrong"), [("x[i] + w[i]", "x[i] + x[i]"), ("(x[i] + w[i]) * 1e-6f", "0")])
+def test_neither_equal_inputs_nor_tiny_outputs_let_a_wrong_variant_pass(right, wrong):
+    source = on_buffers(f"y[i] = WRONG ? {wrong} : {right};").replace("*x,", "*x, __global const float *w,")
+    args = "--in random:8 --in random:8 --out y --local 1 --tune-define WRONG=0,1 --tuning-file t.json --json"
+    (tuning,) = kernel(source, args + " --tune --tune-budget 600").succeeds().json["tuning"]
+    assert [(each["variant"], each["status"]) for each in tuning["rejected"]] == [("WRONG=1", "wrong")]
