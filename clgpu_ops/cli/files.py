@@ -20,6 +20,8 @@ INPUT = "an input"
 GOLDEN = "the file given to --expect"
 SUITE = "the suite"
 JUNIT = "the JUnit file"
+KERNEL, HEADER, REFERENCE, MODULE = "the kernel", "a header", "the reference", "a module that the reference may import"
+_CODE = SUITE, KERNEL, HEADER, REFERENCE, MODULE
 
 
 class _Use(NamedTuple):
@@ -89,8 +91,8 @@ def _file_behind(source: Source) -> str | None:
 def _check(output: _Use, other: _Use, real: str) -> None:
     """Refuses `output`, unless it may share the file at `real` with `other`."""
     if output.case is not None and other.case is not None:
-        # Cases hand tensors on to one another, but none replaces a suite, and no JUnit file replaces what they read.
-        if other.written or (other.role != SUITE and output.role != JUNIT):
+        # Cases hand tensors on to one another, but none replaces code, and no JUnit file replaces what they read.
+        if other.written or (other.role not in _CODE and output.role != JUNIT):
             return
     elif output.in_place and other.role == INPUT:
         from clgpu_ops.tensors.contents import holds_one_tensor

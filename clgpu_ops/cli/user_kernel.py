@@ -5,6 +5,8 @@ import re
 import shlex
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from glob import escape, glob
 from typing import TYPE_CHECKING, Any
 
 from clgpu_ops import Kernel
@@ -12,11 +14,14 @@ from clgpu_ops.api.options import LaunchOptions
 from clgpu_ops.checks.diagnosis import check_rows
 from clgpu_ops.checks.report import Json, Report, SweepRecord
 from clgpu_ops.checks.rows import printable
+from clgpu_ops.cli.files import HEADER, KERNEL, MODULE, REFERENCE
 from clgpu_ops.cli.jobs import save_outputs
 from clgpu_ops.cli.params import flag
 from clgpu_ops.cli.run_report import report_rows
 from clgpu_ops.cli.session import Session
 from clgpu_ops.errors import InputError
+from clgpu_ops.kernels.built import is_compiled
+from clgpu_ops.kernels.includes import named_headers
 from clgpu_ops.kernels.reference import Reference
 from clgpu_ops.tensors.output import open_output
 from clgpu_ops.tensors.sources import KERNEL_INPUT_KEYS, KERNEL_OUTPUT_KEYS, RANDOM, split_keys
@@ -43,8 +48,10 @@ def run_kernel(session: Session, values: Values) -> int:
         raise InputError("--expect is given twice for one output. Give NAME=FILE once for each that you check.")
     files = [_input_file(text) for _, text in inputs if not text.startswith(RANDOM)]
     goldens = session.sources(*files, goldens=[text for _, text in named])[len(files) :]
-    session.files.reads("the kernel", values["file"])
-    session.files.reads("the reference", (values["reference"] or "").rpartition(":")[0])
+    _protect_source(session, values)
+    if script := (values["reference"] or "").rpartition(":")[0]:
+        session.files.reads(REFERENCE, script)
+        session.files.reads(MODULE, *glob(os.path.join(escape(os.path.dirname(script)), "*.py")))
     session.add_speed_files(values)
     sweeps = values["sweep"] or values["sweep_values"]
     paths = [] if sweeps else _output_paths(values, [path for _, path, _ in outputs])
@@ -64,7 +71,7 @@ def run_kernel(session: Session, values: Values) -> int:
         result = runner.launch(
             kernel, inputs, [(name, keys) for name, _, keys in outputs], args, **options, on_progress=show
         )
-    session.files.reads("a header", *kernel.files_read)
+    session.files.reads(HEADER, *kernel.files_read)
     _protect_imports(session, reference)  # A function may import more when it is called.
     report = result.report
     if report.sweep:
@@ -75,8 +82,20 @@ def run_kernel(session: Session, values: Values) -> int:
     return session.verdict(report.checks)
 
 
+def _protect_source(session: Session, values: Values) -> None:
+    """A compiled file has a role of its own, since an earlier case of a suite may write it."""
+    path, is_source = values["file"], False
+    if os.path.isfile(path):  # A pipe can be read only once.
+        with suppress(OSError), open(path, "rb") as stream:
+            is_source = not is_compiled(stream.read(256))
+    session.files.reads(KERNEL if is_source else "the kernel's file", path)
+    session.files.reads(HEADER, *(named_headers(path, values["include"]) if is_source else ()))
+
+
 def _protect_imports(session: Session, reference: Reference | None) -> None:
-    session.files.reads("a module that the reference imports", *(reference.imported_files if reference else ()))
+    if reference:
+        session.files.reads(MODULE, *reference.imported_files)
+        session.files.reads("a file that the reference reads", *reference.opened_files)
 
 
 def _split_name(text: str) -> tuple[str | None, str]:
@@ -136,7 +155,7 @@ def _reproducing_command(args: Sequence[str], report: Report, sources: list[str 
 
 
 def list_kernels(session: Session, values: Values) -> int:
-    session.files.reads("the kernel", values["file"])
+    _protect_source(session, values)
     session.begin_work()
     runner, kernel = _open(session, values)
     built = runner.build(kernel, values["precision"])
@@ -156,13 +175,13 @@ def list_kernels(session: Session, values: Values) -> int:
 
 
 def compile_file(session: Session, values: Values) -> None:
-    session.files.reads("the kernel", values["file"])
+    _protect_source(session, values)
     session.files.writes("the output", path := values["output"])
     session.begin_work()
     session.claim(path)
     runner, kernel = _open(session, values)
     built, data = runner.build(kernel, values["precision"]), runner.compile(kernel, values["precision"])
-    session.files.reads("a header", *kernel.files_read)
+    session.files.reads(HEADER, *kernel.files_read)
     with open_output(path) as stream:
         stream.write(data)
     names, device = [each.name for each in built.signatures], runner.device.summary

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice, pairwise
 from pathlib import Path
 
@@ -51,6 +52,19 @@ def flatten(path: str, data: bytes, folders: Sequence[str], first: Sequence[Line
             "Look for a header with no include guard."
         )
     return lines
+
+
+def named_headers(path: str, folders: Sequence[str]) -> list[str]:
+    """Every header that the file or one of those names, even in a false #if. It needs neither Clang nor a device."""
+    files, seen = [path], {os.path.realpath(path)}
+    for file in files:
+        with suppress(InputError):
+            for _, name in _NAMED_INCLUDE.findall(source_text(file, read_bytes(file))):
+                places = (os.path.join(each, name.replace("\\", "/")) for each in (os.path.dirname(file), *folders))
+                if (header := next(filter(os.path.isfile, places), None)) and os.path.realpath(header) not in seen:
+                    seen.add(os.path.realpath(header))
+                    files.append(header)
+    return files[1:]
 
 
 def _prepared(path: str, data: bytes, folders: Sequence[str]) -> str:

@@ -1,10 +1,13 @@
 """Keeps what one reference file does to the Python process from reaching the next, as in a suite."""
 
+import decimal
 import os
 import random
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
 from importlib.machinery import EXTENSION_SUFFIXES
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -38,6 +41,22 @@ class _Settings(NamedTuple):
         np.set_printoptions(**self.numpy_printing)
 
 
+_opened: ContextVar[set[str] | None] = ContextVar("opened", default=None)
+
+
+@cache
+def _watch_opened_files() -> None:
+    """Adds each file that is opened to read to `_opened`, while that is set. Python cannot remove such a hook."""
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and (opened := _opened.get()) is not None:
+            path, _, flags = arguments
+            if not isinstance(path, int) and not flags & (os.O_WRONLY | os.O_RDWR):
+                opened.add(os.path.abspath(os.fsdecode(path)))
+
+    sys.addaudithook(hook)
+
+
 class Isolation:
     """The imports and settings of the code in one folder. They last from one `entered` block to the next."""
 
@@ -45,6 +64,8 @@ class Isolation:
         self._folder = folder
         self._settings = _Settings.current()._replace(path=[folder, *sys.path])
         self._modules: dict[str, ModuleType] = {}
+        self.opened: set[str] = set()  # To read.
+        _watch_opened_files()
 
     @property
     def files(self) -> list[str]:
@@ -56,9 +77,12 @@ class Isolation:
         outer, known, finders = _Settings.current(), set(sys.modules), set(sys.path_importer_cache)
         self._settings.apply()
         sys.modules.update({name: module for name, module in self._modules.items() if name not in known})
+        watching = _opened.set(self.opened)
         try:
-            yield
+            with decimal.localcontext():
+                yield
         finally:
+            _opened.reset(watching)
             self._settings = _Settings.current()
             outer.apply()
             self._take_modules(sys.modules.keys() - known)

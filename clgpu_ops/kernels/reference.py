@@ -62,6 +62,11 @@ class Reference:
         """The user's own modules that the file has imported so far."""
         return self._isolation.files if self._isolation else []
 
+    @property
+    def opened_files(self) -> list[str]:
+        """The files that its code has opened to read so far."""
+        return sorted(self._isolation.opened) if self._isolation else []
+
     @contextmanager
     def _running(self) -> Iterator[None]:
         """A file may import its neighbours, and what it prints stays out of the report."""

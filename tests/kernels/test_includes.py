@@ -97,3 +97,26 @@ def test_a_source_that_grows_without_end_is_refused(source, words):
         resource.setrlimit(resource.RLIMIT_DATA, (4 << 30, 4 << 30))
 
     kernel(source, "--out y:shape=1", clops, preexec_fn=cap, timeout=60).fails(2, words)
+
+
+@pytest.mark.parametrize("victim", ["k.cl", "k.h", "helper.py"])
+def test_a_suite_replaces_no_code_of_its_cases(victim):
+    texts = {"k.cl": '#include "k.h"\n' + WRITES_K, "k.h": "#define K 7", "helper.py": "K = 7", "ref.py": "f = 0"}
+    for name, text in texts.items():
+        Path(name).write_text(text)
+    suite = "version = 1\n[[case]]\nargs = 'run k.cl --out y:shape=1 --reference ref.py:f'\n[[case]]\nargs = '{}'"
+    Path("s.toml").write_text(suite.format("relu random:8"))
+    cli("test", "s.toml", "-k", "relu", "--junit", victim).fails(2, victim)
+    Path("s.toml").write_text(suite.format(f"relu random:8 -o {victim}"))
+    cli("test", "s.toml").fails(2, victim)
+    assert Path(victim).read_text() == texts[victim]
+
+
+def test_an_output_does_not_replace_what_a_macro_includes_or_the_reference_opens():
+    Path("k.h").write_text("#define K 7"), np.save("w.npy", [7.0])
+    Path("ref.py").write_text("import numpy\ndef f(): return numpy.load('w.npy')")
+    for victim in ("k.h", "w.npy"):
+        before = Path(victim).read_bytes()
+        args = f"""--out y={victim}:shape=1 -D 'H="k.h"' --reference ref.py:f"""
+        kernel("#include H\n" + WRITES_K, args).fails(2, victim)
+        assert Path(victim).read_bytes() == before
