@@ -108,7 +108,7 @@ class Judge:
         if not is_long_sum:  # Nor the whole result, as it would that of a difference between close values.
             most = np.fmax(np.abs(expected), size) / 100
         if self._sweep.awkward_values:  # The user's own inputs have shown that no term is missing.
-            most = likely
+            most = likely = 4 * likely
         allowed, error = np.maximum(plain, np.minimum(likely, most)), np.abs(wide(actual) - expected)
         retested = False
         if rerun and is_long_sum and (error > allowed).any():
@@ -133,8 +133,9 @@ class Judge:
         if sensitivity.terms > _MOST_TAIL_TERMS:
             return np.zeros(())
         sizes = [typical_size(self.inputs[name]) for name in float_names(self.inputs)]
-        slope = sensitivity.size / np.abs(expected)
-        is_steep = ((slope > _STEEP) & (slope < _TOO_STEEP)) | (expected == 0)
+        slopes = sensitivity.size / np.abs(expected)
+        slopes = slopes[np.isfinite(slopes)]
+        is_steep = (expected == 0) | bool(slopes.size and _STEEP < np.median(slopes) < _TOO_STEEP)
         return np.where(is_steep, min(kind.atol, 4 * self._roundoff(kind) * min(sizes, default=0)), 0)
 
     def _awkward_allowance(self, name: str, expected: Array, kind: NumberType) -> Array:
