@@ -108,7 +108,7 @@ class Judge:
         if not is_long_sum:  # Nor the whole result, as it would that of a difference between close values.
             most = np.fmax(np.abs(expected), size) / 100
         if self._sweep.awkward_values:  # The user's own inputs have shown that no term is missing.
-            most = likely = 4 * likely
+            most = likely
         allowed, error = np.maximum(plain, np.minimum(likely, most)), np.abs(wide(actual) - expected)
         retested = False
         if rerun and is_long_sum and (error > allowed).any():
@@ -147,7 +147,9 @@ class Judge:
         arrays = [expected, *(self.inputs[each] for each in float_names(self.inputs))]
         largest = max(float(np.abs(each).max(initial=0, where=np.isfinite(each))) for each in arrays)
         near_zero = np.where(np.abs(expected) <= kind.atol, 4 * self._roundoff(kind) * largest, 0)
-        return np.where(is_chaotic, np.inf, 4 * unstable + near_zero)
+        # A running sum of n values, as for a mean, is off by about sqrt(n) of those last bits.
+        growth = max(4, np.sqrt(self.sensitivity[name].terms))
+        return np.where(is_chaotic, np.inf, growth * unstable + near_zero)
 
     def _atol_range(self, kind: NumberType, size: float) -> tuple[float, float]:
         """The least and the most that the default atol becomes for values of a typical `size`."""

@@ -187,3 +187,9 @@ def test_each_input_is_varied_and_the_command_keeps_its_keys():
 def test_a_sweep_of_values_needs_a_float_input():
     Path("k.cl").write_text(on_buffers("y[i] = x[i];", "int"))
     cli("run", "k.cl", "--in", "random:8", "--out", "y", "--sweep-values").fails(2, "varies float inputs")
+
+
+@pytest.mark.full
+def test_a_wide_two_pass_layer_norm_passes_on_every_set_of_values():
+    args = "--kernel layer_norm --in data=random:8x768 --out y --arg n=768 --reference ref.py:layer_norm --sweep-values"
+    assert cli("run", "k.cl", *args.split(), "--json").succeeds().json["sweep"]["values_passed"] == 41

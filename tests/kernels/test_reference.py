@@ -73,7 +73,7 @@ def test_no_output_replaces_a_module_that_the_reference_imports(reference):
     write("helper.py", "GAIN = 1")
     write("ref.py", reference)
     copy, args = on_buffers("y[i] = x[i];"), "--in x=random:4 --reference ref.py:f --out y"
-    kernel(copy, args + "=helper.py").fails(2, "would replace a module that the reference imports")
+    kernel(copy, args + "=helper.py").fails(2, "would replace a module that the reference may import")
     write("suite.toml", f"version = 1\n[[case]]\nargs = 'run k.cl {args}'\n")
     cli("test", "suite.toml", "--junit", "helper.py").fails(2, "would replace a module")
     assert Path("helper.py").read_text() == "GAIN = 1"

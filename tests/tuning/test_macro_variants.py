@@ -46,11 +46,10 @@ def test_a_variant_that_passes_the_reference_is_right(runner):
 
 @pytest.mark.full
 def test_a_tolerance_needs_no_reference():
-    source = on_buffers("for (volatile int j = 0; j < !STEP * 200000; j++); y[i] = x[i] * (1 + STEP * 1e-4f);")
+    slow = "float v = x[i]; for (int j = 0; j < !STEP * 20000; j++) v = sin(v);"
+    source = on_buffers(slow + " y[i] = x[i] * (1 + STEP * 1e-4f) + (v > 9);")
     args = "--in random:8 --out y --local 1 --tune-define STEP=0,5,50 --tuning-file t.json --rtol 1e-3 --json"
-    (tuning,) = (
-        kernel(source, args + " --tune --tune-budget 600 --platform pocl --device cpu").succeeds().json["tuning"]
-    )
+    (tuning,) = kernel(source, args + " --tune --tune-budget 600").succeeds().json["tuning"]
     assert (tuning["winner"]["variant"], [each["variant"] for each in tuning["rejected"]]) == ("STEP=5", ["STEP=50"])
     assert kernel(source, args).succeeds().json["launches"][0]["variant"] == "STEP=5"
     kernel(source, "--in random:8 --out y -D STEP=0 --rtol 1e-3").fails(2, "a tolerance needs a check")
