@@ -95,6 +95,7 @@ class _SourceBuild:
         chosen = [each for name, each in facts.kernels.items() if kernel.name in (None, name)]
         self._mends = kernel._mends_samplers and any(True in each.normalized_reads for each in chosen)
         self._in_float = facts.computes_in_half and (kernel.half == "wide" or device.info.platform == OCLGRIND)
+        self._misses_fp16_branch = not device.info.fp16 and _branches_on_fp16(self._own)
 
     def build(self, assumed: set[str], precision: Precision) -> BuiltKernel:
         """`assumed` are the macros that Clang took to be undefined."""
@@ -150,7 +151,7 @@ class _SourceBuild:
 
     def _signature(self, name: str) -> Signature:
         facts, problem, warning = self._facts.kernels[name], None, None
-        if not self._device.info.fp16 and _branches_on_fp16(self._own):
+        if self._misses_fp16_branch:
             remedy = keyword(defines={"cl_khr_fp16": None})
             warning = f"the file tests cl_khr_fp16, which this device lacks. {remedy} takes a phone's branch."
         if facts.error and any(each.kind == "image" and not each.image_calls for each in facts.parameters):
