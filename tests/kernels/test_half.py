@@ -74,7 +74,7 @@ def test_arithmetic_is_in_half_unless_it_is_asked_to_be_wide():
         ("y[i] = x[i + 8 / sizeof(half)];", 4, "size"),
         ("y[i] = *(__global const half *)((ulong)x + 8);", 4, "cast"),
         ("y[i] = as_ushort(x[2]) / 0x1000;", 4, "as_"),
-        full("vstore_half_rtz((float)x[4], i, y);", 4, "built-in"),
+        full("vstore_half_rtz((float)x[4], i, y);", 4, "halves"),
         full("struct S { half a, b, c; }; y[i] = x[__builtin_offsetof(struct S, c)];", 4, "size"),
         full("half h[2]; y[i] = x[sizeof h];", 4, "size"),
         full("y[i] = ((__global const ushort *)x)[2] / 0x1000;", 4, "cast"),
