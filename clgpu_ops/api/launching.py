@@ -10,10 +10,10 @@ from clgpu_ops.api.rerunning import Rerunner
 from clgpu_ops.api.settings import expectations, limits_of, speed_of
 from clgpu_ops.api.verdicts import Verdicts
 from clgpu_ops.checks.report import Json
-from clgpu_ops.checks.tolerance import Tolerance
+from clgpu_ops.checks.tolerance import Tolerance, typical_size
 from clgpu_ops.device.child import ChildDevice
 from clgpu_ops.engine.job import Job, JobResult
-from clgpu_ops.engine.judge import NO_SWEEP, SweepRules, typical_size
+from clgpu_ops.engine.judge import NO_SWEEP, SweepRules
 from clgpu_ops.engine.settings import Checks, Speed
 from clgpu_ops.errors import InputError, KernelFault, KernelTimeout, keyword
 from clgpu_ops.graph.graph import Graph

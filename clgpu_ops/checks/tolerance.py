@@ -9,7 +9,9 @@ import numpy as np
 
 from clgpu_ops.checks.pair import FLOAT64_GAPS, Pair
 from clgpu_ops.tensors.arrays import Array
-from clgpu_ops.tensors.dtypes import dtype_name
+from clgpu_ops.tensors.dtypes import dtype_name, numeric
+
+_SAMPLE = 1 << 18  # Elements from which a typical size is taken.
 
 
 class NumberType(NamedTuple):
@@ -40,6 +42,15 @@ def coarser_type(*arrays: Array) -> NumberType:
 
 def has_integers(*arrays: Array) -> bool:
     return any(array.dtype.kind in "iub" for array in arrays)
+
+
+def typical_size(array: Array) -> float:
+    """The 90th percentile of the magnitudes that are finite and not zero, so that a few huge ones do not count."""
+    values = numeric(array)
+    values = values[np.isfinite(values) & (values != 0)]
+    if values.size > _SAMPLE:
+        values = values[np.random.default_rng(0).integers(0, values.size, _SAMPLE)]
+    return float(np.quantile(np.abs(values.astype(np.float64)), 0.9, method="lower")) if values.size else 0.0
 
 
 def ulps(a: Array, e: Array, kind: NumberType) -> Array:

@@ -8,8 +8,7 @@ import numpy as np
 
 from clgpu_ops.checks.compare import compare
 from clgpu_ops.checks.report import Check
-from clgpu_ops.checks.tolerance import Tolerance
-from clgpu_ops.engine.judge import typical_size
+from clgpu_ops.checks.tolerance import Tolerance, typical_size
 from clgpu_ops.engine.sensitivity import ByName, float_names, wide
 from clgpu_ops.errors import ClopsError
 from clgpu_ops.tensors.arrays import Array

@@ -8,7 +8,7 @@ import numpy as np
 
 from clgpu_ops.checks.compare import compare
 from clgpu_ops.checks.report import Check
-from clgpu_ops.checks.tolerance import FLOAT16, NumberType, Tolerance, coarser_type
+from clgpu_ops.checks.tolerance import FLOAT16, NumberType, Tolerance, coarser_type, typical_size
 from clgpu_ops.engine.retest import Rerun, Retest
 from clgpu_ops.engine.sensitivity import ByName, Function, Sensitivity, float_names, instability, measure, wide
 from clgpu_ops.errors import keyword
@@ -24,7 +24,6 @@ _LONG_SUM = 64
 # A function of this few values is in a tail where its result changes this many times as fast as they do.
 # A difference of close values is steeper still, and exact.
 _MOST_TAIL_TERMS, _STEEP, _TOO_STEEP = 4, 3, 10_000
-_SAMPLE = 1 << 18
 
 
 class SweepRules(NamedTuple):
@@ -171,15 +170,6 @@ class Judge:
         """The relative error of one operation. Sums of halves are taken to be made in float."""
         in_double = kind.name == "float64" and all(self.inputs[name].itemsize == 8 for name in float_names(self.inputs))
         return 2.0**-53 if in_double else 2.0**-24
-
-
-def typical_size(array: Array) -> float:
-    """The 90th percentile of the magnitudes that are finite and not zero, so that a few huge ones do not count."""
-    values = numeric(array)
-    values = values[np.isfinite(values) & (values != 0)]
-    if values.size > _SAMPLE:
-        values = values[np.random.default_rng(0).integers(0, values.size, _SAMPLE)]
-    return float(np.quantile(np.abs(wide(values)), 0.9, method="lower")) if values.size else 0.0
 
 
 def _without_unreachable(expected: Array, actual: Array) -> Array:

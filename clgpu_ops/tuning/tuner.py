@@ -9,7 +9,7 @@ import numpy as np
 
 from clgpu_ops.checks.compare import compare, default_tolerance
 from clgpu_ops.checks.report import Check, Json
-from clgpu_ops.checks.tolerance import Tolerance
+from clgpu_ops.checks.tolerance import Tolerance, typical_size
 from clgpu_ops.errors import ClopsError, DeviceError, KernelFault
 from clgpu_ops.ops.launches import per_texel
 from clgpu_ops.plan.executor import Executor, Inputs
@@ -88,11 +88,11 @@ def _other_sizes(launch: Launch, limits: Limits, name: str) -> list[Candidate]:
 
 def _fitted_tolerance(values: Array) -> Tolerance:
     """The default for their type, with an atol that cannot pass zeros for small values."""
-    default, sizes = default_tolerance(values, values), np.abs(values[np.isfinite(values) & (values != 0)])
-    if not (default.atol and sizes.size):
+    default, size = default_tolerance(values, values), typical_size(values)
+    if not (default.atol and size):
         return default
     least = float(np.finfo(values.dtype).smallest_subnormal)
-    return replace(default, atol=min(default.atol, max(float(np.quantile(sizes, 0.9, method="lower")) / 100, least)))
+    return replace(default, atol=min(default.atol, max(size / 100, least)))
 
 
 class StepTuner:
