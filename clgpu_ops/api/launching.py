@@ -24,7 +24,6 @@ from clgpu_ops.kernels.kernel import Kernel
 from clgpu_ops.kernels.operator import BoundKernel
 from clgpu_ops.kernels.reference import Reference
 from clgpu_ops.kernels.sanitizer import sanitizer_check
-from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.shapes import show_ints
 from clgpu_ops.tensors.streams import distinct_seeds, reseeded_failure, sharing_warning
 from clgpu_ops.tuning.search import Candidate
@@ -129,12 +128,6 @@ class Launcher:
             finite=sweep.awkward_values and not self._reference,
             sanitizer=(lambda: sanitizer_check(self.device.take_sanitizer_log(), sanitize)) if sanitize else None,
         )
-
-
-def with_values(given: TensorArgument, binding: Binding, values: Array) -> TensorArgument:
-    """The input `given` with other values, stored as it is in `binding`."""
-    keys = {key: value for key, value in given.keys.items() if key in ("format", "order")}
-    return TensorArgument(given.name, keys | {"dtype": binding.inputs[str(given.name)].type.dtype}, values)
 
 
 def _with_seed(given: TensorArgument, seed: int | None) -> TensorArgument:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 from clgpu_ops.device.base import Device
 from clgpu_ops.engine.job import Job
@@ -14,12 +13,13 @@ from clgpu_ops.kernels.call import Call, TensorArgument
 from clgpu_ops.kernels.kernel import Kernel
 from clgpu_ops.kernels.reference import reference_inputs
 from clgpu_ops.plan.limits import Limits
+from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tuning.search import Candidate
 
 
 @dataclass(frozen=True)
 class Rerunner:
-    """Runs the call of `binding` with these macro values and this work-group. Nothing is made of its `checks`."""
+    """Runs the call of `binding` with these macro values and this work-group. Its own verdicts are ignored."""
 
     kernel: Kernel
     binding: Binding
@@ -50,19 +50,23 @@ class Rerunner:
         """The call with those values as its inputs. Every tensor keeps its type."""
         binding, call = self.binding, self.binding.call
 
-        def keys(given: TensorArgument, *kept: str) -> dict[str, Any]:
-            name = str(given.name)
-            type = binding.inputs[name].type if name in binding.inputs else binding.outputs[name]
-            return {key: given.keys[key] for key in ("format", "order", *kept) if key in given.keys} | {
-                "dtype": type.dtype
-            }
-
+        outputs = [
+            each if each.name in binding.inputs else _with_dtype(each, binding.outputs[str(each.name)].dtype)
+            for each in call.outputs
+        ]
         return call._replace(
-            inputs=[TensorArgument(each.name, keys(each), inputs[str(each.name)]) for each in call.inputs],
-            outputs=[
-                each if each.name in binding.inputs else each._replace(keys=keys(each, "shape"))
-                for each in call.outputs
-            ],
+            inputs=[with_values(each, binding, inputs[str(each.name)]) for each in call.inputs],
+            outputs=outputs,
             local=self.launch.local or call.local,
             precision=binding.built.precision,
         )
+
+
+def with_values(given: TensorArgument, binding: Binding, values: Array) -> TensorArgument:
+    """The input `given` with other values, stored as it is in `binding`."""
+    keys = {key: value for key, value in given.keys.items() if key in ("format", "order")}
+    return _with_dtype(TensorArgument(given.name, keys, values), binding.inputs[str(given.name)].type.dtype)
+
+
+def _with_dtype(given: TensorArgument, dtype: str) -> TensorArgument:
+    return given._replace(keys=given.keys | {"dtype": dtype})

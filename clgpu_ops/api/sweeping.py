@@ -5,7 +5,8 @@ from contextlib import nullcontext, suppress
 from dataclasses import replace
 from itertools import count
 
-from clgpu_ops.api.launching import Launcher, with_values
+from clgpu_ops.api.launching import Launcher
+from clgpu_ops.api.rerunning import with_values
 from clgpu_ops.checks.report import Check, Report, SweepRecord
 from clgpu_ops.engine.judge import NO_SWEEP, SweepRules
 from clgpu_ops.engine.sensitivity import float_names, fractional_names

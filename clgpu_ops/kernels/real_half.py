@@ -4,12 +4,11 @@ import re
 from collections.abc import Collection
 from functools import cache
 
+from clgpu_ops.kernels.signature import BUILT_IN_TYPES
 from clgpu_ops.kernels.source import Line, define_lines
 from clgpu_ops.ops.sources import KERNEL_FOLDER
 
 _HEADERS = ("half.h", "half_math.h", "half_data.h", "half_x86.h")
-_TYPES = ("char", "uchar", "short", "ushort", "int", "uint", "long", "ulong", "half", "float", "double")
-_WIDTHS = ("", "2", "3", "4", "8", "16")
 
 # A header line that defines one built-in, such as CLOPS_ALL_WIDTHS(CLOPS_UNARY, exp).
 _DEFINITION = re.compile(r"CLOPS_\w+\(CLOPS_\w+, (\w+)\)")
@@ -36,6 +35,5 @@ def _header() -> tuple[Line, ...]:
 
 def _reinterpreting_macros() -> tuple[Line, ...]:
     """as_<type> for every type, since NVIDIA's own take no halves. A header would have to spell out all 66."""
-    types = [scalar + width for scalar in _TYPES for width in _WIDTHS]
-    macros = {f"as_{name}(value)": f"__builtin_astype((value), {name})" for name in types}
+    macros = {f"as_{name}(value)": f"__builtin_astype((value), {name})" for name in BUILT_IN_TYPES}
     return tuple(line._replace(file="<half.h>") for line in define_lines(macros))
