@@ -60,11 +60,16 @@ def named_headers(path: str, folders: Sequence[str]) -> list[str]:
     for file in files:
         with suppress(InputError):
             for _, name in _NAMED_INCLUDE.findall(source_text(file, read_bytes(file))):
-                places = (os.path.join(each, name.replace("\\", "/")) for each in (os.path.dirname(file), *folders))
-                if (header := next(filter(os.path.isfile, places), None)) and os.path.realpath(header) not in seen:
+                if (header := _find_header(name, file, folders)) and os.path.realpath(header) not in seen:
                     seen.add(os.path.realpath(header))
                     files.append(header)
     return files[1:]
+
+
+def _find_header(name: str, includer: str, folders: Sequence[str]) -> str | None:
+    """The file that an include of `name` leads to: one beside the including file, or else in a folder."""
+    places = (os.path.join(each, name.replace("\\", "/")) for each in (os.path.dirname(includer), *folders))
+    return next(filter(os.path.isfile, places), None)
 
 
 def _prepared(path: str, data: bytes, folders: Sequence[str]) -> str:
@@ -75,8 +80,7 @@ def _prepared(path: str, data: bytes, folders: Sequence[str]) -> str:
 
     def exists(found: re.Match[str]) -> str:
         """The driver sees no folder of the user's, so the answer goes into the text."""
-        places = (os.path.join(folder, found[1]) for folder in (os.path.dirname(path), *folders))
-        return str(int(any(map(os.path.isfile, places))))
+        return "1" if _find_header(found[1], path, folders) else "0"
 
     return _HAS_INCLUDE.sub(exists, _NAMED_INCLUDE.sub(quoted, source_text(path, data)))
 

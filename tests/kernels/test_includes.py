@@ -44,6 +44,7 @@ def test_many_headers_that_each_include_the_earlier_ones():
         ("#include HEADER", "-D 'HEADER=\"a b/k.h\"'"),
         ('#if __has_include("a b/k.h")\n#include "a b\\k.h"\n#else\n#define K 0\n#endif', ""),
         full('#include \\\n "a b/k.h"', ""),
+        full('#if __has_include("a b\\k.h")\n#include "a b/k.h"\n#else\n#define K 0\n#endif', ""),
         full("#include <k.h>", "--build-option=-Iplain"),
         full('#ifdef __SPIR_ONLY__\n#include "absent.h"\n#else\n#include "k.h"\n#endif', "-I plain"),
     ],
