@@ -150,23 +150,23 @@ class _SourceBuild:
         return [Line(text, _LAYOUT_CHECK, number) for number, text in enumerate(texts) if checks]
 
     def _signature(self, name: str) -> Signature:
-        facts, problem, warning = self._facts.kernels[name], None, None
+        facts, problem, warnings = self._facts.kernels[name], None, []
         if self._misses_fp16_branch:
             remedy = keyword(defines={"cl_khr_fp16": None})
-            warning = f"the file tests cl_khr_fp16, which this device lacks. {remedy} takes a phone's branch."
+            warnings.append(f"the file tests cl_khr_fp16, which this device lacks. {remedy} takes a phone's branch.")
         if facts.error and any(each.kind == "image" and not each.image_calls for each in facts.parameters):
-            warning = (
+            warnings.append(
                 f"Clang cannot read {self._own.place(facts.error.line)} ({facts.error.message}), so an image that is "
                 "used there is taken to hold floats. If it does not, give its dtype."
             )
         if True in facts.normalized_reads and not self._mends:
-            warning = (
+            warnings.append(
                 f"kernel {name} reads with integer coordinates through a normalized sampler, which is undefined. "
                 f"Use CLK_NORMALIZED_COORDS_FALSE, or {keyword(fix_samplers=True)}."
             )
         if False in facts.normalized_reads and self._mends:
             problem = "it needs its normalized sampler, which was made unnormalized for other reads. Mend the source."
-        place = self._own.place(facts.line)
+        place, warning = self._own.place(facts.line), " Also, ".join(warnings) or None
         return Signature(name, facts.parameters, place, problem, warning, facts.grid_rank, facts.local_bytes)
 
     def _confirmed(self, signature: Signature, found: KernelInfo) -> Signature:

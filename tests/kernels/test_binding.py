@@ -9,6 +9,7 @@ import pytest
 from helpers import AT, IMAGES, SAMPLER, ar, assert_same, cli, kernel, normal
 
 from clgpu_ops import InputError
+from clgpu_ops.device.discovery import select
 from clgpu_ops.kernels.expressions import evaluate
 from clgpu_ops.tensors.packing import pack
 from clgpu_ops.tensors.types import TensorType
@@ -230,3 +231,10 @@ def test_a_required_work_group_size():
     )
     assert kernel(source, "--out y:shape=8 --json").succeeds().json["launches"][0]["local"] == [4]
     kernel(source, "--out y:shape=8 --local 2").fails(2, "requires")
+
+
+def test_one_warning_about_a_kernel_does_not_hide_another():
+    source = "#ifdef cl_khr_fp16\n#define HAS_HALF\n#endif\n" + TIMES.replace("COORDS_FALSE", "COORDS_TRUE")
+    warned = kernel(source, "--in x.npy --out y --arg k=2").err
+    assert "normalized sampler" in warned
+    assert ("tests cl_khr_fp16" in warned) == (not select().fp16)
