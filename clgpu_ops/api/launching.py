@@ -66,6 +66,10 @@ class Launcher:
         # The same key finds the launch that was tuned, so that it is the one to be checked.
         reseeded = replace(self.binder.operator(call._replace(inputs=inputs)), tuning_key=op.tuning_key)
         once, again = speed._replace(repeat=None, baseline=None), None
+        if speed.tune and expect is not None:  # The search cannot check a golden tensor, and must not store past it.
+            untuned = once._replace(tune=False, no_tuned=True)
+            if not self._run_job(op, untuned, sweep, keep=False, expect=expect)[1].report.ok:
+                return self._run_job(op, speed, sweep, keep, expect)
         if speed.tune:  # A wrong variant could win on equal inputs, so the search has the others.
             again = self._run_job(reseeded, once, sweep, keep=False, expect=None)[1].report
             speed = speed._replace(tune=False, no_tuned=False)

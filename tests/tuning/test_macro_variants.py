@@ -89,3 +89,10 @@ def test_neither_equal_inputs_nor_tiny_outputs_let_a_wrong_variant_pass(right, w
     args = "--in random:8 --in random:8 --out y --local 1 --tune-define WRONG=0,1 --tuning-file t.json --json"
     (tuning,) = kernel(source, args + " --tune --tune-budget 600").succeeds().json["tuning"]
     assert [(each["variant"], each["status"]) for each in tuning["rejected"]] == [("WRONG=1", "wrong")]
+
+
+def test_nothing_is_tuned_if_inputs_with_one_seed_miss_their_golden_tensor():
+    source = on_buffers("y[i] = x[i] + w[i];").replace("*x,", "*x, __global const float *w,")
+    args = "--in random:8 --in random:8 --out y --expect random:8 --tune --tuning-file t.json --json"
+    outcome = kernel(source, args)
+    assert (outcome.status, outcome.json["tuning"], Path("t.json").exists()) == (1, [], False)
