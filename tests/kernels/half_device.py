@@ -106,3 +106,13 @@ def ulp_errors(actual, exact):
 def last_place(values):
     """The spacing of the halves around each value."""
     return 2.0 ** (np.where(values == 0, -14, np.clip(np.frexp(values)[1] - 1, -14, 15)) - 10)
+
+
+def run(body, count, top="", x=(1, 300, -2, 0.5), options=(), called=None):
+    """The floats y after one work-item has run `body`, which may use the half4 v and its first lane h."""
+    source = f"""{top}
+        __kernel void k(__global float *y, __global half *in) {{
+          half4 v = *(__global half4 *)in; half h = v.s0;
+          {body}
+        }}"""
+    return launch(build(source, options, called), [np.zeros(count, np.float32), np.float16(x)], 1).tolist()
