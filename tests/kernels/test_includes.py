@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import cli, clops, full, kernel
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -121,3 +123,18 @@ def test_an_output_does_not_replace_what_a_macro_includes_or_the_reference_opens
         args = f"""--out y={victim}:shape=1 -D 'H="k.h"' --reference ref.py:f"""
         kernel("#include H\n" + WRITES_K, args).fails(2, victim)
         assert Path(victim).read_bytes() == before
+
+
+FRAGMENTS = [
+    *("#include", '"k.cl"', "<k.h>", "#if", "#ifdef", "#else", "#endif", "#define", "#pragma once", "#error", "#line"),
+    *("__has_include(", "defined", "K", "cl_khr_fp16", "half", "1.5h", "/*", "*/", "//", "\\", "(", ")", "{", "}"),
+    *('"', "'", "\n", "\n", "\n", "\r", "\0", "\u00e9", WRITES_K),
+]
+
+
+@pytest.mark.full
+@settings(max_examples=40)
+@given(st.lists(st.sampled_from(FRAGMENTS), max_size=12))
+def test_any_source_is_listed_or_explained(fragments):
+    Path("k.h").write_text("#define K 7")
+    assert kernel(" ".join(fragments) + "\n" + WRITES_K, "--list -D K=1").status in (0, 2)
