@@ -14,12 +14,12 @@ from clgpu_ops.graph.graph import Graph
 from clgpu_ops.kernels.binding import Binding
 from clgpu_ops.kernels.building import build
 from clgpu_ops.kernels.call import Call, resolve_names
+from clgpu_ops.kernels.inputs import read_input
 from clgpu_ops.kernels.kernel import Kernel, macro_value
 from clgpu_ops.kernels.operator import BoundKernel
 from clgpu_ops.kernels.presets import NO_PRESET, PRESETS
 from clgpu_ops.kernels.signature import require_memory
 from clgpu_ops.kernels.source import parse_defines
-from clgpu_ops.kernels.tensors import read_input
 from clgpu_ops.plan.limits import Limits
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import default_precision

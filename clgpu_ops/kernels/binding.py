@@ -13,8 +13,9 @@ from clgpu_ops.kernels.built import BuiltKernel
 from clgpu_ops.kernels.call import Call, TensorArgument
 from clgpu_ops.kernels.element_types import implied_dtype
 from clgpu_ops.kernels.expressions import Number, Scope, sizes
+from clgpu_ops.kernels.inputs import given_shape, read_input
 from clgpu_ops.kernels.signature import Parameter, Signature
-from clgpu_ops.kernels.tensors import converted, given_shape, lay_out, read_input, size_names
+from clgpu_ops.kernels.tensors import converted, lay_out, size_names
 from clgpu_ops.plan.memory import Resident
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.layout import PLAIN

@@ -1,70 +1,24 @@
-"""A kernel's tensors: where an input's values come from, and the type that each tensor has on the device."""
+"""A kernel's tensors: the type that each has on the device, and an input's values in that type."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 from math import prod
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 
 from clgpu_ops.device.base import CHANNEL_TYPES
 from clgpu_ops.errors import InputError
-from clgpu_ops.kernels.call import TensorArgument
 from clgpu_ops.kernels.element_types import require_suitable_call
-from clgpu_ops.kernels.expressions import Number, Scope, evaluate, sizes
+from clgpu_ops.kernels.expressions import Number
+from clgpu_ops.kernels.inputs import InputData
 from clgpu_ops.kernels.signature import Parameter
 from clgpu_ops.plan.memory import Resident, on_host
 from clgpu_ops.tensors import dtypes
 from clgpu_ops.tensors.arrays import Array
-from clgpu_ops.tensors.distribution import Distribution
 from clgpu_ops.tensors.host_memory import require_host_memory
 from clgpu_ops.tensors.layout import ALL_FORMATS, DTYPES, PLAIN, format_name
 from clgpu_ops.tensors.shapes import Shape, check_shape, show_shape
-from clgpu_ops.tensors.sources import RANDOM, RANDOM_KEYS, Source, parse_source, show_keys
 from clgpu_ops.tensors.types import TensorType
-
-
-class InputData(NamedTuple):
-    """An input's values. One from a file or random:SHAPE has its `source`."""
-
-    data: Array | Resident
-    source: Source | None = None
-    raw: bool = False  # Whether it is a raw dump, whose dtype key describes the file and not the tensor.
-
-
-def read_input(given: TensorArgument, scope: Scope, load: Callable[[Source], Array]) -> InputData:
-    if not isinstance(given.data, str):
-        return InputData(cast(Array | Resident, given.data))
-    path, keys = given.data, {key: given.keys[key] for key in ("key", *RANDOM_KEYS) if key in given.keys}
-    if path.startswith(RANDOM) and "=" not in path:
-        path = RANDOM + ",".join(map(str, sizes(path[len(RANDOM) :], scope, f"the shape of {given.name}")))
-        keys |= {key: _evaluated(keys[key], scope) for key in Distribution._fields if key in keys}
-    source = parse_source(path + show_keys(keys))
-    if source.path is None or _has_header(source):
-        return InputData(load(source), source)
-    described = replace(source, dtype=given.keys.get("dtype"), shape=given_shape(given, scope))
-    return InputData(load(described), source, raw=True)
-
-
-def _evaluated(text: str, scope: Scope) -> object:
-    """The value of arithmetic, as in `:high=x.c`. Any other text is for `parse_source` to refuse."""
-    try:
-        return evaluate(text, scope)
-    except InputError:
-        return text
-
-
-def given_shape(given: TensorArgument, scope: Scope) -> Shape | None:
-    return sizes(given.keys["shape"], scope, f"the shape of {given.name}") if "shape" in given.keys else None
-
-
-def _has_header(source: Source) -> bool:
-    """A stream cannot be looked at twice, so there the keys describe a raw dump."""
-    try:
-        with open(source.file or "", "rb") as stream:
-            return stream.read(2) in (b"\x93N", b"PK")
-    except OSError:
-        return False
 
 
 def lay_out(parameter: Parameter, keys: Mapping[str, Any], shape: Shape, default: TensorType) -> TensorType:
