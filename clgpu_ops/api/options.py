@@ -10,7 +10,7 @@ from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.ops.base import Operator
 from clgpu_ops.ops.fields import whole_numbers
 from clgpu_ops.tensors.arrays import Array
-from clgpu_ops.tensors.layout import ALL_FORMATS, FORMATS, PLAIN, Order, Precision, format_name
+from clgpu_ops.tensors.layout import ALL_FORMATS, FORMATS, Order, Precision, format_name, is_for_buffers
 from clgpu_ops.tensors.shapes import show_ints
 
 MemoryChoice = Literal["auto", "image", "buffer"]
@@ -78,8 +78,8 @@ def checked(options: Mapping[str, Any], kind: Any = Options) -> Any:
     if unknown := [name for name in options if name not in kind.__annotations__]:
         raise TypeError(f"unknown option {unknown[0]!r}; the options are {', '.join(kind.__annotations__)}")
     result = {name: _checked_value(name, value, kind) for name, value in options.items() if value is not None}
-    if result.get("format") == PLAIN and result.get("mem") == "image":
-        raise InputError(f"{keyword(format=PLAIN)} is a buffer layout, so it cannot go with {keyword(mem='image')}.")
+    if is_for_buffers(layout := result.get("format", "")) and result.get("mem") == "image":
+        raise InputError(f"{keyword(format=layout)} is a buffer layout, so it cannot go with {keyword(mem='image')}.")
     for name, needed in _NEEDS.items():
         if name in result and not result.get(needed):
             raise InputError(f"{keyword(name)} does nothing alone. Add {keyword(needed)}.")

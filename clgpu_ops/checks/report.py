@@ -19,7 +19,8 @@ class TensorRecord(TypedDict):
     shape: list[int]
     dtype: str
     order: str
-    format: str
+    format: str  # A neutral one or a filter's.
+    axes: str  # Which of n, c, h and w each axis is laid out as.
     mem: str
     image: list[int] | None
     name: NotRequired[str]  # The argument of a user's kernel.
@@ -159,6 +160,7 @@ def describe_tensor(tensor: TensorType, name: str | None = None) -> TensorRecord
         "dtype": tensor.dtype,
         "order": tensor.order,
         "format": tensor.format,
+        "axes": tensor.axis_names,
         "mem": tensor.mem,
         "image": list(tensor.image) if tensor.mem == "image" else None,
     }

@@ -8,17 +8,31 @@ from clgpu_ops.cli import params
 from clgpu_ops.cli.destinations import destinations
 from clgpu_ops.cli.help import Command
 from clgpu_ops.cli.session import Session
+from clgpu_ops.errors import InputError
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.host_memory import require_host_memory
-from clgpu_ops.tensors.layout import DTYPES, IMAGE_FORMATS, Order, Precision, format_name
+from clgpu_ops.tensors.layout import (
+    DTYPES,
+    FRAMEWORKS,
+    PACKED_FORMATS,
+    PLAIN,
+    Order,
+    Precision,
+    Storage,
+    format_name,
+    is_for_buffers,
+)
 from clgpu_ops.tensors.shapes import Shape, check_shape, plural, show_shape
 from clgpu_ops.tensors.sources import Source
 from clgpu_ops.tensors.types import TensorType
 
 
 def _options(op: str) -> list[click.Parameter]:
-    layout = params.layout_options("nhc4w4", "nchw", IMAGE_FORMATS)
-    return [*layout, params.precision_option(), params.output_option(op), *params.report_options()]
+    layout = params.layout_options("nhc4w4", "nchw", PACKED_FORMATS)
+    mem = params.in_section("Layout")(
+        "--mem", type=params.choice("image", "buffer"), help="Which of a framework's layouts. Default: image."
+    )
+    return [*layout, mem, params.precision_option(), params.output_option(op), *params.report_options()]
 
 
 @click.command(
@@ -30,13 +44,19 @@ def _options(op: str) -> list[click.Parameter]:
 @click.argument("input", type=params.PATH)
 @click.pass_obj
 def pack(
-    session: Session, input: str, format: str, order: Order, precision: Precision | None, output: str | None
+    session: Session,
+    input: str,
+    format: str,
+    order: Order,
+    mem: Storage | None,
+    precision: Precision | None,
+    output: str | None,
 ) -> None:
     from clgpu_ops.tensors import dtypes, packing
 
-    layout, (source, path) = format_name(format, IMAGE_FORMATS), _ends(session, "pack", input, output)
+    (layout, mem), (source, path) = _layout(format, mem), _ends(session, "pack", input, output)
     array = session.load(source)
-    tensor = TensorType(array.shape, order, layout, DTYPES[precision or dtypes.default_precision(array.dtype)])
+    tensor = TensorType(array.shape, order, layout, DTYPES[precision or dtypes.default_precision(array.dtype)], mem)
     require_host_memory(2 * tensor.nbytes, "packing")
     notes: list[str] = []
     stored = dtypes.in_precision(array, tensor.precision, source.name, notes, session.warnings)
@@ -48,6 +68,7 @@ def pack(
     params=_options("unpack"),
     examples=(
         "unpack img.npy --format mnn --shape 2x5x3x7 -o x.npy",
+        "unpack dump.bin:dtype=float32 --format mnn-host --shape 1x5x3x7 -o x.npy",
         "unpack dump.bin:dtype=float16 --shape 2x5x3x7 --row-pitch 128 -o x.npy",
     ),
     help=f"Turn texels or a texture dump back into a tensor.\n\n{params.INPUT_HELP}",
@@ -63,25 +84,40 @@ def unpack(
     row_pitch: int | None,
     format: str,
     order: Order,
+    mem: Storage | None,
     precision: Precision | None,
     output: str | None,
 ) -> None:
-    from clgpu_ops.tensors import dtypes, packing
+    from clgpu_ops.tensors import dtypes, dumps, packing
 
     check_shape(shape)
-    layout, (source, path) = format_name(format, IMAGE_FORMATS), _ends(session, "unpack", input, output)
+    (layout, mem), (source, path) = _layout(format, mem), _ends(session, "unpack", input, output)
     dump = session.load(source)
-    tensor = TensorType(shape, order, layout, DTYPES[precision or dtypes.default_precision(dump.dtype)])
-    texels = dtypes.numeric(packing.as_texels(dump, tensor, row_pitch, source.name))
+    tensor = TensorType(shape, order, layout, DTYPES[precision or dtypes.default_precision(dump.dtype)], mem)
+    texels = dtypes.numeric(dumps.as_texels(dump, tensor, row_pitch, source.name))
     array = packing.unpack(texels, tensor)
     if dirty := packing.count_dirty_lanes(texels, array):
         session.warnings.append(
             f"{source.name} has {plural(dirty, 'unused lane')} not zero: the kernel that wrote it leaves them "
             "dirty, or --format or --shape is wrong."
         )
-    notes: list[str] = []
+    doubt = None if row_pitch or dumps.is_image(dump) else dumps.buffer_doubt(tensor)
+    notes = [doubt] if doubt else []
     stored = dtypes.in_precision(array, tensor.precision, source.name, notes, session.warnings)
     _finish(session, "unpack", source, tensor, stored, path, notes)
+
+
+def _layout(format: str, mem: Storage | None) -> tuple[str, Storage]:
+    """The format's canonical name, and what holds the texels."""
+    name = format_name(format, PACKED_FORMATS)
+    if mem == "image" and is_for_buffers(name):
+        raise InputError(f"--format {name} is a buffer layout, so it cannot go with --mem image.")
+    if mem == "buffer" and name in FRAMEWORKS and FRAMEWORKS[name].buffer == PLAIN:
+        raise InputError(
+            f"{FRAMEWORKS[name].title}'s buffers hold plain tensors, so there is nothing to pack or unpack. "
+            "Read a dump of one as it is, as in dump.bin:dtype=float32:shape=2x5x3x7."
+        )
+    return name, mem or ("buffer" if is_for_buffers(name) else "image")
 
 
 def _ends(session: Session, op: str, input: str, output: str | None) -> tuple[Source, str | None]:
@@ -105,10 +141,12 @@ def _finish(
 
     if path is not None:
         save_npy(path, result)
+    notes += filter(None, [tensor.rank_note])
+    axes = f", with the axes {tensor.axis_names}" if len(tensor.shape) not in (0, 4) and not tensor.filter else ""
     rows: list[Row] = [
         ("input", source.name),
-        ("tensor", f"{show_shape(tensor.shape)} {tensor.dtype} {tensor.order}"),
-        ("image", f"{tensor.format} {show_shape(tensor.image)}"),
+        ("tensor", f"{show_shape(tensor.shape)} {tensor.dtype} {tensor.order}{axes}"),
+        (tensor.mem, f"{tensor.format} {show_shape(tensor.image)}"),
         ("output", f"{show_shape(result.shape)}  ", Styled(path, "bold") if path else Styled("not saved", "dim")),
     ]
     output = {"shape": list(result.shape), "dtype": tensor.dtype, "path": path}

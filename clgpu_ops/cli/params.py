@@ -8,7 +8,7 @@ import click
 
 from clgpu_ops.cli.help import Option
 from clgpu_ops.errors import InputError
-from clgpu_ops.tensors.layout import ALIASES, FORMATS
+from clgpu_ops.tensors.layout import FILTERS, FORMATS, with_aliases
 from clgpu_ops.tensors.shapes import parse_ints, show_ints
 from clgpu_ops.tensors.text_limits import check_digits
 
@@ -82,9 +82,12 @@ def in_section(title: str) -> Callable[..., Option]:
 
 def format_option(default: str | None, formats: tuple[str, ...]) -> Option:
     def complete(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
-        return [name for name in (*formats, *ALIASES) if name.startswith(start.lower())]
+        return [name for name in with_aliases(formats) if name.startswith(start.lower())]
 
-    help = f"{', '.join(formats)}, or {', '.join(list(ALIASES)[1:])}. Default: {default or _ITS_OWN}."
+    # There are too many filter formats for a line of help.
+    names = ", ".join(with_aliases(tuple(name for name in formats if name not in FILTERS)))
+    filters = ", or a filter's, which 'clops info' lists" if FILTERS.keys() & formats else ""
+    help = f"{names}{filters}. Default: {default or _ITS_OWN}."
     return in_section("Layout")("--format", metavar="NAME", default=default, shell_complete=complete, help=help)
 
 

@@ -1,5 +1,10 @@
-"""The image formats: which axes of a tensor run down and across an image."""
+"""The formats: how a tensor's elements lie in texels of four values.
 
+A format answers two questions. Which of n, c, h and w is each axis of the file? That is `axis_names`. And which of
+those run down and across the image? That is a `Layout`. A neutral format, such as nhc4w4, names only the layout.
+"""
+
+import re
 from math import prod
 from typing import Literal, NamedTuple
 
@@ -14,11 +19,18 @@ DTYPES: dict[Precision, str] = {"fp32": "float32", "fp16": "float16"}
 
 
 class Layout(NamedTuple):
-    """The axes that run down and across an image, slowest first. `s` counts blocks of four channels."""
+    """The axes that run down and across an image, slowest first. `s` counts blocks of four channels.
+
+    A buffer holds the image's rows one after another.
+    """
 
     down: str
     across: str
 
+
+# An axis may be split into blocks, as the channels are. For each: the blocks' letter, the letter of a position
+# within a block, and a block's size. Only the host packs the layouts that use these.
+SPLITS = {"n": ("N", "m", 4), "s": ("S", "t", 2)}
 
 LAYOUTS = {
     "nhc4w4": Layout("nh", "sw"),
@@ -26,34 +38,113 @@ LAYOUTS = {
     "nc4hw4": Layout("nsh", "w"),
     "hc4wn4": Layout("hs", "wn"),
     "nhw-c4": Layout("nhw", "s"),
+    "c4nhw4": Layout("snh", "w"),
+    "c4hwn4": Layout("sh", "wn"),
 }
-# A filter (O, I, KH, KW) is packed along O, so here s counts blocks of O, and n is I.
-FILTER_LAYOUTS = {
-    "mnn-filter": Layout("shw", "n"),
-    "paddle-nblock": Layout("shw", "n"),  # With the width rounded up to a multiple of 4.
-    "paddle-nwblock": Layout("nh", "sw"),
-    "tvm-weight": Layout("s", "nhw"),
+
+
+class Framework(NamedTuple):
+    """How a framework stores the tensors that pass between its layers."""
+
+    title: str
+    order: Order  # Of its plain tensors.
+    image: str | None  # A neutral format. None where there are only buffers.
+    buffer: str
+    # The `axis_names` for a file in each order, at every rank other than 4 that the framework has.
+    nchw: str
+    nhwc: str
+    too_wide: str | None = None  # The format of a tensor whose image would be wider than the device's limit.
+
+    def format(self, mem: Storage) -> str:
+        return self.image if self.image and mem == "image" else self.buffer
+
+    def axis_names(self, rank: int, order: str) -> str | None:
+        """None at a rank that the framework does not have."""
+        known = "", order, *(self.nchw if order == "nchw" else self.nhwc).split()
+        return next((names for names in known if len(names) == rank), None)
+
+
+FRAMEWORKS = {
+    "mnn": Framework("MNN", "nchw", "nhc4w4", "c4nhw4", "c nc nch nchww nchwww", "c nc nhw nhwcc nhwccc"),
+    "mnn-host": Framework("MNN host", "nchw", None, "c4nhw4", "c nc nch nchww nchwww", "c nc nhc nhwwc nhwwwc"),
+    "tnn": Framework("TNN", "nchw", "nhc4w4", PLAIN, "n nc nch nchhw nchhww", "c nc nhc nhhwc nhhwwc"),
+    "mace": Framework("MACE", "nhwc", "nhc4w4", PLAIN, "c nc", "c nc"),
+    "mindspore": Framework("MindSpore Lite", "nhwc", "nhwc4", "nhwc4", "c nc ncw nchhw", "c nc nwc nhhwc", "nhw-c4"),
+    "tflite": Framework("TFLite", "nhwc", "hc4wn4", "c4hwn4", "n nc ncw", "n nc nwc"),
+    "paddle-folder": Framework("Paddle-Lite Folder", "nchw", "nhc4w4", "nhc4w4", "c nc chw", "c nc hwc"),
 }
-ALIASES = {
-    **dict.fromkeys(["default", "paddle", "mnn", "mace", "tnn"], "nhc4w4"),
-    "mindspore": "nhwc4",
-    "tflite": "hc4wn4",
+
+
+class Filter(NamedTuple):
+    """A format for weights, or for anything else whose axes come in a fixed order. Its c is what fills the lanes."""
+
+    takes: str  # The file's axes, for people. A 1 among them must be 1.
+    names: str  # Their `axis_names`, at each rank that it takes.
+    layout: Layout
+
+    @property
+    def axes(self) -> str:
+        last = self.names.split()[-1]
+        return last if len(set(last)) == 4 else "nchw"
+
+
+_OIHW, _DEPTHWISE, _POINTWISE = "O, I, KH, KW", "1, C, KH, KW", "O, I, 1, 1"
+GROUPED = "paddle-nblock-gN"  # N stands for the number of groups, each of which starts a new block of O.
+FILTERS = {
+    "vector": Filter("L", "c cc ccc cccc", Layout("nh", "sw")),
+    "mnn-filter": Filter(_OIHW, "cnhw", Layout("shw", "n")),
+    "mnn-depthwise": Filter(_DEPTHWISE, "nchw", Layout("s", "nhw")),
+    "mnn-1x1": Filter(_POINTWISE, "nchw", Layout("nhw", "s")),
+    "mnn-buffer-filter": Filter(_OIHW, "cnhw", Layout("Nm", "shw")),
+    "mnn-buffer-depthwise": Filter(_DEPTHWISE, "nchw", Layout("nhw", "s")),
+    "mnn-buffer-1x1": Filter(_POINTWISE, "nchw", Layout("Nhw", "sm")),
+    "mace-weight-width": Filter(_OIHW, "nchw", Layout("n", "hws")),
+    "mace-weight-height": Filter(_OIHW, "cnhw", Layout("s", "hwn")),
+    "mace-in-out-width": Filter("N, H, W[, C]", "nhc nhcw", Layout("nh", "ws")),
+    "mace-in-out-height": Filter("N, H, W[, C]", "ncw ncwh", Layout("ns", "hw")),
+    "paddle-nblock": Filter(_OIHW, "cnhw", Layout("shw", "Nm")),
+    GROUPED: Filter(_OIHW, "cnhw", Layout("shw", "Nm")),
+    "paddle-n2block": Filter(_OIHW, "cnhw", Layout("Shw", "Ntm")),
+    "paddle-nwblock": Filter(_OIHW, "cnhw", Layout("nh", "sw")),
+    "tvm-weight": Filter(_OIHW, "cnhw", Layout("s", "nhw")),
 }
-FORMATS = (*LAYOUTS, PLAIN)
-IMAGE_FORMATS = (*LAYOUTS, *FILTER_LAYOUTS)
-ALL_FORMATS = (*IMAGE_FORMATS, PLAIN)
+ALIASES = {"default": "nhc4w4", "paddle": "nhc4w4", "mace-filter": "mnn-filter", "mace-depthwise": "mnn-depthwise"}
+
+# The names that the operators take, those that `pack` takes, and all.
+FORMATS = (*LAYOUTS, PLAIN, *FRAMEWORKS)
+PACKED_FORMATS = (*LAYOUTS, *FRAMEWORKS, *FILTERS)
+ALL_FORMATS = (*FORMATS, *FILTERS)
 
 
 def format_name(name: str, known: tuple[str, ...] = FORMATS) -> str:
     """The canonical name of a format given by any of its names, in any letter case."""
     canonical = ALIASES.get(name.lower(), name.lower())
-    if canonical not in known:
-        raise InputError(f"unknown format {name!r}. Use {', '.join(known)}, or one of {', '.join(ALIASES)}.")
+    if (GROUPED if group_count(canonical) else canonical) not in known:
+        raise InputError(f"unknown format {name!r}. Use {', '.join(with_aliases(known))}.")
     return canonical
 
 
+def with_aliases(formats: tuple[str, ...]) -> list[str]:
+    return [*formats, *(alias for alias, name in ALIASES.items() if name in formats)]
+
+
+def is_for_buffers(format: str) -> bool:
+    """Whether no image can have the format."""
+    return format == PLAIN or (format in FRAMEWORKS and FRAMEWORKS[format].image is None)
+
+
+def group_count(format: str) -> int | None:
+    """The N of paddle-nblock-gN."""
+    found = re.fullmatch(GROUPED.replace("N", "([1-9][0-9]{0,8})"), format)
+    return int(found[1]) if found else None
+
+
+def find_filter(format: str) -> Filter | None:
+    return FILTERS.get(GROUPED if group_count(format) else format)
+
+
 def axis_names(rank: int, order: str) -> str:
-    """Which of n, c, h and w each axis of a file belongs to: `hwc` at rank 3, `nnchw` at rank 5."""
+    """Which of n, c, h and w each axis of a file belongs to in a neutral format: `hwc` at rank 3, `nnchw` at rank 5."""
     return ("n" * rank + order)[len(order) :]
 
 

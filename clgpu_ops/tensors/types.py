@@ -1,25 +1,31 @@
 """`TensorType` says how a tensor is stored on a device. A `Tensor` is one piece of memory with such a type."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import count
 from math import prod
+from typing import Any
 
 from clgpu_ops.errors import InputError
 from clgpu_ops.tensors.arrays import np
 from clgpu_ops.tensors.layout import (
     DTYPES,
-    FILTER_LAYOUTS,
+    FRAMEWORKS,
     LAYOUTS,
     PLAIN,
+    SPLITS,
+    Filter,
     Layout,
     Order,
     Precision,
     Storage,
     axis_names,
+    find_filter,
+    group_count,
     strides,
 )
-from clgpu_ops.tensors.shapes import Shape, ceil_div, round_up, show_shape, with_rank
+from clgpu_ops.tensors.shapes import Shape, ceil_div, round_up, show_shape
 
 
 @dataclass(frozen=True)
@@ -28,45 +34,89 @@ class TensorType:
 
     shape: Shape
     order: Order = "nchw"
-    format: str = "nhc4w4"
+    format: str = "nhc4w4"  # A framework's name becomes the neutral format that it has in `mem`, and `axes_of`.
     dtype: str = "float32"
     mem: Storage = "image"
     # The shape that is laid out, where an operator wants another than the tensor's own, such as 1xCx1x1 for a bias.
     view: Shape | None = None
-    filter: bool = False  # Set on the plain buffer that a filter is packed from.
+    # The framework whose `axis_names` it has, or on a plain buffer, the filter format that is packed from it.
+    axes_of: str | None = None
     widened: bool = False  # Halves are stored as floats, for a kernel whose half arithmetic is emulated.
     guarded: bool = False  # The buffer has guard regions on both sides, which show a write past its ends.
     dirty_lanes: bool = False  # Unused lanes may hold anything, as after a user's kernel. Otherwise they are zero.
 
     def __post_init__(self) -> None:
-        if self.format in FILTER_LAYOUTS and len(self.view or self.shape) != 4:
-            raise InputError(f"{self.format} takes a filter of shape O, I, KH, KW, not {show_shape(self.shape)}.")
+        if self.format in FRAMEWORKS:
+            object.__setattr__(self, "axes_of", self.format)
+            object.__setattr__(self, "format", FRAMEWORKS[self.format].format(self.mem))
+        if filter := find_filter(self.format):
+            self._require_shape_of(filter)
+
+    def _require_shape_of(self, filter: Filter) -> None:
+        shape, groups = self.view or self.shape, group_count(self.format)
+        ones = (size == 1 for size, axis in zip(shape, filter.takes.split(", "), strict=False) if axis == "1")
+        if len(shape) not in map(len, filter.names.split()) or not all(ones):
+            advice = " For a filter of shape C, 1, KH, KW, use tvm-weight." * (self.format == "mnn-depthwise")
+            raise InputError(f"{self.format} takes the shape {filter.takes}, not {show_shape(self.shape)}.{advice}")
+        if groups and shape[0] % groups:
+            raise InputError(f"{self.format} cannot share the O of {show_shape(self.shape)} among {groups} groups.")
+
+    @cached_property
+    def filter(self) -> Filter | None:
+        return find_filter(self.format) or find_filter(self.axes_of or "")
+
+    @property
+    def given_format(self) -> str:
+        """The name that gives this format to a tensor of any shape and storage: its framework's, if it has one."""
+        return self.axes_of if self.axes_of in FRAMEWORKS and not self.filter else self.format
 
     @property
     def axes(self) -> str:
         """The letters n, c, h and w, in the order of the file's axes."""
-        return "cnhw" if self.format in FILTER_LAYOUTS or self.filter else self.order
+        return self.filter.axes if self.filter else self.order
+
+    @cached_property
+    def axis_names(self) -> str:
+        """Which of n, c, h and w each axis of the file, or of `view`, belongs to. Several may share a letter."""
+        rank = len(self.view or self.shape)
+        if self.filter:
+            return next(names for names in self.filter.names.split() if len(names) == rank)
+        own = FRAMEWORKS[self.axes_of].axis_names(rank, self.order) if self.axes_of else None
+        return own or axis_names(rank, self.order)
 
     @cached_property
     def extents(self) -> dict[str, int]:
         """The sizes of n, c, h and w, and s: the number of channel blocks."""
-        *leading, a, b, c = with_rank(self.view or self.shape, 4)
-        sizes = dict(zip(self.axes, (prod(leading), a, b, c), strict=True))
-        return {**sizes, "s": ceil_div(sizes["c"], 4)}
+        sizes, groups = dict.fromkeys(self.axes, 1), group_count(self.format) or 1
+        for axis, size in zip(self.axis_names, self.view or self.shape, strict=True):
+            sizes[axis] *= size
+        return {**sizes, "s": groups * ceil_div(sizes["c"] // groups, 4)}
 
     @property
     def layout(self) -> Layout:
         """The image layout. A plain buffer counts as one row, in the file's order."""
         if self.format == PLAIN:
             return Layout("", self.axes.replace("c", "s"))
-        return LAYOUTS.get(self.format) or FILTER_LAYOUTS[self.format]
+        return self.filter.layout if self.filter else LAYOUTS[self.format]
 
     @property
+    def has_split_axes(self) -> bool:
+        """Whether the layout is more than an order of n, s, h and w, which is all that our kernels can follow."""
+        return len("".join(self.layout)) > 4
+
+    @property
+    def _layout_extents(self) -> dict[str, int]:
+        sizes = dict(self.extents)
+        for axis, (blocks, within, size) in SPLITS.items():
+            sizes[blocks], sizes[within] = ceil_div(sizes[axis], size), size
+        return sizes
+
+    @cached_property
     def image(self) -> tuple[int, int]:
         """Width and height in texels."""
-        extents, layout = self.extents, self.layout
-        width, height = (prod(extents[axis] for axis in axes) for axes in (layout.across, layout.down))
-        return round_up(width, 4 if self.format == "paddle-nblock" else 1), height
+        extents = self._layout_extents
+        height, width = (prod(extents[axis] for axis in axes) for axes in self.layout)
+        return width, height
 
     @property
     def size(self) -> int:
@@ -100,13 +150,27 @@ class TensorType:
         extents = self.extents
         return extents["s"], extents["w"], extents["n"] * extents["h"]
 
-    def texel(self, index: Shape) -> tuple[int, int, int]:
-        """The x, y and lane of the element at `index`."""
-        at = dict.fromkeys("nchw", 0)
-        for axis, i, size in zip(axis_names(len(self.shape), self.axes), index, self.shape, strict=True):
+    @property
+    def rank_note(self) -> str | None:
+        """What to tell a user whose framework has no tensors of this rank."""
+        framework, rank = FRAMEWORKS.get(self.given_format), len(self.shape)
+        if framework is None or self.format == PLAIN or framework.axis_names(rank, self.order) is not None:
+            return None
+        return f"{framework.title} has no layout for rank {rank}, so the axes are {self.format}'s: {self.axis_names}."
+
+    def texel(self, index: Sequence[Any]) -> tuple[Any, Any, Any]:
+        """The x, y and lane of the element at `index`, whose parts may be arrays."""
+        at: dict[str, Any] = dict.fromkeys("nchw", 0)
+        for axis, i, size in zip(self.axis_names, index, self.shape, strict=True):
             at[axis] = at[axis] * size + i
+        if groups := group_count(self.format):
+            group, within = divmod(at["c"], each := self.extents["c"] // groups)
+            at["c"] = group * round_up(each, 4) + within
         at["s"], lane = divmod(at["c"], 4)
-        y, x = (sum(at[axis] * step for axis, step in strides(axes, self.extents).items()) for axes in self.layout)
+        for axis, (blocks, within, size) in SPLITS.items():
+            at[blocks], at[within] = divmod(at[axis], size)
+        extents = self._layout_extents
+        y, x = (sum(at[axis] * step for axis, step in strides(axes, extents).items()) for axes in self.layout)
         return x, y, lane
 
     @property
@@ -114,7 +178,8 @@ class TensorType:
         return self
 
     def as_plain(self) -> "TensorType":
-        return replace(self.type, format=PLAIN, mem="buffer", filter=self.axes == "cnhw")
+        axes_of = self.format if find_filter(self.format) else self.axes_of
+        return replace(self.type, format=PLAIN, mem="buffer", axes_of=axes_of)
 
     def resized(self, **sizes: int) -> "TensorType":
         """A type of rank 4 like this one, with other sizes for some of n, c, h and w."""
@@ -128,6 +193,13 @@ class TensorType:
         """Whether each position means the same element in both."""
         return (self.axes, self.extents) == (other.axes, other.extents)
 
+    def same_order(self, other: "TensorType") -> bool:
+        """Whether both, of one shape, put its elements in the same order in memory."""
+        mine, theirs = (
+            [axis for axis in "".join(each.layout) if each._layout_extents[axis] > 1] for each in (self, other)
+        )
+        return mine == theirs and self.same_elements(other) and (self.format == PLAIN) == (other.format == PLAIN)
+
     def same_bytes(self, other: "TensorType") -> bool:
         """Whether memory of this type can be read as the other with no conversion."""
         mine, theirs = ((each.format, each.dtype, each.widened, each.mem) for each in (self, other))
@@ -135,7 +207,7 @@ class TensorType:
 
     def converts_to(self, other: "TensorType") -> bool:
         """Whether a tensor of this type can become one of the other without leaving the device."""
-        floats = all(each.dtype in DTYPES.values() and each.format != "paddle-nblock" for each in (self, other))
+        floats = all(each.dtype in DTYPES.values() and not each.has_split_axes for each in (self, other))
         return (floats or self.same_bytes(other)) and not (self.widened or other.widened)
 
     def new(self, id: int | None = None) -> "Tensor":

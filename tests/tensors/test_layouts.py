@@ -30,6 +30,10 @@ TABLES = {
                   3  7 11 15, 23 27 31 35,  4  8 12 16, 24 28 32 36;  19 0 0 0, 39 0 0 0, 20 0 0 0, 40 0 0 0""",
     "nhw-c4": """ 1  5  9 13, 17 0 0 0;   2  6 10 14, 18 0 0 0;   3  7 11 15, 19 0 0 0;   4  8 12 16, 20 0 0 0;
                  21 25 29 33, 37 0 0 0;  22 26 30 34, 38 0 0 0;  23 27 31 35, 39 0 0 0;  24 28 32 36, 40 0 0 0""",
+    "c4nhw4": """1 5 9 13, 2 6 10 14;  3 7 11 15, 4 8 12 16;  21 25 29 33, 22 26 30 34;  23 27 31 35, 24 28 32 36;
+                 17 0 0 0, 18 0 0 0;  19 0 0 0, 20 0 0 0;  37 0 0 0, 38 0 0 0;  39 0 0 0, 40 0 0 0""",
+    "c4hwn4": """1 5 9 13, 21 25 29 33, 2 6 10 14, 22 26 30 34;  3 7 11 15, 23 27 31 35, 4 8 12 16, 24 28 32 36;
+                 17 0 0 0, 37 0 0 0, 18 0 0 0, 38 0 0 0;  19 0 0 0, 39 0 0 0, 20 0 0 0, 40 0 0 0""",
 }
 
 
@@ -54,7 +58,7 @@ def texels_after(device, launch, data):
     return executor.read(out).reshape(*out.image[::-1], 4)
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", TABLES)
 def test_host_packing_gives_the_table(name):
     x = ar(2, 5, 2, 2) + 1
     np.testing.assert_array_equal(pack(x, TensorType(x.shape, format=name)), table(name))
@@ -63,7 +67,7 @@ def test_host_packing_gives_the_table(name):
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("mem", ["image", "buffer"])
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", TABLES)
 class TestOnTheDevice:
     def test_packing_gives_the_table(self, device, name, mem, precision):
         spec = TensorType((2, 5, 2, 2), "nchw", name, DTYPES[precision].__name__, mem).new()
@@ -96,7 +100,8 @@ def test_image_and_work_sizes():
 
 def test_format_names():
     names = ["default", "Paddle", "MNN", "mace", "tnn", "MindSpore", "TFLite", "NC4HW4"]
-    assert [format_name(name) for name in names] == ["nhc4w4"] * 5 + ["nhwc4", "hc4wn4", "nc4hw4"]
+    types = [TensorType((2, 5, 3, 7), format=format_name(name)) for name in names]
+    assert [each.format for each in types] == ["nhc4w4"] * 5 + ["nhwc4", "hc4wn4", "nc4hw4"]
     with pytest.raises(InputError, match="nhw-c4"):
         format_name("nchw")
 
