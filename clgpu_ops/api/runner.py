@@ -23,7 +23,7 @@ from clgpu_ops.ops.base import Operator
 from clgpu_ops.plan.memory import Resident, restart_keeping_tensors
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import default_precision
-from clgpu_ops.tensors.layout import DTYPES, LAYOUTS, PLAIN, Order, Precision, Storage
+from clgpu_ops.tensors.layout import DTYPES, LAYOUTS, Order, Precision, Storage, is_for_buffers
 from clgpu_ops.tensors.types import TensorType
 from clgpu_ops.tuning import ceilings
 
@@ -211,9 +211,9 @@ class Runner:
 def _new_graph(name: str, device: Device, first: Array | Resident, layout: str, options: Options) -> Graph:
     """The first input sets the default precision, and if it is on the device, the default format."""
     if isinstance(first, Resident) and first.tensor.format in LAYOUTS:
-        layout = first.tensor.format
+        layout = first.tensor.given_format
     layout, precision = options.get("format") or layout, options.get("precision") or default_precision(first.dtype)
-    mem: Storage = "buffer" if layout == PLAIN or options.get("mem") == "buffer" else "image"
+    mem: Storage = "buffer" if is_for_buffers(layout) or options.get("mem") == "buffer" else "image"
     default = TensorType((), "nchw", layout, DTYPES[precision], mem)
     return Graph(name, limits_of(device, options), default, options.get("mem") == "image", by_step=name == "chain")
 

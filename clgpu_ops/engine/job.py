@@ -80,7 +80,7 @@ class Job:
         report.add_times(self._phase_ms)
         report.notes[:0], report.warnings[:0] = self._notes, self._warnings
         if speed.baseline:
-            report.checks.append(speed.baseline.check(report))
+            report.checks.append(speed.baseline.check(report, self._graph.frameworks))
         return result
 
     def _host_bytes(self) -> int:

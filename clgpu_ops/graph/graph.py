@@ -8,7 +8,7 @@ from clgpu_ops.ops.base import Operator
 from clgpu_ops.plan.limits import Limits
 from clgpu_ops.plan.memory import Resident
 from clgpu_ops.tensors.arrays import Array
-from clgpu_ops.tensors.layout import Order
+from clgpu_ops.tensors.layout import FRAMEWORKS, Order
 from clgpu_ops.tensors.shapes import Shape, check_shape
 from clgpu_ops.tensors.types import TensorType
 
@@ -45,6 +45,13 @@ class Graph:
     outputs: list[Value] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
+    @property
+    def frameworks(self) -> set[str]:
+        """The names of those whose layouts its values have."""
+        types = [self.default_type, *(value.type for value in self.outputs)]
+        types += [operand for node in self.nodes for operand in node.operands]
+        return {each.given_format for each in types} & FRAMEWORKS.keys()
+
     def add_input(self, data: Array | Resident, order: Order | None = None, name: str | None = None) -> Value:
         """An array on the host, or a tensor that is on a device already."""
         type = data.tensor.type if isinstance(data, Resident) else self._default(data.shape, order or "nchw")
@@ -56,6 +63,8 @@ class Graph:
         """Adds a node, and returns its outputs. `order` overrides the axis order of its first input."""
         stated = order or (inputs[0].stated_order if inputs else None)
         natural = [self._default(value.type.shape, stated or op.default_order) for value in inputs]
+        if not op.follows_framework:
+            natural = [replace(each, axes_of=None) for each in natural]
         op = op.resolved(natural)
         wanted = op.operand_types(natural)
         results = op.output_types(wanted)

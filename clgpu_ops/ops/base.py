@@ -38,6 +38,8 @@ class Operator(ABC):
     exact: ClassVar[bool] = True
     # False if the kernels may be faulty, as a user's may. Then the host packs their tensors, and watches for faults.
     trusted: ClassVar[bool] = True
+    # Whether the launches suit any `TensorType.axis_names`, such as a framework's. Otherwise they get the neutral ones.
+    follows_framework: ClassVar[bool] = False
     default_order: ClassVar[Order] = "nchw"
     default_format: ClassVar[str] = "nhc4w4"
 

@@ -24,6 +24,7 @@ class Concat(Operator):
 
     name = "concat"
     family = "movement"
+    follows_framework = True
     inputs = ("A", "[B]...")
     examples = ("a.npy b.npy --axis 1",)
 

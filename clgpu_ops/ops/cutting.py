@@ -25,6 +25,7 @@ class Slice(Operator):
 
     name = "slice"
     family = "movement"
+    follows_framework = True
     examples = ("x.npy --starts 1,0 --ends 4,-1 --axes 1,3 --steps 1,2",)
 
     starts: Sequence[int] | None = option(None, "The first index along each of --axes.", "I,...")
@@ -73,6 +74,7 @@ class Split(Operator):
 
     name = "split"
     family = "movement"
+    follows_framework = True
     examples = ("x.npy --axis 1 --split 3,2", "x.npy --axis 1 --num-outputs 2 -o a.npy -o b.npy")
 
     axis: int = option(0, "The axis to cut.", "A")
@@ -123,6 +125,7 @@ class Pad(Operator):
 
     name = "pad"
     family = "movement"
+    follows_framework = True
     examples = ("x.npy --pads 0,0,1,1,0,0,1,1", "x.npy --axes 2,3 --pads 1,2,1,2 --mode reflect")
 
     pads: Sequence[int] | None = option(None, "The amounts before each axis, then those after.", "N,...")

@@ -35,12 +35,19 @@ class Function(NamedTuple):
 
 
 class Elementwise(Operator):
+    follows_framework = True
+
     @abstractmethod
     def functions(self, others: Tensors) -> list[Function]:
         """The functions to apply to the first input in turn, given the `others`."""
 
+    def operand_types(self, inputs: Types) -> list[TensorType]:
+        """Axes are paired from the end. Some frameworks name them from the start, so a lower rank may need a view."""
+        names = max((x.axis_names for x in inputs), key=len)
+        return [x if names.endswith(x.axis_names) else replace(x, view=with_rank(x.shape, len(names))) for x in inputs]
+
     def output_types(self, operands: Types) -> list[TensorType]:
-        return [replace(operands[0], shape=broadcast_shape([tensor.shape for tensor in operands]))]
+        return [replace(operands[0], shape=broadcast_shape([tensor.shape for tensor in operands]), view=None)]
 
     def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
         return apply_functions(operands[0], self.functions(operands[1:]), outputs[0], self.name)
@@ -71,11 +78,13 @@ def apply_functions(x: Tensor, steps: Sequence[Function], out: Tensor, label: st
     launches: list[Launch] = []
 
     def broadcastable(tensor: Tensor) -> Tensor:
-        """The kernel broadcasts along n as a whole, so one that has only some of n's axes is expanded first."""
-        if tensor.extents["n"] in (1, out.extents["n"]):
+        """The kernel broadcasts along a whole letter, such as n. One that has only some of its axes is expanded."""
+        partial = [name for name in "nchw" if tensor.extents[name] not in (1, out.extents[name])]
+        if not partial:
             return tensor
         shape = with_rank(tensor.view or tensor.shape, len(out.shape))
-        wide = replace(tensor.type, shape=out.shape[:-3] + shape[-3:], view=None, mem="buffer").new()
+        sizes = (out.shape[axis] if name in partial else shape[axis] for axis, name in enumerate(out.axis_names))
+        wide = replace(tensor.type, shape=tuple(sizes), view=None, mem="buffer").new()
         axes = [
             {axis - len(shape): range(size) if shape[axis] > 1 else [0] * size} for axis, size in enumerate(wide.shape)
         ]

@@ -31,6 +31,7 @@ class Expand(Operator):
 
     name = "expand"
     family = "movement"
+    follows_framework = True
     examples = (
         "in.npy --times 1,3,2,2",
         "in.npy --times 1,1,2,2 --mode repeat",
@@ -65,10 +66,12 @@ class Expand(Operator):
         times = [big // small for big, small in zip(out.shape, with_rank(x.shape, rank), strict=True)]
         copies = {axis: out.extents[axis] // x.extents[axis] for axis in "nchw"}
         lanes_stay = copies["c"] == 1 or (x.extents["c"] % 4 == 0 and not repeat)
-        one_batch_axis = rank <= 4 or copies["n"] == 1
+        # The kernel copies along n, c, h and w, so each axis that grows must have its letter to itself.
+        names = out.axis_names
+        by_letter = names.endswith(x.axis_names) and all(copies[name] == 1 or names.count(name) == 1 for name in names)
         channels = x.extents["c"], out.extents["c"]
         few_channels = not lanes_stay and channels[0] <= 8 and channels[1] <= 32
-        if not ((lanes_stay or few_channels) and one_batch_axis and prod(times) <= _MOST_COPIES):
+        if not ((lanes_stay or few_channels) and by_letter and prod(times) <= _MOST_COPIES):
             sources = [np.arange(size) for size in with_rank(x.shape, rank)]
             indexes = [
                 (np.repeat if repeat else np.tile)(each, count) for each, count in zip(sources, times, strict=True)

@@ -8,7 +8,6 @@ from clgpu_ops.ops.launches import Defines, fill, per_pair
 from clgpu_ops.plan.launch import Launch
 from clgpu_ops.tensors.arrays import np
 from clgpu_ops.tensors.host_memory import require_host_memory
-from clgpu_ops.tensors.layout import axis_names
 from clgpu_ops.tensors.shapes import MAX_RANK, with_rank
 from clgpu_ops.tensors.types import Tensor
 
@@ -23,15 +22,19 @@ def gather(x: Tensor, out: Tensor, axes: Sequence[Sources], padding: float = 0.0
     if not x.size:
         return fill(out, padding)
     require_host_memory(64 * sum(out.extents.values()), "the table of indexes")
-    x_shape, x_names = with_rank(x.shape, MAX_RANK), axis_names(MAX_RANK, x.order)
+    x_shape, x_names = with_rank(x.shape, MAX_RANK), x.axis_names.rjust(MAX_RANK, "n")
+    # Several axes may be folded into one of n, c, h and w. This is each one's step within that.
+    steps = [
+        prod(x_shape[later] for later in range(axis + 1, MAX_RANK) if x_names[later] == name)
+        for axis, name in enumerate(x_names)
+    ]
     tables = {name: np.zeros((1, 4), np.int32) for name in "nchw"}
-    for name, size, sources in zip(axis_names(len(axes), out.order), out.shape, axes, strict=True):
+    for name, size, sources in zip(out.axis_names, out.shape, axes, strict=True):
         entries, outside = np.zeros((size, 4), np.int32), np.zeros(size, bool)
         for axis, indexes in sources.items():
-            step = prod(x_shape[axis + 1 : -3]) if x_names[axis] == "n" else 1
-            entries[:, "nchw".index(x_names[axis])] += np.asarray(indexes) * step
+            entries[:, "nchw".index(x_names[axis])] += np.asarray(indexes) * steps[axis]
             outside |= np.asarray(indexes) < 0
-        # Leading axes fold into one table.
+        # Axes that share a letter fold into one table.
         outside = ((tables[name][:, None, 0] < 0) | outside).reshape(-1)
         tables[name] = (tables[name][:, None] + entries).reshape(-1, 4)
         tables[name][outside] = -1, 0, 0, 0

@@ -15,7 +15,7 @@ from clgpu_ops.ops.launches import fill, reshape
 from clgpu_ops.ops.tree_reduction import one_pass_softmax, reduction
 from clgpu_ops.plan.launch import Launch
 from clgpu_ops.tensors.arrays import Array, np
-from clgpu_ops.tensors.layout import Order, axis_names
+from clgpu_ops.tensors.layout import Order
 from clgpu_ops.tensors.shapes import Shape, plural, show_shape
 from clgpu_ops.tensors.types import TensorType
 
@@ -27,6 +27,7 @@ class Reduce(Operator):
 
     name = "reduce"
     family = "reductions"
+    follows_framework = True
     exact = False
     examples = ("x.npy --mode mean --axes 2,3 --keepdims",)
 
@@ -47,11 +48,11 @@ class Reduce(Operator):
         axes = [axis for axis in normal_axes(self.axes, len(x.shape)) if x.shape[axis] > 1]
         mode = "SUM" if self.mode == "mean" else self.mode.upper()
         count = float(x.size // out.size if self.mode == "mean" else 1)
-        names, shape, launches = axis_names(len(x.shape), x.order), list(x.shape), []
-        # Of the axes that are folded into n, some but not all can be reduced only one at a time.
-        leading = [axis for axis in axes if names[axis] == "n"]
-        if prod(shape[axis] for axis in leading) not in (1, x.extents["n"]):
-            for axis in leading:
+        names, shape, launches = x.axis_names, list(x.shape), []
+        # Of the axes that are folded into one letter, some but not all can be reduced only one at a time.
+        reduced = {name: prod(shape[axis] for axis in axes if names[axis] == name) for name in names}
+        if singly := [axis for axis in axes if reduced[names[axis]] != x.extents[names[axis]]]:
+            for axis in singly:
                 viewed = with_axis_apart(replace(x.scratch(), shape=tuple(shape)), axis).new()
                 shape[axis], partial = 1, viewed.scratch(h=1).new()
                 launches += [reshape(x, viewed), *reduction(viewed, "h", mode, partial)]
@@ -83,6 +84,7 @@ class GlobalAvgPool(Operator):
 
     name = "global-avg-pool"
     family = "windows"
+    follows_framework = True
     exact = False
 
     @staticmethod
@@ -110,6 +112,7 @@ class Softmax(Operator):
 
     name = "softmax"
     family = "reductions"
+    follows_framework = True
     exact = False
     examples = ("x.npy --axis 1",)
 
@@ -148,6 +151,7 @@ class BatchNorm(Operator):
 
     name = "batch-norm"
     family = "reductions"
+    follows_framework = True
     inputs = ("X", "SCALE", "B", "MEAN", "VAR")
     exact = False
     examples = ("x.npy scale.npy bias.npy mean.npy var.npy",)

@@ -22,6 +22,7 @@ class Reshape(Operator):
 
     name = "reshape"
     family = "movement"
+    follows_framework = True
     examples = ("x.npy --to 2,-1",)
 
     to: Sequence[int] | None = option(None, "The shape. One -1 is worked out, and 0 keeps the input's size.", "SHAPE")

@@ -32,6 +32,7 @@ class Transpose(Operator):
 
     name = "transpose"
     family = "movement"
+    follows_framework = True
     examples = (
         "--format nhwc4",
         "photo.npy --format nc4hw4 --precision fp16 -o chw.npy",
@@ -70,25 +71,25 @@ class Transpose(Operator):
 
     def output_types(self, operands: Types) -> list[TensorType]:
         (x,) = operands
-        out = replace(x, shape=tuple(x.shape[axis] for axis in self._perm), order=self.output_order(x), mem="image")
+        shape = tuple(x.shape[axis] for axis in self._perm)
+        out = replace(x, shape=shape, order=self.output_order(x), format=x.given_format, mem="image")
         if self.out_mem == "buffer":
             return [out.as_plain()]
-        if x.format == PLAIN:
+        if out.format == PLAIN:
             raise InputError(f"{keyword(out_mem='image')} needs an image format, and plain is not one.")
         return [out]
 
     def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
         (x,), (out,) = operands, outputs
         rank = len(x.shape)
-        # The axes n, c, h and w in the output's order, if those that make up n stay together.
-        names = axis_names(rank, x.order)
-        moved = "".join(
-            dict.fromkeys(axis_names(4, x.order)[: max(0, 4 - rank)] + "".join(names[a] for a in self._perm))
-        )
-        batch_stays = rank <= 4 or self._perm[: rank - 3] == tuple(range(rank - 3))
-        if out.format == PLAIN and batch_stays and not moved.endswith("c"):
-            return [_planes(x, out, moved)]
-        if self._perm == _reordering(rank, x.order, out.order) and x.extents == out.extents:
+        names = x.axis_names
+        moved = "".join(names[axis] for axis in self._perm)
+        # Whether axes that are folded into one letter stay so: side by side, and in their order.
+        together = self._perm == tuple(sorted(range(rank), key=lambda axis: moved.index(names[axis])))
+        letters = "".join(name for name in x.order if name not in names) + "".join(dict.fromkeys(moved))
+        if out.format == PLAIN and together and not letters.endswith("c"):
+            return [_planes(x, out, letters)]
+        if together and moved == out.axis_names:
             return [convert(x, out)]
         return [gather(x, out, [{axis - rank: range(x.shape[axis])} for axis in self._perm])]
 

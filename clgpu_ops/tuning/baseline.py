@@ -2,11 +2,13 @@
 
 import json
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 from clgpu_ops.checks.report import SCHEMA, Check, Json, Report
 from clgpu_ops.errors import InputError, keyword
+from clgpu_ops.tensors.layout import FRAMEWORKS
 from clgpu_ops.tensors.text_limits import read_small_file
 from clgpu_ops.tuning.timer import quantile
 
@@ -84,9 +86,20 @@ class Baseline:
                     f"there, {json.dumps(value)} here). Record it again."
                 )
 
-    def check(self, report: Report) -> Check:
-        """Fails if even the quicker quarter of the launches is past both the ratio and the baseline's own spread."""
-        self._require(_job(report.to_dict()), "job")
+    def _with_stored_formats(self, job: Json, frameworks: Collection[str]) -> Json:
+        """A report may have been stored while a framework's name gave its buffers the layout of its images."""
+        renamed = [(each.image, each.buffer) for name, each in FRAMEWORKS.items() if name in frameworks and each.image]
+        return {key: self.job[key] if (self.job.get(key), value) in renamed else value for key, value in job.items()}
+
+    def check(self, report: Report, frameworks: Collection[str] = ()) -> Check:
+        """Fails if even the quicker quarter of the launches is past both the ratio and the baseline's own spread.
+
+        `frameworks` are those whose names were given as the job's formats.
+        """
+        job = _job(report.to_dict())
+        self._require(as_stored := self._with_stored_formats(job, frameworks), "job")
+        if as_stored != job:
+            report.warnings.append("the baseline's buffers have another layout than this run's. Record it again.")
         if report.repeat is None or report.bandwidth_gbs is None:
             raise InputError("this run has no kernel time to compare with the baseline.")
         if self.driver != report.device["driver"]:

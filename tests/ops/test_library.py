@@ -104,7 +104,9 @@ def test_channels_last_gives_the_same_numbers(runner, op, more):
 
 
 shapes = st.lists(st.sampled_from([1, 2, 3, 5, 8, 9]), min_size=1, max_size=6).map(tuple)
-places = st.fixed_dictionaries({"format": st.sampled_from(FORMATS), "order": st.sampled_from(["nchw", "nhwc"])})
+places = st.fixed_dictionaries(
+    {"format": st.sampled_from([*FORMATS, "mnn", "tnn", "tflite"]), "order": st.sampled_from(["nchw", "nhwc"])}
+)
 
 
 @pytest.mark.full
