@@ -16,7 +16,6 @@ from clgpu_ops.kernels.awkward_values import awkward_values
 from clgpu_ops.kernels.call import Call, TensorArgument
 from clgpu_ops.kernels.reference import reference_inputs
 from clgpu_ops.kernels.sweep import ShapeSearch
-from clgpu_ops.tensors.layout import axis_names
 from clgpu_ops.tensors.loading import load
 from clgpu_ops.tensors.shapes import Shape, plural, show_shape
 from clgpu_ops.tensors.sources import Source, random_source, show_keys
@@ -93,7 +92,7 @@ class Sweeper:
             return _passed(found[shape])
 
         own = self._binding.inputs[str(first.name)].type
-        search = ShapeSearch(axis_names(len(own.shape), own.axes), own.shape, passes)
+        search = ShapeSearch(own.axis_names, own.shape, passes)
         failing = search.smallest_failure(self._progress(0, 0.5 if self._values else 1))
         passed, skipped = (list(search.results.values()).count(each) for each in (True, None))
         self._record["passed"], self._record["skipped"] = passed, skipped

@@ -87,7 +87,7 @@ class Binder:
         self._default = TensorType(
             (1, 1, 1, 1),
             call.order or preset.order,
-            call.format or preset.format,
+            preset.format,
             DTYPES[self.built.precision],
             guarded=limits.device.platform != OCLGRIND,
         )
@@ -111,7 +111,8 @@ class Binder:
     def _bind(self, call: Call, variant: str) -> Binding:
         built, fix_samplers = self._build(variant), self.kernel._mends_samplers
         signature, default = built.signature(self.kernel.name), replace(self._default, widened=built.emulated)
-        binding = Binding(built, signature, call, default, self._numbers(variant), self._load, fix_samplers)
+        scope, max_width = self._numbers(variant), self._limits.image_size[0]
+        binding = Binding(built, signature, call, default, scope, self._load, fix_samplers, max_width)
         device = self._limits.device
         local = sum(each.nbytes for each in binding.values.values() if isinstance(each, LocalMemory))
         constant = max(
@@ -137,8 +138,8 @@ class Binder:
 
     def _tuning_key(self, binding: Binding, tolerance: Sequence[float | None]) -> str:
         """Stored tuning files hold these keys, so what goes into one must not change."""
-        tensors = [describe_tensor(each.type, name) for name, each in binding.inputs.items()]
-        tensors += [describe_tensor(type, name) for name, type in binding.outputs.items()]
+        types = [*((name, each.type) for name, each in binding.inputs.items()), *binding.outputs.items()]
+        tensors = [{k: v for k, v in describe_tensor(type, name).items() if k != "axes"} for name, type in types]
         program = binding.built.keyed_program or binding.built.program
         device, given = binding.built.device, binding.call.global_size
         about = {"device": device["name"], "driver": device["driver"], "kernel": binding.signature.name}

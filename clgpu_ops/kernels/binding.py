@@ -18,7 +18,7 @@ from clgpu_ops.kernels.signature import Parameter, Signature
 from clgpu_ops.kernels.tensors import converted, lay_out, size_names
 from clgpu_ops.plan.memory import Resident
 from clgpu_ops.tensors.arrays import Array
-from clgpu_ops.tensors.layout import PLAIN
+from clgpu_ops.tensors.layout import FRAMEWORKS, PLAIN
 from clgpu_ops.tensors.shapes import Shape, show_ints
 from clgpu_ops.tensors.sources import Source
 from clgpu_ops.tensors.types import TensorType
@@ -34,8 +34,8 @@ class BoundInput(NamedTuple):
 class Binding:
     """A call, evaluated. A tensor that is updated in place is among both `inputs` and `outputs`.
 
-    `call` comes from `resolve_names`. `default` has the format, order and type of a tensor that states none, and
-    `scope` the macros that are numbers.
+    `call` comes from `resolve_names`. `default` has the preset's format, and the order and type of a tensor that
+    states none. `scope` has the macros that are numbers, and `max_width` is that of the device's images.
     """
 
     def __init__(
@@ -47,12 +47,15 @@ class Binding:
         scope: Scope,
         load: Callable[[Source], Array],
         fix_samplers: bool,
+        max_width: int,
     ) -> None:
+        self._max_width = max_width
         self.built, self.signature, self.call, self._default, self._scope = built, signature, call, default, dict(scope)
         self.notes, self.warnings = list(built.notes), [signature.warning] if signature.warning else []
         self.inputs = {str(each.name): self._input(each, load) for each in call.inputs}
         self.outputs = {str(each.name): self._output(each) for each in call.outputs}
         self.grid, self.local = self._work_sizes()
+        self.notes += self._plain_buffer_notes()
         self.warnings += self._likely_mistakes()
         self.placeholders: dict[str, BoundInput] = {}  # Zeros, for the tensors that are declared unused.
         self.values: dict[str, bytes | LocalMemory | Sampler] = {}
@@ -95,7 +98,32 @@ class Binding:
         if "dtype" not in keys:
             stated = self.call.precision is not None
             default = replace(default, dtype=implied_dtype(parameter, given, default.dtype, stated, self.warnings))
-        return lay_out(parameter, keys, shape, default)
+        type = lay_out(parameter, {"format": self._default_format(parameter), **keys}, shape, default)
+        if type.rank_note and type.rank_note not in self.notes:
+            self.notes.append(type.rank_note)
+        framework = FRAMEWORKS.get(type.given_format)
+        if framework and framework.too_wide and type.mem == "image" and type.image[0] > self._max_width:
+            return replace(type, format=framework.too_wide)
+        return type
+
+    def _default_format(self, parameter: Parameter) -> str:
+        """Buffers are plain. But a framework's name as the format of a kernel that takes no image is for them."""
+        if parameter.kind == "image":
+            return self.call.format or self._default.given_format
+        return self.call.format if self.call.format in FRAMEWORKS and not self._takes_images else PLAIN
+
+    @property
+    def _takes_images(self) -> bool:
+        return any(each.kind == "image" for each in self.signature.parameters)
+
+    def _plain_buffer_notes(self) -> Iterator[str]:
+        """Most of a framework's buffer kernels want its layout, though not all, so a preset cannot assume it."""
+        name = self._default.given_format
+        if self.call.format or self._takes_images or name not in FRAMEWORKS or FRAMEWORKS[name].buffer == PLAIN:
+            return
+        stated = any("format" in each.keys for each in (*self.call.inputs, *self.call.outputs))
+        if not stated and any(len(each.shape) > 2 for each in self.outputs.values()):
+            yield f"the buffers are plain. For {FRAMEWORKS[name].title}'s own layout, add {keyword(format=name)}."
 
     def _work_sizes(self) -> tuple[Shape, Shape | None]:
         first, given, option = next(iter(self.outputs.values())), self.call.global_size, keyword("global_size")
@@ -127,8 +155,9 @@ class Binding:
             if type.format == PLAIN and parameter.size and type.nbytes % parameter.size:
                 yield f"{name} ends inside an element of {parameter.declaration}. An image's format would pad it."
             is_first = name == next(iter(self.inputs), name)
-            if (type.mem, type.order, len(type.shape)) == ("image", "nchw", 1) and not is_first:
-                yield f"{name} lies along W with one channel. For one value a channel, give it the order nhwc."
+            if type.mem == "image" and type.axis_names in ("w", "n") and not is_first:
+                along = type.axis_names.upper()
+                yield f"{name} lies along {along} with one channel. For one value a channel, give it the format vector."
 
     def _argument(self, parameter: Parameter, given: Any, fix_samplers: bool) -> None:
         name = parameter.name

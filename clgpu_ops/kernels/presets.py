@@ -72,9 +72,9 @@ def _mace(real: str) -> dict[str, str]:
 
 PRESETS = {
     "paddle": Preset("nhc4w4", "nchw", _paddle),
-    "mindspore": Preset("nhwc4", "nhwc", _mindspore),
-    "mnn": Preset("nhc4w4", "nchw", _mnn),
-    "mace": Preset("nhc4w4", "nhwc", _mace, {"DATA_TYPE": "float", "CMD_DATA_TYPE": "f"}),
-    "tnn": Preset("nhc4w4", "nchw", _tnn),
+    "mindspore": Preset("mindspore", "nhwc", _mindspore),
+    "mnn": Preset("mnn", "nchw", _mnn),
+    "mace": Preset("mace", "nhwc", _mace, {"DATA_TYPE": "float", "CMD_DATA_TYPE": "f"}),
+    "tnn": Preset("tnn", "nchw", _tnn),
 }
 NO_PRESET = Preset("nhc4w4", "nchw", lambda real: {})

@@ -16,23 +16,32 @@ from clgpu_ops.plan.memory import Resident, on_host
 from clgpu_ops.tensors import dtypes
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.host_memory import require_host_memory
-from clgpu_ops.tensors.layout import ALL_FORMATS, DTYPES, PLAIN, format_name
+from clgpu_ops.tensors.layout import ALL_FORMATS, DTYPES, FRAMEWORKS, PLAIN, format_name, is_for_buffers
 from clgpu_ops.tensors.shapes import Shape, check_shape, show_shape
 from clgpu_ops.tensors.types import TensorType
 
 
 def lay_out(parameter: Parameter, keys: Mapping[str, Any], shape: Shape, default: TensorType) -> TensorType:
-    """How `parameter` holds a tensor of that shape. What `keys` and the declaration leave open is as in `default`."""
+    """How `parameter` holds a tensor of that shape. `keys` has its format.
+
+    What they and the declaration leave open is as in `default`.
+    """
     check_shape(shape)
     if 0 in shape:
         raise InputError(f"{parameter.name} is empty ({show_shape(shape)}), and OpenCL has no empty objects.")
     is_image, declared = parameter.kind == "image", parameter.dtype
-    layout = format_name(keys["format"], ALL_FORMATS) if "format" in keys else default.format if is_image else PLAIN
+    layout = format_name(keys["format"], ALL_FORMATS)
     order = keys.get("order", default.order).lower()
     if order not in ("nchw", "nhwc"):
         raise InputError(f"the order of {parameter.name} is nchw or nhwc, not {order!r}.")
-    if is_image and layout == PLAIN:
-        raise InputError(f"{parameter.name} is an image, and plain is a buffer's format. Choose another.")
+    if is_image and is_for_buffers(layout):
+        raise InputError(f"{parameter.name} is an image, and {layout} is a buffer's format. Choose another.")
+    framework = FRAMEWORKS.get(layout)
+    if framework and not is_image and framework.buffer == PLAIN and order != framework.order and len(shape) > 2:
+        raise InputError(
+            f"{framework.title}'s buffers hold plain {framework.order} tensors, and {parameter.name} is {order}. "
+            "Give it in that order, or use the format plain."
+        )
     dtype = dtypes.dtype_name(dtypes.parse_dtype(keys["dtype"])) if "dtype" in keys else declared or default.dtype
     if (is_image and dtype not in CHANNEL_TYPES) or dtype in ("bool", "bfloat16"):
         raise InputError(f"{parameter.name} cannot hold {dtype}. Use one of {', '.join(CHANNEL_TYPES)}.")
@@ -80,7 +89,8 @@ def size_names(name: str, type: TensorType) -> dict[str, Number | Shape]:
     """What arithmetic may use of a tensor, such as x.w and x.shape."""
     width, height = (type.size, 1) if type.format == PLAIN else type.image
     facts = {axis: type.extents[axis] for axis in "nchw"}
-    if type.axes != type.order:  # A filter's n and c are its first two axes, as written.
-        facts["n"], facts["c"] = type.shape[:2]
+    if type.filter and len(type.shape) > 1:  # Its axes count as written, whichever of them fills the lanes.
+        written = "nhwc" if type.filter.takes.startswith("N, H") else "nchw"
+        facts |= zip(written, (*type.shape, 1, 1), strict=False)
     more = {"c4": -(-facts["c"] // 4), "width": width, "height": height, "size": type.size, "shape": type.shape}
     return {f"{name}.{key}": cast(Number | Shape, value) for key, value in {**facts, **more}.items()}

@@ -21,11 +21,18 @@ class Limits(NamedTuple):
     max_image: Sequence[int] | None = None
     max_work_group: int | None = None
 
+    @property
+    def image_size(self) -> list[int]:
+        """The largest width and height."""
+        return [
+            min(pair) for pair in zip(self.device.max_image or (0, 0), self.max_image or (2**31, 2**31), strict=True)
+        ]
+
     def image_problem(self, tensor: TensorType, role: str) -> str | None:
         """Why the tensor cannot be an image, or None. `role` names it."""
         if self.device.max_image is None:
             return f"the {role} needs an image, and {self.device.name} supports none"
-        limit = [min(pair) for pair in zip(self.device.max_image, self.max_image or (2**31, 2**31), strict=True)]
+        limit = self.image_size
         if all(size <= most for size, most in zip(tensor.image, limit, strict=True)):
             return None
         return (
