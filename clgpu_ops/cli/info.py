@@ -1,6 +1,6 @@
 """`clops info`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import click
 
@@ -10,15 +10,17 @@ from clgpu_ops.checks.rows import Row, Styled, columns
 from clgpu_ops.cli import params
 from clgpu_ops.cli.help import Command
 from clgpu_ops.cli.session import Session
-from clgpu_ops.tensors.layout import Order
+from clgpu_ops.tensors.layout import Order, is_for_buffers
 from clgpu_ops.tensors.shapes import plural, show_ints, show_shape
+
+_LARGEST_WINDOW = 11  # A tensor with larger planes is hardly a filter, so the text report leaves those formats out.
 
 
 @click.command(
     cls=Command,
     params=[params.order_option("nchw"), *params.report_options()],
     examples=("info in.npy", "info photo.npy --order nhwc --max-image 4096x4096"),
-    help=f"Show a tensor's range, and its size in each image format.\n\n{params.INPUT_HELP}",
+    help=f"Show a tensor's range, and the format that suits each dump.\n\n{params.INPUT_HELP}",
 )
 @click.argument("input", type=params.PATH)
 @click.option("--max-image", type=params.ints, metavar="WxH", help="Mark the formats that do not fit.")
@@ -52,3 +54,25 @@ def _rows(facts: Json, max_image: tuple[int, ...]) -> Iterator[Row]:
     for each, line in zip(formats, lines, strict=True):
         mark = f"  does not fit {show_shape(max_image)}" if each["fits"] is False else ""
         yield each["format"], line, Styled(mark, "red")
+    yield from _table("dumps", ("from", "--format", "layout", "axes", "image", "values"), map(_dump, facts["dumps"]))
+    filters = [(each["format"], each["takes"], show_shape(each["image"])) for each in facts["filters"]]
+    if filters and max(facts["shape"][2:], default=1) <= _LARGEST_WINDOW:
+        yield from _table("filters", ("--format", "takes", "texels"), filters)
+
+
+def _dump(dump: Json) -> tuple[str, ...]:
+    in_buffer = dump["mem"] == "buffer" and not is_for_buffers(dump["format"])
+    return (
+        f"{dump['framework']} {dump['mem']}",
+        dump["format"] + " --mem buffer" * in_buffer,
+        dump["layout"],
+        dump["axes"],
+        show_shape(dump["image"]) if dump["image"] else "",
+        f"{dump['values']:,}",
+    )
+
+
+def _table(label: str, heading: tuple[str, ...], cells: Iterable[tuple[str, ...]]) -> Iterator[Row]:
+    first, *lines = columns([heading, *cells])
+    yield label, Styled(first, "dim")
+    yield from (("", line) for line in lines)

@@ -8,7 +8,8 @@ import numpy as np
 
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import chunks, count_beyond_fp16, dtype_name
-from clgpu_ops.tensors.layout import LAYOUTS, Order
+from clgpu_ops.tensors.dumps import filter_types, framework_types
+from clgpu_ops.tensors.layout import FILTERS, FRAMEWORKS, LAYOUTS, PLAIN, Order
 from clgpu_ops.tensors.types import TensorType
 
 
@@ -40,6 +41,33 @@ def summarize(array: Array, order: Order, max_image: Sequence[int] | None) -> di
         "fp16_overflows": overflowing,
         "fp16_underflows": vanishing,
         "formats": [_format(TensorType(array.shape, order, name), max_image) for name in LAYOUTS],
+        "dumps": [
+            _dump("Paddle-Lite", "paddle", TensorType(array.shape, order)),
+            *(
+                _dump(FRAMEWORKS[each.given_format].title, each.given_format, each)
+                for each in framework_types(array.shape, order)
+            ),
+        ],
+        "filters": [
+            {"format": each.format, "takes": FILTERS[each.format].takes, "image": list(each.image)}
+            for each in filter_types(array.shape)
+        ],
+    }
+
+
+def _dump(framework: str, name: str, tensor: TensorType) -> dict[str, Any]:
+    """What a dump from a framework's image or buffer holds, and the format's `name` that reads it."""
+    axes = tensor.axis_names
+    if tensor.format == PLAIN:  # It has the framework's order, whatever this file's is.
+        axes = "".join(sorted(axes, key=FRAMEWORKS[name].order.index))
+    return {
+        "framework": framework,
+        "mem": tensor.mem,
+        "format": name,
+        "layout": tensor.format,
+        "axes": axes,
+        "image": list(tensor.image) if tensor.mem == "image" else None,
+        "values": prod(tensor.stored_shape),
     }
 
 

@@ -89,8 +89,8 @@ def test_info():
     assert [facts[key] for key in ("fits_fp16", "fp16_overflows", "fp16_underflows")] == [False, 1, 1]
     first = {"format": "nhc4w4", "image": [14, 6], "padding": 0.375, "work_size": [2, 7, 6], "fits": False}
     assert facts["formats"][0] == first
-    assert [each["format"] for each in facts["formats"] if each["fits"]] == ["nc4hw4", "nhw-c4"]
-    assert cli("info", "x.npy", "--max-image", "12x64").out.count("does not fit 12x64") == 3
+    assert [each["format"] for each in facts["formats"] if each["fits"]] == ["nc4hw4", "nhw-c4", "c4nhw4"]
+    assert cli("info", "x.npy", "--max-image", "12x64").out.count("does not fit 12x64") == 4
 
 
 @pytest.mark.parametrize(
