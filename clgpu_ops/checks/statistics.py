@@ -22,6 +22,7 @@ class Statistics:
 
     kind: NumberType
     integers: bool = False  # Whether either side holds integers.
+    brief: bool = False  # Leaves out what costs most: `max_rel`, `max_ulp`, `above` and `worst`.
     count: int = 0
     mismatches: int = 0
     not_finite: int = 0  # Mismatches with NaN or an infinity on either side.
@@ -45,7 +46,8 @@ class Statistics:
         all_finite = np.isfinite(largest := error.max())
         if all_finite:
             largest = largest.item() if exact is error else exact.max()
-        if mismatches and (len(self.worst) < WORST or not (all_finite and largest <= self.worst[-1][0])):
+        may_be_worst = len(self.worst) < WORST or not (all_finite and largest <= self.worst[-1][0])
+        if mismatches and may_be_worst and not self.brief:
             self._add_worst(np.where(wrong, np.where(np.isnan(error), np.inf, exact), -1), start)
         if not all_finite:
             finite = np.isfinite(a) & np.isfinite(e)
@@ -55,9 +57,9 @@ class Statistics:
             error = np.abs(a.astype(np.float64) - e) if a.dtype == np.float32 else error[finite]
             largest = error.max(initial=0).item() if exact is pair.error else exact[finite].max(initial=0)
         self._add_products(a, e)
-        if not largest:
-            return
         self.max_abs = max(self.max_abs, largest)
+        if self.brief or not largest:
+            return
         relative = error / np.abs(e)
         most = float(np.fmax.reduce(relative))
         self.max_rel = max(self.max_rel, most if math.isfinite(most) else float(relative[e != 0].max(initial=0)))
