@@ -12,7 +12,7 @@ _BAR = 30
 def check_rows(check: Check, in_full: bool = False) -> Iterator[Row]:
     """One line for a check that passed, unless it is wanted `in_full`."""
     measured = check.get("max_abs_error") is not None
-    brief = f" Largest error {_number(check['max_abs_error'])}." if measured and check["max_abs_error"] else ""
+    brief = f" Largest error {show_figure(check['max_abs_error'])}." if measured and check["max_abs_error"] else ""
     output = f"{check['output']}: " if "output" in check and "shapes" in check else ""
     yield check["name"], verdict(check["ok"]), f"  {output}{check['message']}", brief * (check["ok"] and not in_full)
     for finding in check.get("findings", []):
@@ -25,14 +25,14 @@ def check_rows(check: Check, in_full: bool = False) -> Iterator[Row]:
         yield from _detail_rows(check)
 
 
-def _number(value: Figure, digits: int = 3) -> str:
+def show_figure(value: Figure, digits: int = 3) -> str:
     return f"{value:.{digits}g}" if isinstance(value, float) else str(value)
 
 
 def _detail_rows(check: Check) -> Iterator[Row]:
     allowed = ", ".join(f"{name} {value:g}" for name, value in check["tolerance"].items() if value)
     yield "allowed", allowed or "no error"
-    absolute, relative = _number(check["max_abs_error"]), _number(check["max_rel_error"])
+    absolute, relative = show_figure(check["max_abs_error"]), show_figure(check["max_rel_error"])
     yield "largest", f"absolute {absolute}, relative {relative}, {check['max_ulp_error']:,} ULP"
     if check["cosine_similarity"] is not None:
         yield "cosine", f"{check['cosine_similarity']:.6f}"
@@ -53,6 +53,6 @@ def _element_cells(element: Json) -> tuple[str, ...]:
     x, y, lane = element["texel"].values() if element["texel"] else ("", "", "")
     sides = element["actual"], element["expected"]
     # Every digit, beside an integer or where eight would not tell the two apart.
-    in_full = any(isinstance(side, int) for side in sides) or _number(sides[0], 8) == _number(sides[1], 8)
-    values = (str(side) if in_full else _number(side, 8) for side in sides)
+    in_full = any(isinstance(side, int) for side in sides) or show_figure(sides[0], 8) == show_figure(sides[1], 8)
+    values = (str(side) if in_full else show_figure(side, 8) for side in sides)
     return f"[{show_ints(element['index'])}]", f"{x},{y}", str(lane), *values
