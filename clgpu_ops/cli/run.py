@@ -7,14 +7,28 @@ import click
 from clgpu_ops.cli import params
 from clgpu_ops.cli.help import Command, Option
 from clgpu_ops.cli.session import Session
-from clgpu_ops.kernels.presets import PRESETS
+from clgpu_ops.kernels.presets import FRAMEWORKS, PRESETS
 from clgpu_ops.tensors.layout import ALL_FORMATS
+
+
+def _complete_preset(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
+    """The frameworks, and once one of those is typed, its variants."""
+    start = start.lower()
+    return [
+        name for name in (PRESETS if start.partition("-")[0] in FRAMEWORKS else FRAMEWORKS) if name.startswith(start)
+    ]
 
 
 def _build_options() -> list[Option]:
     option = params.in_section("Building")
     return [
-        option("--preset", type=params.choice(*PRESETS), help="That framework's macros, format and axis order."),
+        option(
+            "--preset",
+            metavar="NAME",
+            shell_complete=_complete_preset,
+            help=f"The macros and layout of {', '.join(FRAMEWORKS)}. mnn-high, mnn-normal and mnn-low are MNN's "
+            "precision modes. Add -fast for the framework's math flags.",
+        ),
         option("-I", "include", type=params.PATH, multiple=True, metavar="DIR", help="Look for includes here."),
         option("-D", "defines", multiple=True, metavar="NAME[=VALUE]", help="Define a macro."),
         option("--build-option", "build_options", multiple=True, metavar="FLAG", help="Pass a flag to the compiler."),

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from clgpu_ops.device.base import OCLGRIND, DeviceInfo
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.kernels.includes import NOT_FOUND
-from clgpu_ops.kernels.presets import PRESETS
+from clgpu_ops.kernels.presets import FRAMEWORKS, Host
 from clgpu_ops.kernels.source import Text
 from clgpu_ops.kernels.syntax.facts import Diagnostic
 
@@ -82,7 +82,8 @@ def _missing_features(names: Sequence[str], device: DeviceInfo) -> Iterator[str]
 
 def _missing_macros(names: Sequence[str], preset: str | None) -> str | None:
     """Macros are told from misspelt variables by their capitals. One may have been pasted into another name."""
-    of_presets = {name: each.defines("fp16") | each.defines("fp32") for name, each in PRESETS.items()}
+    in_half, in_float = Host("half", "half", 0), Host("float", "float", 0)
+    of_presets = {name: each.macros(in_half) | each.macros(in_float) for name, each in FRAMEWORKS.items()}
     found = (_MACRO_LIKE.search(name) for name in names if not name.startswith(_OPENCLS_OWN))
     macros = list(dict.fromkeys(each[0] for each in found if each))
     if not macros:

@@ -9,9 +9,9 @@ from clgpu_ops.errors import BuildError, ClopsError, InputError, keyword
 from clgpu_ops.kernels import driver_macros, emulation
 from clgpu_ops.kernels.built import BuiltKernel
 from clgpu_ops.kernels.compile_errors import compile_error, find_cause
+from clgpu_ops.kernels.file_macros import FileMacros, choose_macros
 from clgpu_ops.kernels.includes import flatten
 from clgpu_ops.kernels.kernel import Kernel
-from clgpu_ops.kernels.presets import NO_PRESET, PRESETS
 from clgpu_ops.kernels.real_half import with_half_builtins
 from clgpu_ops.kernels.signature import POCL_PREFIX, Signature, require_memory
 from clgpu_ops.kernels.source import Line, Text, define_lines
@@ -26,30 +26,12 @@ _MENDED = "a normalized sampler is used with integer coordinates, so it was made
 
 
 def build_source(
-    kernel: Kernel, data: bytes, defines: dict[str, str], device: Device, precision: Precision
-) -> BuiltKernel:
-    preset = PRESETS.get(kernel.preset or "", NO_PRESET)
-    usual = preset.defines(precision)
-    try:
-        return _build_with(kernel, data, usual | defines, device, precision)
-    except InputError as error:
-        if (in_float := usual | preset.float_macros | defines) == usual | defines:
-            raise
-        try:
-            built = _build_with(kernel, data, in_float, device, precision)
-        except InputError:
-            raise error from None
-    given = " and ".join(f"{name}={value}" for name, value in preset.float_macros.items())
-    note = f"the file is not valid in half, so it has {given}, as in its framework."
-    return replace(built, notes=(*built.notes, note))
-
-
-def _build_with(
-    kernel: Kernel, data: bytes, defines: dict[str, str], device: Device, precision: Precision
+    kernel: Kernel, data: bytes, defines: dict[str, str], device: Device, precision: Precision, max_image_width: int
 ) -> BuiltKernel:
     """Tries until Clang has the driver's value of every macro that the file tests."""
-    macros = define_lines(defines)
-    dialect = reader.dialect_of(device.info, kernel.build_options)
+    dialect = reader.dialect_of(device.info, kernel._compiler_options)
+    chosen = choose_macros(kernel, data, defines, dialect, precision, max_image_width)
+    macros = define_lines(chosen.sent)
     # Clang and the driver both get these, so there is no need to ask about them.
     settled = driver_macros.defined_names(macros) | set(re.findall(r"-[DU] (\w+)", " ".join(dialect.options)))
     while True:
@@ -58,11 +40,11 @@ def _build_with(
         assumed = driver_macros.tested_names([*macros, *lines]) - settled
         if not driver_macros.any_likely(assumed):
             try:
-                return _SourceBuild(kernel, data, macros, lines, dialect, device).build(assumed, precision)
+                return _SourceBuild(kernel, data, chosen, lines, dialect, device).build(assumed, precision)
             except _UnexpectedMacro:
                 pass
         try:
-            answers = driver_macros.ask_driver(device, assumed, kernel.build_options)
+            answers = driver_macros.ask_driver(device, assumed, kernel._compiler_options)
         except BuildError as error:
             raise compile_error(kernel.file, str(error), _bad_options(kernel, str(error))) from None
         dialect, settled = dialect._replace(macros=dialect.macros + answers), settled | assumed
@@ -79,22 +61,23 @@ def _branches_on_fp16(text: Text) -> bool:
 
 
 def _bad_options(kernel: Kernel, log: str) -> str | None:
-    refused = "INVALID_BUILD_OPTIONS" in log and kernel.build_options
-    return f"the driver refuses the build options {' '.join(kernel.build_options)}." if refused else None
+    refused = "INVALID_BUILD_OPTIONS" in log and kernel._compiler_options
+    return f"the driver refuses the build options {' '.join(kernel._compiler_options)}." if refused else None
 
 
 class _SourceBuild:
     """One try at a build. The constructor has Clang read the text."""
 
     def __init__(
-        self, kernel: Kernel, data: bytes, macros: Sequence[Line], lines: list[Line], dialect: Dialect, device: Device
+        self, kernel: Kernel, data: bytes, macros: FileMacros, lines: list[Line], dialect: Dialect, device: Device
     ) -> None:
         self._kernel, self._data, self._macros, self._lines = kernel, data, macros, lines
-        self._dialect, self._device, self._own = dialect, device, Text((*macros, *lines))
+        self._dialect, self._device, self._own = dialect, device, Text((*define_lines(macros.sent), *lines))
         self._facts = facts = reader.read(kernel.file, self._own.code, kernel.name, dialect)
         chosen = [each for name, each in facts.kernels.items() if kernel.name in (None, name)]
         self._mends = kernel._mends_samplers and any(True in each.normalized_reads for each in chosen)
-        self._in_float = facts.computes_in_half and (kernel.half == "wide" or device.info.platform == OCLGRIND)
+        self._told_wide = facts.computes_in_half and (kernel.half == "wide" or device.info.platform == OCLGRIND)
+        self._in_float = self._told_wide or macros.needs_float_build
         self._misses_fp16_branch = not device.info.fp16 and _branches_on_fp16(self._own)
 
     def build(self, assumed: set[str], precision: Precision) -> BuiltKernel:
@@ -102,16 +85,15 @@ class _SourceBuild:
         kernel, facts, info = self._kernel, self._facts, self._device.info
         signatures = {name: self._signature(name) for name in facts.kernels}
         lines, layout_checks = self._own.lines, facts.layout_checks
-        lacks_half = facts.computes_in_half and not info.fp16
         if self._in_float:
             lines, layout_checks, signatures = emulation.float_build(
                 kernel, self._own, facts, signatures, self._dialect
             )
-        elif lacks_half:
+        elif facts.computes_in_half and not info.fp16:
             lines = with_half_builtins(lines, facts.called)
         mend = _MEND_SAMPLERS if self._mends else ()
         text = Text((*driver_macros.undefined_check(assumed), *mend, *lines, *self._check_lines(layout_checks)))
-        program = Program("own source", text.code.encode(), tuple(kernel.build_options))
+        program = Program("own source", text.code.encode(), kernel._compiler_options)
         try:
             found = self._device.build(program, rebuild=reader.forces_headers(self._dialect)).kernels
         except BuildError as error:
@@ -128,8 +110,6 @@ class _SourceBuild:
         confirmed += map(self._unread, found.keys() - {entries.get(name) for name in facts.kernels})
         if not confirmed:
             raise InputError(f"{kernel.file} has no kernel under these options. Check {keyword('preset', 'defines')}.")
-        short_masks = facts.short_masks if lacks_half else None
-        keyed = keyed_program(kernel, self._data, (*mend, *self._macros), self._lines, short_masks)
         return BuiltKernel(
             program,
             confirmed,
@@ -140,8 +120,16 @@ class _SourceBuild:
             computes_in_half=facts.computes_in_half,
             notes=(_MENDED,) * self._mends + (emulation.NOTE,) * self._in_float,
             text=text,
-            keyed_program=keyed._replace(options=keyed.options + ("wide",) * self._in_float),
+            keyed_program=self._keyed_program(mend),
         )
+
+    def _keyed_program(self, mend: Sequence[Line]) -> Program:
+        kernel, facts, macros = self._kernel, self._facts, define_lines(self._macros.keyed)
+        if self._macros.retyped:
+            facts = reader.read(kernel.file, Text((*macros, *self._lines)).code, None, self._dialect)
+        short_masks = facts.short_masks if facts.computes_in_half and not self._device.info.fp16 else None
+        keyed = keyed_program(kernel, self._data, (*mend, *macros), self._lines, short_masks)
+        return keyed._replace(options=keyed.options + ("wide",) * self._told_wide)
 
     def _check_lines(self, checks: Sequence[str]) -> list[Line]:
         """`checks`, as the end of the text. Their names must not be taken for the file's macros."""

@@ -7,7 +7,7 @@ from os import PathLike
 from typing import Literal, get_args
 
 from clgpu_ops.errors import InputError, keyword
-from clgpu_ops.kernels.presets import PRESETS
+from clgpu_ops.kernels.presets import NO_PRESET, PRESETS, Preset, preset_name
 from clgpu_ops.kernels.source import parse_defines
 
 StrPath = str | PathLike[str]
@@ -17,9 +17,9 @@ Half = Literal["real", "wide"]
 class Kernel:
     """A file of OpenCL C or SPIR-V, or one from `clops compile`. It is read and built when a runner needs it.
 
-    `name` chooses among several kernels. `preset` adds a framework's macros, format and axis order. `defines` are
-    macros, as a mapping or as NAME=VALUE texts, and `include` lists folders of headers. `half` is "wide" to do
-    half arithmetic in float.
+    `name` chooses among several kernels. `preset` adds a framework's macros, format and axis order, and may name
+    variants, as "mnn-normal-fast" does. `defines` are macros, as a mapping or as NAME=VALUE texts, and `include` lists
+    folders of headers. `half` is "wide" to do half arithmetic in float.
     """
 
     def __init__(
@@ -36,19 +36,26 @@ class Kernel:
     ) -> None:
         if half is not None and half not in get_args(Half):
             raise InputError(f"{keyword('half')} takes {' or '.join(get_args(Half))}, not {half!r}.")
-        if preset is not None and preset not in PRESETS:
-            raise InputError(f"{keyword('preset')} takes {' or '.join(PRESETS)}, not {preset!r}.")
         if isinstance(defines, Mapping):
             defines = [f"{name}={macro_value(value)}" for name, value in defines.items()]
-        self.file, self.name, self.preset, self.fix_samplers = os.fspath(file), name, preset, fix_samplers
+        self.file, self.name, self.fix_samplers = os.fspath(file), name, fix_samplers
+        self.preset = None if preset is None else preset_name(preset)
         self.defines, self.half = parse_defines(_listed(defines)), half
         self.include, self.build_options = _listed(include), _listed(build_options)
         self.files_read: set[str] = set()  # By its builds so far: the file and its headers.
 
     @property
+    def _preset(self) -> Preset:
+        return PRESETS[self.preset] if self.preset else NO_PRESET
+
+    @property
+    def _compiler_options(self) -> tuple[str, ...]:
+        return (*self._preset.flags, *self.build_options)
+
+    @property
     def _mends_samplers(self) -> bool:
         """Whether a normalized sampler that meets integer coordinates is made unnormalized."""
-        return self.fix_samplers or self.preset == "paddle"
+        return self.fix_samplers or self._preset.fix_samplers
 
     def _in_float(self) -> "Kernel":
         """The same kernel, with its half arithmetic done in float."""

@@ -1,7 +1,8 @@
 """A source build as tuning files name it.
 
 Stored keys hold a digest of the text below, so it cannot change, though it is not the text that a driver gets. It has
-every header that is named in an #include, even in a false #if, and a half kernel's float build.
+every header that is named in an #include, even in a false #if, a half kernel's float build, and of a preset's macros
+only its `keyed_macros`.
 """
 
 import os
@@ -15,6 +16,7 @@ from clgpu_ops.device.base import Program
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.kernels.emulation import emulated
 from clgpu_ops.kernels.kernel import Kernel
+from clgpu_ops.kernels.presets import FRAMEWORKS
 from clgpu_ops.kernels.source import Line, Text, read_bytes, source_text
 
 _INCLUDE = re.compile(r'\s*#\s*include\s*(?:"([^"]+)"|<([^>]+)>)')
@@ -34,7 +36,8 @@ def keyed_program(
             lines = named
     whole = (*macros, *lines)
     code = Text(whole if short_masks is None else emulated(whole, short_masks)).code
-    return Program("source", code.encode(), ("-cl-kernel-arg-info", *kernel.build_options))
+    variant = [kernel.preset] if kernel.preset and kernel.preset not in FRAMEWORKS else []
+    return Program("source", code.encode(), ("-cl-kernel-arg-info", *kernel.build_options, *variant))
 
 
 def _files(lines: Sequence[Line]) -> set[str]:

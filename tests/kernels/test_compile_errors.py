@@ -53,11 +53,3 @@ def test_code_that_is_valid_only_in_float():
     source = ENABLE + on_buffers("float4 v = vload4(0, x); y[i] = v.x;", "half")
     assert "not valid with halves" in first_line(source)
     kernel(source, "--in x=random:4 --out y --half wide").succeeds()
-
-
-def test_mace_builds_such_code_in_float():
-    source = ENABLE + on_buffers("float4 v = (DATA_TYPE4)(x[i]); y[i] = v.x;").replace(
-        "__kernel", "#define J(a, b) a##b\n#define V(t) J(t, 4)\n#define DATA_TYPE4 V(DATA_TYPE)\n__kernel"
-    )
-    report = kernel(source, "--in x=random:4 --out y --preset mace --precision fp16 --json").succeeds().json
-    assert "DATA_TYPE=float" in report["notes"][0]
