@@ -75,7 +75,8 @@ class Binder:
         self.phase_ms: dict[str, float] = {}
         self.warnings: list[str] = []  # About the input files.
         self._load = cache(partial(_load_timed, self.phase_ms, self.warnings))
-        self._build = cache(partial(build, kernel, device, call.precision, self._input_precision(call)))
+        fallback = self._input_precision(call)
+        self._build = cache(partial(build, kernel, device, call.precision, fallback, max_image=limits.max_image))
         with timed(self.phase_ms, "build", "total"):
             self.built = self._build(variants[0])
         self.signature = self.built.signature(kernel.name)
