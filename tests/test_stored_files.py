@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import DATA, cli
+from helpers import DATA, cli, full
 
 from clgpu_ops.device.base import DeviceInfo
 from clgpu_ops.kernels.built import from_bytes
@@ -35,6 +35,23 @@ def test_a_stored_winner_is_used(monkeypatch, real):
     )
     (launch,) = cli(*TILED, "-D", f"REAL={real}", *tuned, *ON_POCL, "--json").succeeds().json["launches"]
     assert (launch["tuned"], launch["variant"], launch["global"]) == (True, "TILE=2", [32])
+
+
+@pytest.mark.parametrize(
+    ("preset", "precision", "found"),
+    [
+        *(full(name, "fp32", True) for name in ("mindspore", "mace", "mnn")),
+        *((name, "fp16", True) for name in ("mindspore", "mace", "mnn")),
+        ("mnn-low", "fp16", False),
+        full("mace-fast", "fp16", False),
+    ],
+)
+def test_a_winner_stored_under_a_preset_is_used_but_not_by_a_variant(monkeypatch, preset, precision, found):
+    monkeypatch.setattr(DeviceInfo, "identity", EXAMPLE_GPU)
+    args = f"--in x=random:1x2x2x4 --out y --local 1,1 --tune-define SLOW=1,0 --preset {preset} --precision {precision}"
+    stored = "--tuning-file", DATA / "tuning-v1-presets.json"
+    (launch,) = cli("run", DATA / "presets.cl", *args.split(), *stored, *ON_POCL, "--json").succeeds().json["launches"]
+    assert (launch["tuned"], launch["variant"]) == (found, "SLOW=0" if found else "SLOW=1")
 
 
 def test_a_search_keeps_every_stored_entry():

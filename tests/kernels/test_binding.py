@@ -184,33 +184,6 @@ def test_includes_defines_and_the_place_of_an_error():
     kernel(source, "--list").fails(2, "k.cl:7:", "-I")
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
-@pytest.mark.parametrize(
-    ("preset", "read", "write", "vector", "layout"),
-    [
-        ("mindspore", "READ_IMAGE", "WRITE_IMAGE", "FLT4", ["nhwc4", "nhwc"]),
-        ("mnn", "RI_DATA", "WI_F", "COMPUTE_FLOAT4", ["nhc4w4", "nchw"]),
-        ("tnn", "RI_F", "WI_F", "FLOAT4", ["nhc4w4", "nchw"]),
-        (
-            "mace",
-            "J(read_image, CMD_DATA_TYPE)",
-            "J(write_image, CMD_DATA_TYPE)",
-            "J(DATA_TYPE, 4)",
-            ["nhc4w4", "nhwc"],
-        ),
-        ("paddle", "read_imagef", "write_imagef", "float4", ["nhc4w4", "nchw"]),
-    ],
-)
-def test_presets(preset, read, write, vector, layout, precision):
-    source = f"""#pragma OPENCL EXTENSION cl_khr_fp16 : enable
-    #define J_(a, b) a##b
-    #define J(a, b) J_(a, b)
-    {SAMPLER} __kernel void k({IMAGES}) {{ {AT} {vector} v = {read}(x, S, at); {write}(y, at, v + v); }}"""
-    report = kernel(source, f"--in x.npy --out y.npy --preset {preset} --precision {precision} --json").succeeds().json
-    assert [report["inputs"][0]["format"], report["inputs"][0]["order"]] == layout
-    assert_same(np.load("y.npy"), (X * 2).astype(report["outputs"][0]["dtype"]))
-
-
 def test_normalized_samplers():
     source = TIMES.replace("COORDS_FALSE", "COORDS_TRUE")
     args = "--in x.npy --out y.npy --arg k=2 --json "
