@@ -26,7 +26,7 @@ ON_A_GPU = [
     whole.gate,
     process.process,
 ]
-ON_A_CPU = [whole.cpu, whole.gate, process.process, checks.comparing, checks.suite]
+ON_A_CPU = [whole.cpu, whole.gate, process.process, checks.comparing, checks.folders, checks.suite]
 CHARTED = [
     "scale",
     "relu",

@@ -7,7 +7,7 @@ import click
 from clgpu_ops.cli import params
 from clgpu_ops.cli.help import Command, Option
 from clgpu_ops.cli.session import Session
-from clgpu_ops.kernels.presets import FRAMEWORKS, PRESETS
+from clgpu_ops.kernels.presets import BASE_PRESETS, PRESETS
 from clgpu_ops.tensors.layout import ALL_FORMATS
 
 
@@ -15,7 +15,9 @@ def _complete_preset(ctx: click.Context, param: click.Parameter, start: str) -> 
     """The frameworks, and once one of those is typed, its variants."""
     start = start.lower()
     return [
-        name for name in (PRESETS if start.partition("-")[0] in FRAMEWORKS else FRAMEWORKS) if name.startswith(start)
+        name
+        for name in (PRESETS if start.partition("-")[0] in BASE_PRESETS else BASE_PRESETS)
+        if name.startswith(start)
     ]
 
 
@@ -26,7 +28,7 @@ def _build_options() -> list[Option]:
             "--preset",
             metavar="NAME",
             shell_complete=_complete_preset,
-            help=f"The macros and layout of {', '.join(FRAMEWORKS)}. mnn-high, mnn-normal and mnn-low are MNN's "
+            help=f"The macros and layout of {', '.join(BASE_PRESETS)}. mnn-high, mnn-normal and mnn-low are MNN's "
             "precision modes. Add -fast for the framework's math flags.",
         ),
         option("-I", "include", type=params.PATH, multiple=True, metavar="DIR", help="Look for includes here."),

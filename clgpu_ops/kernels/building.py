@@ -12,7 +12,7 @@ from clgpu_ops.kernels.built import BuiltKernel, from_bytes, is_compiled, to_byt
 from clgpu_ops.kernels.compile_errors import compile_error
 from clgpu_ops.kernels.from_source import build_source
 from clgpu_ops.kernels.kernel import Kernel
-from clgpu_ops.kernels.presets import FRAMEWORKS
+from clgpu_ops.kernels.presets import BASE_PRESETS
 from clgpu_ops.kernels.source import parse_defines, read_bytes
 from clgpu_ops.tensors.layout import Precision
 
@@ -96,7 +96,7 @@ def _load_compiled(kernel: Kernel, data: bytes, info: DeviceInfo, precision: Pre
     for option, given, fixed in (("preset", kernel.preset, stored.preset), ("precision", precision, stored.precision)):
         if stored.preset and given not in (None, fixed):
             raise InputError(f"{kernel.file} was compiled with the {option} {fixed}, not {given}. Compile it again.")
-    if not stored.preset and kernel.preset not in (None, *FRAMEWORKS):  # A plain name still gives the layout.
+    if not stored.preset and kernel.preset not in (None, *BASE_PRESETS):  # A plain name still gives the layout.
         raise InputError(f"{kernel.file} was compiled with no preset, not with {kernel.preset}. Compile it again.")
     half = "wide" if stored.emulated else "real"
     if stored.computes_in_half and kernel.half not in (None, half):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from clgpu_ops.device.base import OCLGRIND, DeviceInfo
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.kernels.includes import NOT_FOUND
-from clgpu_ops.kernels.presets import FRAMEWORKS, Host
+from clgpu_ops.kernels.presets import BASE_PRESETS, Host
 from clgpu_ops.kernels.source import Text
 from clgpu_ops.kernels.syntax.facts import Diagnostic
 
@@ -83,7 +83,7 @@ def _missing_features(names: Sequence[str], device: DeviceInfo) -> Iterator[str]
 def _missing_macros(names: Sequence[str], preset: str | None) -> str | None:
     """Macros are told from misspelt variables by their capitals. One may have been pasted into another name."""
     in_half, in_float = Host("half", "half", 0), Host("float", "float", 0)
-    of_presets = {name: each.macros(in_half) | each.macros(in_float) for name, each in FRAMEWORKS.items()}
+    of_presets = {name: each.macros(in_half) | each.macros(in_float) for name, each in BASE_PRESETS.items()}
     found = (_MACRO_LIKE.search(name) for name in names if not name.startswith(_OPENCLS_OWN))
     macros = list(dict.fromkeys(each[0] for each in found if each))
     if not macros:

@@ -114,7 +114,7 @@ def _mace_host(host: Host) -> Macros:
 
 
 NO_PRESET = Preset("nhc4w4", "nchw", lambda real: {})
-FRAMEWORKS = {
+BASE_PRESETS = {
     "paddle": Preset("nhc4w4", "nchw", _paddle, fix_samplers=True),
     "mindspore": Preset("mindspore", "nhwc", _mindspore, _mindspore_host),
     "mnn": Preset("mnn", "nchw", _mnn, _mnn_host),
@@ -146,10 +146,10 @@ def _with_variants(framework: str) -> Iterator[tuple[str, Preset]]:
     """The framework's preset under each combination of its variants, with its name."""
     for chosen in product(*([("", {}), *choice.items()] for choice in _VARIANTS[framework])):
         changes = {field: value for _, fields in chosen for field, value in fields.items()}
-        yield "-".join([framework, *(name for name, _ in chosen if name)]), replace(FRAMEWORKS[framework], **changes)
+        yield "-".join([framework, *(name for name, _ in chosen if name)]), replace(BASE_PRESETS[framework], **changes)
 
 
-PRESETS = {name: preset for framework in FRAMEWORKS for name, preset in _with_variants(framework)}
+PRESETS = {name: preset for framework in BASE_PRESETS for name, preset in _with_variants(framework)}
 
 
 def preset_name(text: str) -> str:

@@ -16,7 +16,7 @@ from clgpu_ops.device.base import Program
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.kernels.emulation import emulated
 from clgpu_ops.kernels.kernel import Kernel
-from clgpu_ops.kernels.presets import FRAMEWORKS
+from clgpu_ops.kernels.presets import BASE_PRESETS
 from clgpu_ops.kernels.source import Line, Text, read_bytes, source_text
 
 _INCLUDE = re.compile(r'\s*#\s*include\s*(?:"([^"]+)"|<([^>]+)>)')
@@ -36,7 +36,7 @@ def keyed_program(
             lines = named
     whole = (*macros, *lines)
     code = Text(whole if short_masks is None else emulated(whole, short_masks)).code
-    variant = [kernel.preset] if kernel.preset and kernel.preset not in FRAMEWORKS else []
+    variant = [kernel.preset] if kernel.preset and kernel.preset not in BASE_PRESETS else []
     return Program("source", code.encode(), ("-cl-kernel-arg-info", *kernel.build_options, *variant))
 
 
