@@ -61,6 +61,26 @@ def numeric(array: Array) -> Array:
     return bits.view(np.float32)
 
 
+def to_bfloat16(array: Array) -> Array:
+    """The nearest bfloat16 of each value, with ties to even."""
+    values = array.astype(np.float64)
+    last_place = np.maximum(np.frexp(values)[1], -125) - 8
+    rounded = np.ldexp(np.rint(np.ldexp(values, -last_place)), last_place).astype(np.float32)
+    return np.asarray(rounded.view(np.uint32) >> 16, "<u2").view(BFLOAT16)
+
+
+def from_library(array: Array, name: str, notes: list[str]) -> Array:
+    """An array from onnx or safetensors, which use ml_dtypes for what NumPy lacks, in a type that clops accepts."""
+    if is_bfloat16(array.dtype):
+        return array.view(BFLOAT16)
+    if array.dtype.type.__module__ == "ml_dtypes":
+        wider = "int8" if "int" in array.dtype.name else "float32"
+        notes.append(f"{name} is {array.dtype.name}, and was read as {wider}, which holds each value exactly.")
+        return array.astype(wider)
+    check_dtype(array.dtype, name)
+    return array
+
+
 def boxes(shape: Shape) -> Iterator[tuple[slice, ...]]:
     """Cuts an array into pieces that fit a CPU's cache, in C order. Each piece keeps the array's rank."""
     if 0 in shape:

@@ -1,6 +1,7 @@
 """The .npy format, over bytes and streams. `np.load` and `np.save` fail on pipes and misname their errors."""
 
 import io
+import re
 import warnings
 from math import prod
 from typing import Any, BinaryIO
@@ -10,7 +11,7 @@ from numpy.lib import format as npy_format
 
 from clgpu_ops.errors import InputError
 from clgpu_ops.tensors.arrays import Array
-from clgpu_ops.tensors.dtypes import check_dtype, dtype_name
+from clgpu_ops.tensors.dtypes import check_dtype, dtype_name, parse_dtype
 from clgpu_ops.tensors.output import open_output
 from clgpu_ops.tensors.shapes import Shape, check_shape, plural, show_shape
 
@@ -18,11 +19,15 @@ MAGIC = b"\x93NUMPY"
 _MAX_HEADER = 1 << 17
 _MAX_NUMPY_RANK = 64
 _WRITE_SIZE = 1 << 24
+# The C++ library cnpy writes a question mark for a type that it does not know, such as a half.
+_UNNAMED_TYPE = re.compile(rb".{10,12}\{'descr': '([<>])\?[1248]'", re.DOTALL)
 
 
-def parse_npy(data: memoryview, name: str, warn: list[str]) -> Array:
-    """The array in `data`, without a copy."""
+def parse_npy(data: memoryview, name: str, warn: list[str], stated: str | None = None) -> Array:
+    """The array in `data`, without a copy. `stated` is its element type, for a header that gives only a size."""
     shape, fortran, dtype, start = _header(data, name)
+    if unnamed := _UNNAMED_TYPE.match(bytes(data[:32])):
+        dtype = _stated_type(stated, dtype.itemsize, unnamed[1].decode(), name)
     check_dtype(dtype, name)
     needed, held = prod(shape) * dtype.itemsize, len(data) - start
     if held < needed:
@@ -33,6 +38,16 @@ def parse_npy(data: memoryview, name: str, warn: list[str]) -> Array:
     if held > needed:
         warn.append(f"{name} has {plural(held - needed, 'trailing byte')} after the array, which clops ignores.")
     return as_array(data[start : start + needed], dtype, shape, name, fortran=fortran)
+
+
+def _stated_type(stated: str | None, itemsize: int, byte_order: str, name: str) -> np.dtype[Any]:
+    if stated is None or parse_dtype(stated).itemsize != itemsize:
+        likely = "uint8" if itemsize == 1 else f"float{8 * itemsize}"
+        raise InputError(
+            f"{name} gives its type only as '{byte_order}?{itemsize}', as cnpy does for one that it does not know. "
+            f"Add ':dtype={likely}', or another type of that size."
+        )
+    return parse_dtype(stated).newbyteorder("<" if byte_order == "<" else ">")
 
 
 def skip_array(stream: BinaryIO, name: str) -> None:
@@ -52,6 +67,8 @@ def as_array(data: memoryview, dtype: np.dtype[Any], shape: Shape, name: str, fo
 
 def _header(data: memoryview, name: str) -> tuple[Shape, bool, np.dtype[Any], int]:
     stream = io.BytesIO(data[:_MAX_HEADER])
+    if unnamed := _UNNAMED_TYPE.match(bytes(data[:32])):
+        stream.getbuffer()[unnamed.end(1)] = ord("V")  # Opaque bytes, which NumPy's parser accepts.
     try:
         major, minor = npy_format.read_magic(stream)
         if major not in (1, 2, 3):
