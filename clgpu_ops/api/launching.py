@@ -14,7 +14,7 @@ from clgpu_ops.checks.tolerance import Tolerance, typical_size
 from clgpu_ops.device.child import ChildDevice
 from clgpu_ops.engine.job import Job, JobResult
 from clgpu_ops.engine.judge import NO_SWEEP, SweepRules
-from clgpu_ops.engine.settings import Checks, Speed
+from clgpu_ops.engine.settings import Checks, Expectation, Speed
 from clgpu_ops.errors import InputError, KernelFault, KernelTimeout, keyword
 from clgpu_ops.graph.graph import Graph
 from clgpu_ops.kernels.binder import Binder, macro_variants
@@ -95,8 +95,9 @@ class Launcher:
         self, op: BoundKernel, speed: Speed, sweep: SweepRules, keep: bool, expect: Any
     ) -> tuple[Graph, JobResult]:
         graph, binding = self.binder.graph(op), op.binding
+        expected = _expectations(graph, binding, expect)
         try:
-            result = Job(graph, self.device, self._checks(graph, binding, sweep, expect), speed, (), keep).run()
+            result = Job(graph, self.device, self._checks(binding, sweep, expected), speed, (), keep).run()
         except KernelFault as fault:
             endless = f"Look for a loop that never ends, or raise {keyword('timeout')}."
             remedy = endless if isinstance(fault, KernelTimeout) else f"{keyword(sanitize=True)} finds the line."
@@ -104,21 +105,17 @@ class Launcher:
             raise type(fault)(f"{kernel}, at global size {show_ints(binding.grid)}, {fault}. {remedy}") from None
         report = result.report
         report.fp16_emulated = binding.built.emulated
-        report.notes[:0], report.warnings[:0] = binding.notes, self.binder.warnings + binding.warnings
+        report.notes[:0] = (
+            self.binder.remarks.notes + binding.notes + [note for each in expected for note in each.notes]
+        )
+        report.warnings[:0] = self.binder.remarks.warnings + binding.warnings
         for record, each in zip(report.inputs, binding.inputs.values(), strict=True):
             if each.source:
                 record["source"] = each.source.name
         return graph, result
 
-    def _checks(self, graph: Graph, binding: Binding, sweep: SweepRules, expect: Any) -> Checks:
-        options, outputs = self.options, dict(zip(binding.outputs, graph.outputs, strict=True))
-        if isinstance(expect, Mapping):
-            names = [next(iter(outputs)) if name is None else binding.signature.find(str(name)).name for name in expect]
-            if not names or len(outputs.keys() & names) < len(names):
-                raise InputError(f"{keyword('expect')} takes one tensor for any of the outputs: {', '.join(outputs)}.")
-            expected = expectations([outputs[name] for name in names], list(expect.values()))
-        else:
-            expected = expectations(graph.outputs, expect)
+    def _checks(self, binding: Binding, sweep: SweepRules, expected: list[Expectation]) -> Checks:
+        options = self.options
         tolerance = Tolerance.given(options)
         judge = self._reference.judge(binding, tolerance, sweep) if self._reference else None
         unjudged = Checks(timeout=self._timeout, allow_unwritten=options.get("allow_unwritten", False))
@@ -126,12 +123,22 @@ class Launcher:
         rerunner = Rerunner(self.binder.kernel, binding, self.device, self._limits, unjudged, default)
         sanitize = options.get("sanitize") and binding.built.text
         return unjudged._replace(
-            judge=Verdicts(rerunner, {str(value.name): array for value, array in expected}, judge, tolerance),
+            judge=Verdicts(rerunner, {str(each.value.name): each.array for each in expected}, judge, tolerance),
             tolerance=tolerance,
             padding=options.get("check_padding", False),
             finite=sweep.awkward_values and not self._reference,
             sanitizer=(lambda: sanitizer_check(self.device.take_sanitizer_log(), sanitize)) if sanitize else None,
         )
+
+
+def _expectations(graph: Graph, binding: Binding, expect: Any) -> list[Expectation]:
+    if not isinstance(expect, Mapping):
+        return expectations(graph.outputs, expect)
+    outputs = dict(zip(binding.outputs, graph.outputs, strict=True))
+    names = [next(iter(outputs)) if name is None else binding.signature.find(str(name)).name for name in expect]
+    if not names or len(outputs.keys() & names) < len(names):
+        raise InputError(f"{keyword('expect')} takes one tensor for any of the outputs: {', '.join(outputs)}.")
+    return expectations([outputs[name] for name in names], list(expect.values()))
 
 
 def _with_seed(given: TensorArgument, seed: int | None) -> TensorArgument:

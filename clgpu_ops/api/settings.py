@@ -10,6 +10,9 @@ from clgpu_ops.engine.settings import Expectation, Speed
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.graph.graph import Value
 from clgpu_ops.plan.limits import Limits
+from clgpu_ops.tensors.arrays import Array
+from clgpu_ops.tensors.loaded import Loaded
+from clgpu_ops.tensors.matching import matched_golden
 from clgpu_ops.tensors.shapes import plural
 from clgpu_ops.tuning.baseline import DEFAULT_REPEAT, DEFAULT_SLOWDOWN, Baseline
 
@@ -27,9 +30,18 @@ def speed_of(options: Mapping[str, Any]) -> Speed:
 
 
 def expectations(outputs: Sequence[Value], expect: Any) -> list[Expectation]:
-    """`expect` is None, an array, or one for each output."""
-    arrays = [] if expect is None else list(map(as_array, expect if isinstance(expect, list | tuple) else [expect]))
-    if expect is not None and len(arrays) != len(outputs):
+    """`expect` is None, an array or a `Loaded` file, or one for each output."""
+    goldens = [] if expect is None else expect if isinstance(expect, list | tuple) else [expect]
+    goldens = [each if isinstance(each, Loaded) else as_array(each) for each in goldens]
+    if expect is not None and len(goldens) != len(outputs):
         count = plural(len(outputs), "output")
-        raise InputError(f"{keyword('expect')} needs one tensor for each of {count}, not {len(arrays)}.")
-    return [Expectation(*pair) for pair in zip(outputs, arrays, strict=False)]
+        raise InputError(f"{keyword('expect')} needs one tensor for each of {count}, not {len(goldens)}.")
+    return [_expectation(*pair) for pair in zip(outputs, goldens, strict=False)]
+
+
+def _expectation(output: Value, golden: Array | Loaded) -> Expectation:
+    """An array is taken as it is. A file may leave its shape or its type to the output."""
+    if not isinstance(golden, Loaded):
+        return Expectation(output, golden)
+    type, notes = output.type, list[str]()
+    return Expectation(output, matched_golden(golden, type.shape, type.dtype, type.order, notes), notes)

@@ -17,7 +17,7 @@ from clgpu_ops.kernels.call import Call, TensorArgument
 from clgpu_ops.kernels.reference import reference_inputs
 from clgpu_ops.kernels.sweep import ShapeSearch
 from clgpu_ops.tensors.layout import axis_names
-from clgpu_ops.tensors.loading import load
+from clgpu_ops.tensors.loading import draw
 from clgpu_ops.tensors.shapes import Shape, plural, show_shape
 from clgpu_ops.tensors.sources import Source, random_source, show_keys
 
@@ -55,8 +55,8 @@ class Sweeper:
 
     def run(self) -> Report:
         report, binder = self._report, self._launcher.binder
-        report.sweep, report.notes = self._record, list(binder.built.notes)
-        report.warnings = [*binder.warnings, *filter(None, [binder.signature.warning])]
+        report.sweep, report.notes = self._record, [*binder.remarks.notes, *binder.built.notes]
+        report.warnings = [*binder.remarks.warnings, *filter(None, [binder.signature.warning])]
         own = self._try_own_inputs()
         # Even if those fail, a smaller shape that fails is the better clue.
         if self._shapes:
@@ -158,7 +158,7 @@ class Sweeper:
     def _with_sources(self, sources: Mapping[str, Source]) -> Call:
         """The values go in as arrays, since the binder would keep every source that it loads."""
         inputs = [
-            with_values(each, self._binding, load(sources[str(each.name)], [])) if each.name in sources else each
+            with_values(each, self._binding, draw(sources[str(each.name)])) if each.name in sources else each
             for each in self._call.inputs
         ]
         return self._call._replace(inputs=inputs)

@@ -42,8 +42,18 @@ def _chosen(session: Session, output: Sequence[str], count: int) -> list[str | N
             f"-o is given {len(output)} times for {count} output(s). Give one, or a different one for each."
         )
     paths = output if len(output) == count else numbered(output[0], count)
-    session.files.writes("the output", *paths, in_place=len(output) == count)
+    add_chosen_outputs(session, paths, in_place=len(output) == count)
     return list(paths)
+
+
+def add_chosen_outputs(session: Session, paths: Sequence[str | None], in_place: bool) -> None:
+    """Adds the outputs that the user named to the session's files."""
+    from clgpu_ops.tensors.kinds import TENSOR_SUFFIXES
+
+    session.files.writes("the output", *paths, in_place=in_place)
+    for path in filter(None, paths):
+        if Path(path).suffix.lower() in set(TENSOR_SUFFIXES) - {".npy", ".npz"}:
+            session.warnings.append(f"{path} is written as a .npy file, whatever its suffix.")
 
 
 def _beside(session: Session, source: Source, op: str, count: int) -> list[str | None]:
@@ -61,10 +71,14 @@ def _beside(session: Session, source: Source, op: str, count: int) -> list[str |
 
 def _in_folder(session: Session, source: Source, folder: str, count: int) -> list[str | None]:
     """The paths in --out-dir, under the source's name."""
+    from clgpu_ops.tensors.contents import peek_kind
+    from clgpu_ops.tensors.kinds import Kind
+
     if source.file is None:
         raise InputError(f"{source.name} has no file name to keep in --out-dir. Run it alone, with -o.")
     name = Path(os.path.abspath(source.file)).name
-    if name.lower().endswith(".npz") or source.dtype or source.shape is not None:
+    is_described = source.dtype or source.shape is not None
+    if name.lower().endswith(".npz") or is_described or peek_kind(source) not in (Kind.NPY, Kind.NPZ, None):
         name = os.path.splitext(name)[0] + ".npy"
     paths = numbered(os.path.join(folder, name), count)
     session.files.writes(f"{source.name}'s output", *paths)

@@ -1,7 +1,7 @@
 """Keeps a command from destroying a file that it needs.
 
 The rule: nothing that a command writes may replace a file that it reads, or another that it writes. The one
-exception is work in place, where -o names an input that holds a single tensor.
+exception is work in place, where -o names an input that is a single array or a raw dump.
 
 A command lists its files with `Files.reads` and `Files.writes`, in any order. The call that completes a conflict
 raises `InputError`, so a file that is found late, such as a header, can be added until the outputs are written.
@@ -31,7 +31,7 @@ class _Use(NamedTuple):
     path: str  # As the user wrote it.
     written: bool
     in_place: bool = False  # For an output: whether it may replace a single-tensor input.
-    key: str | None = None  # For an input: the member of an archive that is read.
+    source: Source | None = None  # For a tensor that is read.
     case: str | None = None  # The name of the suite's case that uses it, if it is not this command's own.
 
     @property
@@ -48,9 +48,13 @@ class Files:
     def reads(self, role: str, *files: str | os.PathLike[str] | Source | None) -> None:
         """Adds files that the command reads. `role` names them in an error, as "a header". None is skipped."""
         for file in files:
-            path, key = (_file_behind(file), file.key) if isinstance(file, Source) else (file, None)
+            path, source = (_file_behind(file), file) if isinstance(file, Source) else (file, None)
             if path and not is_special(os.fspath(path)):  # A pipe or a device has no content to lose.
-                self._add(os.path.realpath(path), _Use(role, os.fspath(path), written=False, key=key))
+                self._add(os.path.realpath(path), _Use(role, os.fspath(path), written=False, source=source))
+            if source and source.file:
+                from clgpu_ops.tensors.contents import companion_files
+
+                self.reads(f"the external data of {source.file}", *companion_files(source))
 
     def writes(self, role: str, *paths: str | None, in_place: bool = False) -> None:
         """Adds files that the command will write. `in_place` is for a tensor's path that the user spelled out."""
@@ -95,13 +99,12 @@ def _check(output: _Use, other: _Use, real: str) -> None:
         if other.written or (other.role not in _CODE and output.role != JUNIT):
             return
     elif output.in_place and other.role == INPUT:
-        from clgpu_ops.tensors.contents import holds_one_tensor
+        from clgpu_ops.tensors.contents import reason_to_keep
 
-        if holds_one_tensor(real, other.key):
+        if not (reason := reason_to_keep(other.source or Source(real), real)):
             return
         raise InputError(
-            f"{output.role} {output.path} would replace {other.path}, which holds more than this one tensor. "
-            "Choose another path."
+            f"{output.role} {output.path} would replace {other.path}, which {reason}. Choose another path."
         )
     if other.written:
         raise InputError(

@@ -3,6 +3,7 @@
 import glob
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -21,6 +22,7 @@ from clgpu_ops.tensors.output import is_stdout
 from clgpu_ops.tensors.shapes import show_shape
 from clgpu_ops.tensors.sources import Source, parse_source
 from clgpu_ops.tensors.streams import distinct_seeds, reseeded_failure, sharing_warning
+from clgpu_ops.tensors.types import TensorType
 
 if TYPE_CHECKING:
     from clgpu_ops import Result
@@ -54,7 +56,9 @@ class _Run:
         timings: dict[str, float] = {}
         sources = [[source], *([parse_source(text) for text in step.more] for step in self.steps)]
         with timed(timings, "load", "total"):
-            arrays = [list(map(session.load, each)) for each in sources]
+            orders = _orders(self.steps, self.options.get("order"))
+            groups = zip(sources, [orders[0], *orders], strict=True)
+            arrays = [[session.load(each, order) for each in group] for group, order in groups]
         with session.progress_bar("tune", bool(self.options.get("tune")) and not self.batch) as show:
             on_step = None if self.dump is None else self._dump
             result = self._run(arrays, {**self.options, "on_progress": show, "on_step": on_step})
@@ -101,6 +105,19 @@ class _Run:
         make_folder(str(self.dump))
         for path, array in zip(_dump_paths(str(self.dump), number, op), arrays, strict=True):
             save_npy(path, array)
+
+
+def _orders(steps: Sequence[FileStep], stated: Order | None) -> list[Order]:
+    """The axis order in which each step reads pictures. One that is stated lasts, and follows the channels."""
+    orders = []
+    for step in steps:
+        stated = step.order or stated
+        orders.append(stated or step.op.default_order)
+        if stated and step.op.name == "transpose":
+            with suppress(InputError):  # Its permutation may be for another rank.
+                picture = TensorType((1, 1, 1, 1), stated)
+                stated = step.op.resolved([picture]).output_order(picture)
+    return orders
 
 
 def save_outputs(result: "Result", paths: Sequence[str | None]) -> None:
@@ -156,7 +173,7 @@ def run_files(
     targets = destinations(session, sources, name, output, out_dir, no_output, count)
     session.begin_work()
     if goldens:
-        options["expect"] = [session.load(golden) for golden in goldens]
+        options["expect"] = list(map(session.read, goldens))
     if not sources:
         return _run_sample(run)
     require_a_check(options, "verify", "expect")

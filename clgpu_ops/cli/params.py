@@ -44,8 +44,9 @@ _FLAGS = {
 }
 _ITS_OWN = "the operator's or preset's"
 INPUT_HELP = (
-    "INPUT is a .npy or .npz file, - for standard input, or random:2x5x3x7. Add :key=NAME for a member of "
-    "an .npz, :dtype=T:shape=S for a raw dump, and :seed=N, :scale=X or :low=A:high=B for random values."
+    "INPUT is a .npy, .npz, .safetensors or ONNX .pb file, numbers in text, a PNG or JPEG picture, - for standard "
+    "input, or random:2x5x3x7. Add :key=NAME for a member of an archive, :dtype=T:shape=S for a raw dump or text, "
+    "and :seed=N, :scale=X or :low=A:high=B for random values."
 )
 
 

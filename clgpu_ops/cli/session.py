@@ -19,11 +19,14 @@ from clgpu_ops.cli.files import GOLDEN, INPUT, Files
 from clgpu_ops.cli.terminal import is_terminal, wrapped, write_rows
 from clgpu_ops.errors import ClopsError, DeviceError, InputError
 from clgpu_ops.tensors.arrays import Array
+from clgpu_ops.tensors.layout import Order
 from clgpu_ops.tensors.output import STANDARD_STREAM, check_writable, is_stdout
 from clgpu_ops.tensors.sources import Source, parse_source
 
 if TYPE_CHECKING:
     from clgpu_ops import Runner
+    from clgpu_ops.tensors.archives import Archive
+    from clgpu_ops.tensors.loaded import Loaded
 
 INTERNAL_ERROR = 70
 
@@ -39,6 +42,8 @@ class Session:
     listing_files: bool = False  # Whether a suite runs this command only to learn its files.
     default_device: tuple[str | None, str | None] = (None, None)
     warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    archives: dict[str | None, Archive] = field(default_factory=dict)  # Those that `members` opened, by path.
     runners: dict[tuple[str | None, str | None, bool], Runner] = field(default_factory=dict)
 
     def runner(self, platform: str | None, device: str | None, isolate: bool = False) -> Runner:
@@ -79,12 +84,36 @@ class Session:
         """Every command calls this once it has listed its files, and before it loads, runs or writes anything."""
         if self.listing_files:
             raise click.exceptions.Exit
+        self.notes, self.archives = [], {}
 
-    def load(self, source: Source) -> Array:
-        """The tensor as stored. Warnings about its file join the next report."""
+    def read(self, source: Source) -> Loaded:
+        """A tensor with what is known of its file. Notes and warnings about the file join the next report."""
         from clgpu_ops.tensors.loading import load
 
-        return load(source, self.warnings)
+        loaded = load(source, self.archives.get(source.path))
+        self.notes += loaded.remarks.notes
+        self.warnings += loaded.remarks.warnings
+        return loaded
+
+    def load(self, source: Source, order: Order = "nchw") -> Array:
+        """The tensor as stored. A picture comes in that axis order."""
+        return self.read(source).array(order)
+
+    def load_pair(self, actual: Source, expected: Source, order: Order) -> tuple[Array, Array]:
+        """Two tensors to compare. A flat or text dump takes the other's shape, with a note in the next report."""
+        from clgpu_ops.tensors.matching import matched_pair
+
+        return matched_pair(self.read(actual), self.read(expected), order, self.notes)
+
+    def members(self, source: Source) -> list[str] | None:
+        """The names in an archive file, or else None. It stays open for this command, so that members load quickly."""
+        from clgpu_ops.tensors.archives import open_archive
+        from clgpu_ops.tensors.file_bytes import FileBytes
+
+        # A look at a stream would use it up.
+        if source.file and source.path not in self.archives and (archive := open_archive(FileBytes(source))):
+            self.archives[source.path] = archive
+        return self.archives[source.path].names if source.path in self.archives else None
 
     def claim(self, path: str | None) -> None:
         """Check that the command can write `path`, and make way if that is standard output."""
@@ -106,7 +135,9 @@ class Session:
     def report(self, data: dict[str, Any], rows: Callable[[], Sequence[Row]]) -> None:
         """Print the warnings and notes in `data`, then `data` as JSON, or the rows, or nothing."""
         data = {**data, "warnings": self.warnings + data.get("warnings", [])}
-        self.warnings = []
+        if self.notes:
+            data["notes"] = self.notes + data.get("notes", [])
+        self.warnings, self.notes = [], []
         for note in [] if self.quiet else data.get("notes", []):
             self.say("note", note)
         for warning in data["warnings"]:
@@ -139,7 +170,7 @@ class Session:
             print(wrapped(f"{kind}: {first}", stream), *rest, sep="\n", file=stream)
 
     def error(self, message: str, status: int, **more: str) -> None:
-        self.warnings = []
+        self.warnings, self.notes = [], []
         self.say("error", message)
         if self.json:
             with suppress(InputError), self._report_stream() as stream:

@@ -14,6 +14,7 @@ from clgpu_ops.api.options import LaunchOptions
 from clgpu_ops.checks.diagnosis import check_rows
 from clgpu_ops.checks.report import Json, Report, SweepRecord
 from clgpu_ops.checks.rows import printable
+from clgpu_ops.cli.destinations import add_chosen_outputs
 from clgpu_ops.cli.files import HEADER, KERNEL, MODULE, REFERENCE
 from clgpu_ops.cli.jobs import save_outputs
 from clgpu_ops.cli.params import flag
@@ -55,12 +56,12 @@ def run_kernel(session: Session, values: Values) -> int:
     session.add_speed_files(values)
     sweeps = values["sweep"] or values["sweep_values"]
     paths = [] if sweeps else _output_paths(values, [path for _, path, _ in outputs])
-    session.files.writes("the output", *paths, in_place=True)
+    add_chosen_outputs(session, paths, in_place=True)
     session.begin_work()
     for path in paths:
         session.claim(path)
     if named:
-        options["expect"] = {name: session.load(source) for (name, _), source in zip(named, goldens, strict=True)}
+        options["expect"] = {name: session.read(source) for (name, _), source in zip(named, goldens, strict=True)}
     reference = None if values["reference"] is None else Reference(values["reference"])
     options["reference"] = reference
     _protect_imports(session, reference)

@@ -177,7 +177,8 @@ class Job:
             verify(self._graph, arrays, checks.tolerance, self._device, report)
         if not has_faults:
             self._note_values_not_finite(arrays, report)
-        for value, expected in checks.expected:
+        for value, expected, notes in checks.expected:
+            report.notes += notes
             report.checks.append(compare("expect", arrays[value], expected, checks.tolerance, value.type))
         if checks.judge:
             launch, _, local = executor.launches[self._kernels[-1]]

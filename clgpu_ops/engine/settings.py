@@ -18,6 +18,7 @@ class Expectation(NamedTuple):
 
     value: Value
     array: Array
+    notes: Sequence[str] = ()  # On how a file was fitted to the output.
 
 
 class Checks(NamedTuple):

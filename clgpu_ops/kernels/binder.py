@@ -21,9 +21,9 @@ from clgpu_ops.kernels.presets import NO_PRESET, PRESETS
 from clgpu_ops.kernels.signature import require_memory
 from clgpu_ops.kernels.source import parse_defines
 from clgpu_ops.plan.limits import Limits
-from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import default_precision
 from clgpu_ops.tensors.layout import DTYPES, Precision
+from clgpu_ops.tensors.loaded import Loaded, Remarks
 from clgpu_ops.tensors.loading import load
 from clgpu_ops.tensors.shapes import round_up, show_ints
 from clgpu_ops.tensors.sources import Source
@@ -61,10 +61,13 @@ def _macro_values(values: object) -> str:
     return ",".join(map(macro_value, values))
 
 
-def _load_timed(phase_ms: dict[str, float], warnings: list[str], source: Source) -> Array:
+def _load_timed(phase_ms: dict[str, float], remarks: Remarks, source: Source) -> Loaded:
     """Loads an input. As a cached method it would make a reference cycle, and the child would outlive its runner."""
     with timed(phase_ms, "load", "total"):
-        return load(source, warnings)
+        loaded = load(source, for_kernel=True)
+    remarks.notes += [each for each in loaded.remarks.notes if each not in remarks.notes]
+    remarks.warnings += [each for each in loaded.remarks.warnings if each not in remarks.warnings]
+    return loaded
 
 
 class Binder:
@@ -73,8 +76,8 @@ class Binder:
     def __init__(self, kernel: Kernel, call: Call, variants: Sequence[str], device: Device, limits: Limits) -> None:
         self.kernel, self.variants, self._limits = kernel, variants, limits
         self.phase_ms: dict[str, float] = {}
-        self.warnings: list[str] = []  # About the input files.
-        self._load = cache(partial(_load_timed, self.phase_ms, self.warnings))
+        self.remarks = Remarks()  # About the input files.
+        self._load = cache(partial(_load_timed, self.phase_ms, self.remarks))
         self._build = cache(partial(build, kernel, device, call.precision, self._input_precision(call)))
         with timed(self.phase_ms, "build", "total"):
             self.built = self._build(variants[0])

@@ -1,6 +1,6 @@
 """Evaluates a call against a kernel's signature: the tensors' types, the arguments' bytes and the work sizes."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from clgpu_ops.kernels.built import BuiltKernel
 from clgpu_ops.kernels.call import Call, TensorArgument
 from clgpu_ops.kernels.element_types import implied_dtype
 from clgpu_ops.kernels.expressions import Number, Scope, sizes
-from clgpu_ops.kernels.inputs import given_shape, read_input
+from clgpu_ops.kernels.inputs import Loader, given_shape, read_input
 from clgpu_ops.kernels.signature import Parameter, Signature
 from clgpu_ops.kernels.tensors import converted, lay_out, size_names
 from clgpu_ops.plan.memory import Resident
@@ -45,7 +45,7 @@ class Binding:
         call: Call,
         default: TensorType,
         scope: Scope,
-        load: Callable[[Source], Array],
+        load: Loader,
         fix_samplers: bool,
     ) -> None:
         self.built, self.signature, self.call, self._default, self._scope = built, signature, call, default, dict(scope)
@@ -61,8 +61,9 @@ class Binding:
             with signature.appended_to_errors(f"{keyword(args={name: given})}: "):
                 self._argument(signature.find(name), given, fix_samplers)
 
-    def _input(self, given: TensorArgument, load: Callable[[Source], Array]) -> BoundInput:
-        name, found, shape = str(given.name), read_input(given, self._scope, load), given_shape(given, self._scope)
+    def _input(self, given: TensorArgument, load: Loader) -> BoundInput:
+        found = read_input(given, self._scope, load, self._default.order)
+        name, shape = str(given.name), given_shape(given, self._scope)
         keys = {key: value for key, value in given.keys.items() if key != "dtype" or not found.raw}
         with self.signature.appended_to_errors():
             is_random = found.source is not None and found.source.path is None

@@ -10,8 +10,13 @@ from clgpu_ops.kernels.expressions import Scope, evaluate, sizes
 from clgpu_ops.plan.memory import Resident
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.distribution import Distribution
+from clgpu_ops.tensors.kinds import Kind
+from clgpu_ops.tensors.layout import Order
+from clgpu_ops.tensors.loaded import Loaded
 from clgpu_ops.tensors.shapes import Shape
 from clgpu_ops.tensors.sources import RANDOM, RANDOM_KEYS, Source, parse_source, show_keys
+
+Loader = Callable[[Source], Loaded]
 
 
 class InputData(NamedTuple):
@@ -22,7 +27,8 @@ class InputData(NamedTuple):
     raw: bool = False  # Whether it is a raw dump, whose dtype key describes the file and not the tensor.
 
 
-def read_input(given: TensorArgument, scope: Scope, load: Callable[[Source], Array]) -> InputData:
+def read_input(given: TensorArgument, scope: Scope, load: Loader, order: Order = "nchw") -> InputData:
+    """`order` is a picture's axis order, unless the input has its own."""
     if not isinstance(given.data, str):
         return InputData(cast(Array | Resident, given.data))
     path, keys = given.data, {key: given.keys[key] for key in ("key", *RANDOM_KEYS) if key in given.keys}
@@ -30,10 +36,10 @@ def read_input(given: TensorArgument, scope: Scope, load: Callable[[Source], Arr
         path = RANDOM + ",".join(map(str, sizes(path[len(RANDOM) :], scope, f"the shape of {given.name}")))
         keys |= {key: _evaluated(keys[key], scope) for key in Distribution._fields if key in keys}
     source = parse_source(path + show_keys(keys))
-    if source.path is None or _has_header(source):
-        return InputData(load(source), source)
-    described = replace(source, dtype=given.keys.get("dtype"), shape=given_shape(given, scope))
-    return InputData(load(described), source, raw=True)
+    if source.path is None:
+        return InputData(load(source).stored, source)
+    loaded = load(replace(source, dtype=given.keys.get("dtype"), shape=given_shape(given, scope)))
+    return InputData(loaded.array(given.keys.get("order", order).lower()), source, raw=loaded.kind is Kind.RAW)
 
 
 def _evaluated(text: str, scope: Scope) -> object:
@@ -46,12 +52,3 @@ def _evaluated(text: str, scope: Scope) -> object:
 
 def given_shape(given: TensorArgument, scope: Scope) -> Shape | None:
     return sizes(given.keys["shape"], scope, f"the shape of {given.name}") if "shape" in given.keys else None
-
-
-def _has_header(source: Source) -> bool:
-    """A stream cannot be looked at twice, so there the keys describe a raw dump."""
-    try:
-        with open(source.file or "", "rb") as stream:
-            return stream.read(2) in (b"\x93N", b"PK")
-    except OSError:
-        return False
