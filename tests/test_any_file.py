@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 from strategies import damaged, ends_well, lists, numbers, parses_or_refuses, texts
 
 from clgpu_ops.suites.cases import Case, select
+from clgpu_ops.tensors.loading import load
 from clgpu_ops.tensors.npy import MAGIC
+from clgpu_ops.tensors.sources import parse_source
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -89,3 +91,13 @@ def test_tuning_files(monkeypatch):
         ends_well(*JOB, "--tuning-file", "t.json").succeeds()
 
     check()
+
+
+@given(
+    st.lists(texts(*' \t\n\r,;#"', "0", "1", "-0", "...", "1.#INF", "nan(ind)", "a", "\0"), max_size=4).map("\n".join),
+    st.sampled_from(["", ":shape=2", ":dtype=int16", ":dtype=bfloat16", ":dtype=bool:shape=3"]),
+)
+def test_texts(text, keys):
+    Path("x.txt").write_text(text, "utf-8", "surrogateescape")
+    with parses_or_refuses():
+        assert load(parse_source("x.txt" + keys)).stored.size
