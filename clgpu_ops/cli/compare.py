@@ -42,7 +42,7 @@ def compare(
     diagnosed. DIR:dtype=T describes the raw dumps in a folder.
     """
     from clgpu_ops.cli.compare_folders import compare_folders, listings_to_pair
-    from clgpu_ops.cli.compare_pair import diagnose, load_pair
+    from clgpu_ops.cli.compare_pair import diagnose
 
     options = checked({**limits, "format": format, "order": order}, CommonOptions)
     sources = session.sources(actual, expected)
@@ -52,6 +52,6 @@ def compare(
     session.claim(heatmap)
     if listings:
         return compare_folders(session, sources, listings, options, heatmap)
-    found = diagnose(session, sources, load_pair(session, sources), options, heatmap)
-    session.report({"op": "compare", **found.to_dict()}, found.rows)
+    found = diagnose(session, sources, session.load_pair(sources[0], sources[1], order), options, heatmap)
+    session.report({"op": "compare", **found.to_dict(), "notes": []}, found.rows)
     return session.verdict([found.check])

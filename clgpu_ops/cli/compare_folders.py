@@ -5,19 +5,19 @@ from typing import Any
 
 from clgpu_ops.checks.brief import compare_briefly
 from clgpu_ops.checks.tolerance import Tolerance
-from clgpu_ops.cli.compare_pair import diagnose, load_pair
+from clgpu_ops.cli.compare_pair import diagnose
 from clgpu_ops.cli.files import INPUT
 from clgpu_ops.cli.folder_report import FolderReport
 from clgpu_ops.cli.session import Session
 from clgpu_ops.errors import ClopsError, InputError
 from clgpu_ops.tensors.dtypes import parse_dtype
 from clgpu_ops.tensors.layout import PLAIN
-from clgpu_ops.tensors.listing import TENSOR_SUFFIXES, Listing, is_folder, is_raw_dump, list_tensors, natural_order
+from clgpu_ops.tensors.listing import LISTED_SUFFIXES, Listing, is_folder, is_raw_dump, list_tensors, natural_order
 from clgpu_ops.tensors.shapes import plural
 from clgpu_ops.tensors.sources import Source
 from clgpu_ops.tensors.types import TensorType
 
-_SAMPLE = 5  # How many of a side's names an error shows.
+_SAMPLE = 5  # How many names an error shows, and how many notes the report does.
 
 
 def listings_to_pair(session: Session, sources: Sequence[Source]) -> Sequence[Listing | None]:
@@ -58,6 +58,10 @@ def compare_folders(
             advance()
     if heatmap is not None and report.diagnosis is None:
         session.warnings.append("no heat map is drawn, since no pair failed.")
+    if len(session.notes) > _SAMPLE + 1:  # Text dumps get one each, and they are much alike.
+        session.notes[_SAMPLE:] = [
+            f"and {len(session.notes) - _SAMPLE:,} more notes. Compare a pair alone to see its own."
+        ]
     return report.show(session)
 
 
@@ -82,7 +86,7 @@ def _sample(source: Source, listing: Listing) -> str:
     if names := sorted(listing.tensors, key=natural_order):
         return f"{source.name} has {plural(len(names), 'tensor')}: {_first_few(names)}."
     others = f", only {_first_few(listing.skipped)}" if listing.skipped else ""
-    return f"{source.name} has no tensor ({' '.join(TENSOR_SUFFIXES)}){others}."
+    return f"{source.name} has no tensor ({' '.join(LISTED_SUFFIXES)}){others}."
 
 
 def _first_few(names: Sequence[str]) -> str:
@@ -95,8 +99,8 @@ def _compare_one(
     """Adds one pair to `report`. Its tensors are freed on return."""
     sources: list[Source] = []
     try:
-        sources = [_the_only(listing.tensors[name]) for listing in report.listings]
-        arrays = load_pair(session, sources)
+        actual, expected = sources = [_the_only(listing.tensors[name]) for listing in report.listings]
+        arrays = session.load_pair(actual, expected, options["order"])
     except ClopsError as error:
         report.add_error(name, error, sources)
         return

@@ -38,12 +38,6 @@ class Diagnosis(NamedTuple):
         ]
 
 
-def load_pair(session: Session, sources: Sequence[Source]) -> tuple[Array, Array]:
-    """The actual and the expected tensor, ready to compare."""
-    actual, expected = map(session.load, sources)
-    return actual, expected
-
-
 def diagnose(
     session: Session,
     sources: Sequence[Source],

@@ -90,6 +90,7 @@ class FolderReport:
             "pairs": self._pairs,
             **{f"only_in_{side}": names for side, names in zip(SIDES, self._unpaired, strict=True)},
             "heatmap": self.diagnosis.heatmap if self.diagnosis else None,
+            "notes": [],
         }
 
     def _rows(self) -> Iterator[Row]:

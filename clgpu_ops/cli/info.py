@@ -31,7 +31,7 @@ def info(session: Session, input: str, order: Order, max_image: tuple[int, ...] 
     checked({"max_image": max_image})
     (source,) = session.sources(input)
     session.begin_work()
-    facts = {"op": "info", "source": source.name, **summarize(session.load(source), order, max_image)}
+    facts = {"op": "info", "source": source.name, **summarize(session.load(source, order), order, max_image)}
     session.report(facts, lambda: list(_rows(facts, max_image or ())))
 
 

@@ -55,7 +55,7 @@ def pack(
     from clgpu_ops.tensors import dtypes, packing
 
     (layout, mem), (source, path) = _layout(format, mem), _ends(session, "pack", input, output)
-    array = session.load(source)
+    array = session.load(source, order)
     tensor = TensorType(array.shape, order, layout, DTYPES[precision or dtypes.default_precision(array.dtype)], mem)
     require_host_memory(2 * tensor.nbytes, "packing")
     notes: list[str] = []
@@ -92,7 +92,7 @@ def unpack(
 
     check_shape(shape)
     (layout, mem), (source, path) = _layout(format, mem), _ends(session, "unpack", input, output)
-    dump = session.load(source)
+    dump = session.load(source, "nhwc")  # A picture is then its rows of pixels.
     tensor = TensorType(shape, order, layout, DTYPES[precision or dtypes.default_precision(dump.dtype)], mem)
     texels = dtypes.numeric(dumps.as_texels(dump, tensor, row_pitch, source.name))
     array = packing.unpack(texels, tensor)

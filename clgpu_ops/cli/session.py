@@ -43,7 +43,7 @@ class Session:
     default_device: tuple[str | None, str | None] = (None, None)
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    archives: dict[str | None, Archive] = field(default_factory=dict)  # Those that `members` opened, by path.
+    archives: dict[str, Archive | None] = field(default_factory=dict)  # Open ones, by path.
     runners: dict[tuple[str | None, str | None, bool], Runner] = field(default_factory=dict)
 
     def runner(self, platform: str | None, device: str | None, isolate: bool = False) -> Runner:
@@ -90,7 +90,7 @@ class Session:
         """A tensor with what is known of its file. Notes and warnings about the file join the next report."""
         from clgpu_ops.tensors.loading import load
 
-        loaded = load(source, self.archives.get(source.path))
+        loaded = load(source, self._archive_of(source))
         self.notes += loaded.remarks.notes
         self.warnings += loaded.remarks.warnings
         return loaded
@@ -105,15 +105,16 @@ class Session:
 
         return matched_pair(self.read(actual), self.read(expected), order, self.notes)
 
-    def members(self, source: Source) -> list[str] | None:
-        """The names in an archive file, or else None. It stays open for this command, so that members load quickly."""
+    def _archive_of(self, source: Source) -> Archive | None:
+        """The open archive that `source` is a member of. The last two stay open, so that no index is read twice."""
         from clgpu_ops.tensors.archives import open_archive
         from clgpu_ops.tensors.file_bytes import FileBytes
 
-        # A look at a stream would use it up.
-        if source.file and source.path not in self.archives and (archive := open_archive(FileBytes(source))):
-            self.archives[source.path] = archive
-        return self.archives[source.path].names if source.path in self.archives else None
+        if source.key is None or source.file is None:  # A look at a stream would use it up.
+            return None
+        archive = self.archives.pop(source.file, None) or open_archive(FileBytes(source))
+        self.archives = dict([*self.archives.items(), (source.file, archive)][-2:])
+        return archive
 
     def claim(self, path: str | None) -> None:
         """Check that the command can write `path`, and make way if that is standard output."""

@@ -1,6 +1,5 @@
 """Tells what kind of file an input is: by how it starts, and where that says nothing, by its suffix."""
 
-import json
 import re
 from enum import Enum
 
@@ -31,6 +30,7 @@ class Kind(Enum):
     OTHER_PICTURE = "a GIF, BMP, TIFF or WebP picture"
     COMPRESSED = "a compressed file"
     PICKLE = "a Python pickle"
+    WIDE_TEXT = "text in UTF-16 or UTF-32"
 
 
 _VARINT = rb"[\x80-\xff]{0,9}[\x00-\x7f]"
@@ -59,6 +59,7 @@ _LOOKS = {
     Kind.OTHER_PICTURE: rb"GIF8[79]a|BM.{4}\0{4}|II\*\0|MM\0\*|RIFF.{4}WEBP",
     Kind.COMPRESSED: rb"\x1f\x8b\x08|\xfd7zXZ\0|\x28\xb5\x2f\xfd|BZh[1-9]1AY",
     Kind.PICKLE: rb"\x80(?:[\x04\x05]\x95.{4}\0{4}|[\x02\x03]c[a-z_]{4})",
+    Kind.WIDE_TEXT: rb"(?:\xff\xfe|\0{0,2}\xfe\xff)(?:\0{0,3}[\t\n\r -~]\0{0,3}){2}",
 }
 _CONTROL = re.compile(r"[\0-\x08\x0e-\x19\x1b-\x1f\x7f]")
 _LINE_OF_NUMBERS = re.compile(r"(?:^|\r)[-+.,;\[ \t]*[0-9][-+.,;\]0-9eE \t]*[\r\n]", re.MULTILINE)
@@ -85,8 +86,7 @@ def is_surely_text(file: FileBytes) -> bool:
 
 
 def decode(data: bytes) -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
-    return data.decode(json.detect_encoding(data), "replace")
+    return data.decode("utf-8-sig", "replace")
 
 
 def _first_match(patterns: dict[Kind, bytes], head: bytes) -> Kind | None:

@@ -4,18 +4,20 @@ import os
 import re
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from clgpu_ops.errors import ClopsError, InputError
+from clgpu_ops.tensors.archives import open_archive
+from clgpu_ops.tensors.file_bytes import FileBytes
+from clgpu_ops.tensors.kinds import ARCHIVE_SUFFIXES, TENSOR_SUFFIXES
 from clgpu_ops.tensors.loading import load
 from clgpu_ops.tensors.output import is_special
 from clgpu_ops.tensors.sources import Source
 
-_ARCHIVE_SUFFIXES = (".npz", ".safetensors")
 _RAW_SUFFIXES = (".bin", ".raw")
-# The files of a folder that count as tensors.
-TENSOR_SUFFIXES = (".npy", ".pb", ".txt", ".csv", ".png", ".jpg", ".jpeg", *_ARCHIVE_SUFFIXES, *_RAW_SUFFIXES)
+LISTED_SUFFIXES = (*TENSOR_SUFFIXES, *_RAW_SUFFIXES)  # Of the files in a folder that count as tensors.
 
 
 @dataclass
@@ -34,19 +36,10 @@ class Listing:
 
 def archive_members(path: str) -> list[str]:
     """The names that `:key=` takes. Any other file has none, and nor has a damaged one, which the loader explains."""
-    if not os.path.isfile(path):
-        return []
-    try:
-        with open(path, "rb") as stream:
-            if stream.read(2) != b"PK":
-                return []
-            import zipfile
-
-            with zipfile.ZipFile(stream) as archive:
-                names = archive.namelist()
-    except Exception:  # A damaged archive raises many kinds.
-        return []
-    return [name.removesuffix(".npy") for name in names if name.endswith(".npy") and not name.startswith("__MACOSX/")]
+    with suppress(ClopsError):
+        if os.path.isfile(path) and (archive := open_archive(FileBytes(Source(path)))):
+            return archive.names
+    return []
 
 
 def is_folder(source: Source) -> bool:
@@ -85,13 +78,13 @@ def _list_folder(folder: Source, root: str) -> Listing:
     listing = Listing()
     for relative, path in _walk(root, listing):
         name, suffix = os.path.splitext(relative)
-        if suffix.lower() not in TENSOR_SUFFIXES or is_special(path):  # Reading a pipe could wait for ever.
+        if suffix.lower() not in LISTED_SUFFIXES or is_special(path):  # Reading a pipe could wait for ever.
             listing.skipped.append(relative)
             continue
         source, members = Source(path), archive_members(path)
-        if not members and suffix.lower() in _ARCHIVE_SUFFIXES:
+        if not members and suffix.lower() in ARCHIVE_SUFFIXES:
             try:
-                load(source, [])  # The loader knows what is wrong with it.
+                load(source)  # The loader knows what is wrong with it.
             except ClopsError as error:
                 listing.unreadable[name] = str(error)
         if len(members) > 1:

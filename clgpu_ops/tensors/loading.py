@@ -27,6 +27,7 @@ _REMEDIES = {
     Kind.OTHER_PICTURE: "which clops does not read. Save it as PNG",
     Kind.COMPRESSED: "not a tensor. Unpack it first, or pipe it in unpacked",
     Kind.PICKLE: "not a .npy file, and clops never unpickles. Save the tensor with np.save",
+    Kind.WIDE_TEXT: "which clops does not read. Save it as UTF-8",
 }
 
 
@@ -62,7 +63,8 @@ def reading_kind(file: FileBytes, source: Source, for_kernel: bool = False) -> K
         return kind
     itemsize = _raw_itemsize(source, file.size)
     # Read as anything wider than bytes, text would be garbage.
-    return kind if not itemsize or (kind is Kind.TEXT and itemsize > 1 and is_surely_text(file)) else Kind.RAW
+    is_text = kind in (Kind.TEXT, Kind.WIDE_TEXT) and is_surely_text(file)
+    return kind if not itemsize or (is_text and itemsize > 1) else Kind.RAW
 
 
 def _raw_itemsize(source: Source, size: int) -> int | None:

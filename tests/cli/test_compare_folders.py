@@ -7,8 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
+import safetensors.numpy
 from helpers import cli, normal
+from PIL import Image
 
 from clgpu_ops.cli.session import Session
 from clgpu_ops.tensors.listing import natural_order
@@ -56,7 +59,7 @@ def test_the_first_bad_pair_in_natural_order(actual, expected):
     rows = [("block/conv", True), ("layer1", True), ("layer2", False), ("layer10", False), ("layer.0.weight", True)]
     assert list(verdicts(outcome).items()) == rows
     alone = cli("compare", *report["pairs"][2]["sources"], "--json").json
-    assert report["diagnosis"] == {key: alone[key] for key in alone.keys() - {"schema", "op", "warnings"}}
+    assert report["diagnosis"] == {key: alone[key] for key in alone.keys() - {"schema", "op", "notes", "warnings"}}
     assert cli("compare", expected, expected, "--json").succeeds().json["first_bad"] is None
 
 
@@ -267,15 +270,30 @@ def test_as_cases_of_a_suite():
 def test_each_pair_is_a_step_and_is_freed_before_the_next(monkeypatch):
     loaded, steps = [], []
 
-    def load(session, source, real=Session.load):
-        loaded.append(weakref.ref(array := real(session, source)))
-        return array
+    def load(session, source, real=Session.read):
+        loaded.append(weakref.ref((tensor := real(session, source)).stored))
+        return tensor
 
     @contextmanager
     def progress(session, title, total):
         yield lambda: steps.append((total, len(loaded), sum(each() is not None for each in loaded)))
 
-    monkeypatch.setattr(Session, "load", load)
+    monkeypatch.setattr(Session, "read", load)
     monkeypatch.setattr(Session, "progress", progress)
     assert compared(BAD, GOOD).status == 1
     assert steps == [(5, count, 0) for count in (2, 4, 6, 8, 10)]
+
+
+def test_each_kind_of_file_pairs_with_an_archives_member():
+    x = np.arange(24, dtype=np.float32).reshape(1, 3, 2, 4)
+    texts = [f"text{number}" for number in range(8)]
+    safetensors.numpy.save_file(dict.fromkeys([*texts, "picture", "proto", "raw"], x), "golden.safetensors")
+    Path("dumps").mkdir()
+    for name in texts:
+        np.savetxt(f"dumps/{name}.txt", x.reshape(6, 4) + (name == "text7"))
+    Image.fromarray(x[0].transpose(1, 2, 0).astype(np.uint8)).save("dumps/picture.png")
+    onnx.save_tensor(onnx.numpy_helper.from_array(x), "dumps/proto.pb")
+    x.tofile("dumps/raw.bin")
+    report = cli("compare", "dumps:dtype=float32", "golden.safetensors", "--json").json
+    assert (report["first_bad"], report["message"]) == ("text7", "10 of 11 pairs ok, 1 failed.")
+    assert report["notes"][-1].startswith("and 4 more notes")

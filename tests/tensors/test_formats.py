@@ -23,7 +23,7 @@ from clgpu_ops import DeviceError, InputError
 from clgpu_ops.cli.session import Session
 from clgpu_ops.tensors.dtypes import BFLOAT16, numeric
 from clgpu_ops.tensors.loading import load
-from clgpu_ops.tensors.sources import Source, parse_source
+from clgpu_ops.tensors.sources import parse_source
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -125,9 +125,8 @@ def test_external_data_lies_beside_its_tensor_and_is_spared():
 @pytest.mark.parametrize("save", [safetensors.numpy.save_file, lambda members, path: np.savez(path, **members)])
 def test_an_archive_is_opened_once_for_all_its_members(save):
     save({"a": X, "b/c:0": X + 1}, "x.npz")
-    np.save("x.npy", X)
     session = Session()
-    assert (session.members(Source("x.npz")), session.members(Source("x.npy"))) == (["a", "b/c:0"], None)
+    assert_same(session.load(parse_source("x.npz:key=a")), X)
     os.remove("x.npz")
     assert_same(session.load(parse_source("x.npz:key=b/c:0")), X + 1)
 

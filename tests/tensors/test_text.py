@@ -42,7 +42,6 @@ SAME = {
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "BOM": CLEAN.encode("utf-8-sig"),
-    "PowerShell": CLEAN.replace("\n", "\r\n").encode("utf-16"),
     "empty rows": "\n \n" + CLEAN.replace("\n", "\n\t\n\n"),
     "comments": "#1 2 3\n1.5 -2 3e-3 # first, of 2\n# größe\n4 5.25 -6\n".encode("cp1252"),
     "signs": "+1.5 \N{MINUS SIGN}2 3E-03\n4. 5.25 -6\n",
@@ -56,6 +55,13 @@ def test_the_same_table_however_it_was_written(form):
     loaded = read(SAME[form])
     assert_same(loaded.stored, TABLE)
     assert (loaded.remarks.notes, loaded.remarks.warnings) == ([], [])
+
+
+@pytest.mark.parametrize("keys", ["", ":dtype=float16"])
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_another_encoding_is_named(encoding, keys):
+    with pytest.raises(InputError, match=r"UTF-16.*Save it as UTF-8"):
+        read(f"\N{BYTE ORDER MARK}{CLEAN}".encode(encoding), keys=keys)
 
 
 @pytest.mark.parametrize("name", ["x.csv", "X.TXT", "x.log", "x"])
