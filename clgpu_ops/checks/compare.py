@@ -7,6 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from clgpu_ops.checks import rearranged
+from clgpu_ops.checks.evidence import Evidence
 from clgpu_ops.checks.half import HalfEvidence
 from clgpu_ops.checks.pair import Pair, reported
 from clgpu_ops.checks.places import Pattern, Places, box_shape
@@ -74,7 +75,7 @@ def compare(
 def _compare_shapes(actual: Array, expected: Array, tolerance: Tolerance) -> tuple[dict[str, Any], list[Pattern]]:
     patterns: list[Pattern] = []
     if actual.size == expected.size > 1 and actual.ndim:
-        patterns += rearranged.permuted(rearranged.Evidence(actual, expected, tolerance, []))
+        patterns += rearranged.permuted(Evidence(actual, expected, tolerance, []))
     message = f"the shapes differ: {show_shape(actual.shape)}, and {show_shape(expected.shape)} was expected."
     unknown: dict[str, Any] = dict.fromkeys(Statistics(INTEGER).to_dict()) | {"histogram": [], "worst": []}
     return {"ok": False, "message": message, "mismatches": max(actual.size, expected.size), **unknown}, patterns
@@ -99,7 +100,7 @@ def _compare_elements(
     mismatches, worst = statistics.mismatches, [index for _, index in statistics.worst]
     patterns: list[Pattern] = []
     if mismatches > 1:
-        evidence = rearranged.Evidence(actual, expected, tolerance, worst)
+        evidence = Evidence(actual, expected, tolerance, worst)
         # On a ramp, an offset also looks like a shift.
         patterns += list(rearranged.affine(evidence)) or rearranged.shifted(evidence, tensor)
         patterns += *rearranged.permuted(evidence), *rearranged.wrong_format(evidence, tensor)
