@@ -15,6 +15,7 @@ from clgpu_ops.checks.report import Check
 from clgpu_ops.checks.rounding import RoundingEvidence
 from clgpu_ops.checks.statistics import Statistics
 from clgpu_ops.checks.tolerance import INTEGER, Tolerance, coarser_type, has_integers
+from clgpu_ops.checks.zeros import ZeroEvidence
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import boxes, numeric
 from clgpu_ops.tensors.layout import PLAIN
@@ -66,16 +67,19 @@ def compare(
         if actual.shape == expected.shape:
             facts, patterns = _compare_elements(actual, expected, tolerance, tensor, slack)
         else:
-            facts, patterns = _compare_shapes(actual, expected, tolerance)
+            facts, patterns = _compare_shapes(actual, expected, tolerance, tensor)
     check = {"name": name, **facts, "elements": actual.size, "shapes": [list(actual.shape), list(expected.shape)]}
     check |= {"tolerance": asdict(tolerance), "patterns": [{"kind": kind, "message": text} for kind, text in patterns]}
     return cast(Check, check)
 
 
-def _compare_shapes(actual: Array, expected: Array, tolerance: Tolerance) -> tuple[dict[str, Any], list[Pattern]]:
+def _compare_shapes(
+    actual: Array, expected: Array, tolerance: Tolerance, tensor: TensorType
+) -> tuple[dict[str, Any], list[Pattern]]:
     patterns: list[Pattern] = []
-    if actual.size == expected.size > 1 and actual.ndim:
-        patterns += rearranged.permuted(Evidence(actual, expected, tolerance, []))
+    if min(actual.size, expected.size) > 1:
+        evidence = Evidence(actual, expected, tolerance, [])
+        patterns += rearranged.permuted(evidence) if actual.size == expected.size else ()
     message = f"the shapes differ: {show_shape(actual.shape)}, and {show_shape(expected.shape)} was expected."
     unknown: dict[str, Any] = dict.fromkeys(Statistics(INTEGER).to_dict()) | {"histogram": [], "worst": []}
     return {"ok": False, "message": message, "mismatches": max(actual.size, expected.size), **unknown}, patterns
@@ -85,7 +89,7 @@ def _compare_elements(
     actual: Array, expected: Array, tolerance: Tolerance, tensor: TensorType, slack: Array | None
 ) -> tuple[dict[str, Any], list[Pattern]]:
     statistics, half = Statistics(coarser_type(actual, expected), has_integers(actual, expected)), HalfEvidence()
-    rounding = RoundingEvidence(actual, expected)
+    rounding, zeros = RoundingEvidence(actual, expected), ZeroEvidence(tensor)
     places = Places(replace(tensor, shape=with_rank(tensor.shape, 4)))
     for box, pair, wrong in differences(actual, expected, tolerance, slack):
         if wrong is None:
@@ -95,21 +99,27 @@ def _compare_elements(
         if wrong.any():
             half.add(pair.a, pair.e, wrong)
             rounding.add(pair, wrong)
+            zeros.add(pair, wrong, box)
             places.add(wrong.reshape(box_shape(box)), box)
 
     mismatches, worst = statistics.mismatches, [index for _, index in statistics.worst]
     patterns: list[Pattern] = []
-    if mismatches > 1:
-        evidence = Evidence(actual, expected, tolerance, worst)
-        # On a ramp, an offset also looks like a shift.
-        patterns += list(rearranged.affine(evidence)) or rearranged.shifted(evidence, tensor)
-        patterns += *rearranged.permuted(evidence), *rearranged.wrong_format(evidence, tensor)
     if mismatches:
+        evidence = Evidence(actual, expected, tolerance, worst)
+        if mismatches > 1:
+            # On a ramp, an offset also looks like a shift.
+            patterns += list(rearranged.affine(evidence)) or rearranged.shifted(evidence, tensor)
+            patterns += *rearranged.permuted(evidence), *rearranged.wrong_format(evidence, tensor)
+        explained = bool(patterns)  # Whether a pattern predicts the actual values.
         patterns += half.patterns() if statistics.kind is not INTEGER else ()
         patterns += places.patterns(mismatches)
-    # A caller that gives slack has allowed for rounding already.
-    if mismatches and not patterns and slack is None:
-        patterns += rounding.patterns(statistics)
+        # A caller that gives slack has allowed for rounding already. The tuner's verdict rests on `rounding`, so
+        # none of the patterns below may take its place.
+        if not patterns and slack is None and (noise := list(rounding.patterns(statistics))):
+            patterns += noise
+        elif mismatches > 1 and not explained:
+            patterns += places.lanes(mismatches)
+            patterns += zeros.patterns(evidence, mismatches, [kind for kind, _ in patterns])
     elements = plural(actual.size, "element")
     return {
         "ok": not mismatches,

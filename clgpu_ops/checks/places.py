@@ -1,4 +1,4 @@
-"""Patterns in where the mismatches lie: a lane, the last channel block, later batches, the border."""
+"""Patterns in where the mismatches lie: some lanes, the last channel block, later batches, the border."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -14,7 +14,9 @@ from clgpu_ops.tensors.types import TensorType
 Pattern = tuple[str, str]
 
 # A pattern is named only if scattered errors would fall into its region less often than this.
-_CHANCE = 2e-5
+CHANCE = 2e-5
+# Two or three lanes are so much of a small tensor that even all their elements must be less likely than this.
+_CHANCE_OF_WHOLE_LANES = 1e-3
 _MAX_MAP = 1 << 24
 _SIDES = ("top", "bottom", "left", "right")
 
@@ -53,14 +55,31 @@ class Places:
                 if _beyond_chance(mismatches, self._size // seen.size * cells, self._size):
                     yield pattern
 
+    def lanes(self, mismatches: int) -> Iterator[Pattern]:
+        """Whether two or three lanes are wrong, each in most of its channels, and the others right."""
+        seen = self._maps.get("c", np.zeros(0, bool))
+        lanes = [lane for lane in range(4) if seen[lane::4].any()]
+        if not 1 < len(lanes) < min(len(seen), 4) or any(seen[lane::4].mean() <= 0.5 for lane in lanes):
+            return
+        region = self._size // len(seen) * sum(len(seen[lane::4]) for lane in lanes)
+        limit = _CHANCE_OF_WHOLE_LANES if mismatches == region else CHANCE
+        if log_chance_inside(mismatches, region, self._size) < log(limit):
+            which, swizzle = f"{', '.join(map(str, lanes[:-1]))} and {lanes[-1]}", "".join("xyzw"[i] for i in lanes)
+            yield "lanes", f"only lanes {which} are wrong (c % 4). Check the .{swizzle} components."
+
 
 def _beyond_chance(mismatches: int, region: int, size: int) -> bool:
     """Whether it means something that all the mismatches lie in a region of that many elements."""
     if mismatches == region:
         return mismatches > 2 or (mismatches == 2 and size <= 16)
+    return log_chance_inside(mismatches, region, size) < log(CHANCE)
+
+
+def log_chance_inside(mismatches: int, region: int, size: int) -> float:
+    """The logarithm of the chance that scattered errors all fall in a region of that many elements."""
     inside = lgamma(region + 1) - lgamma(region - mismatches + 1)
     anywhere = lgamma(size + 1) - lgamma(size - mismatches + 1)
-    return inside - anywhere < log(_CHANCE)
+    return inside - anywhere
 
 
 # Each finder yields a pattern with the number of its map's cells that the pattern covers.

@@ -83,7 +83,7 @@ class TestPlanted:
             ((kind, message),) = found(a).items()
             assert (kind, words in message) == ("affine", True)
         assert "affine" in found((e * 1.5).astype(np.float16))
-        assert found(np.zeros_like(e)) == {}
+        assert list(found(np.zeros_like(e))) == ["zeros"]
 
     def test_wrong_format(self, e, found):
         for packed, read in permutations(FORMATS, 2) if e.size < 9999 else [("nhwc4", "nhc4w4")]:
