@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, replace
+from itertools import islice
 from typing import Any, cast
 
 import numpy as np
 
 from clgpu_ops.checks import rearranged
+from clgpu_ops.checks.channel_order import channel_order
 from clgpu_ops.checks.evidence import Evidence
 from clgpu_ops.checks.half import HalfEvidence
 from clgpu_ops.checks.pair import Pair, reported
@@ -117,9 +119,11 @@ def _compare_elements(
         # none of the patterns below may take its place.
         if not patterns and slack is None and (noise := list(rounding.patterns(statistics))):
             patterns += noise
-        elif mismatches > 1 and not explained:
-            patterns += places.lanes(mismatches)
-            patterns += zeros.patterns(evidence, mismatches, [kind for kind, _ in patterns])
+        elif mismatches > 1:
+            patterns += (exact := _exact_patterns(evidence, tensor, explained))
+            if not (explained or exact):
+                patterns += places.lanes(mismatches)
+                patterns += zeros.patterns(evidence, mismatches, [kind for kind, _ in patterns])
     elements = plural(actual.size, "element")
     return {
         "ok": not mismatches,
@@ -128,6 +132,12 @@ def _compare_elements(
         **statistics.to_dict(),
         "worst": [_element(actual, expected, index, tensor) for index in worst],
     }, patterns
+
+
+def _exact_patterns(evidence: Evidence, tensor: TensorType, explained: bool) -> list[Pattern]:
+    """The first of the patterns that predict the values, if any."""
+    found = (pattern for find in [channel_order] for pattern in find(evidence, tensor, explained))
+    return list(islice(found, 1))
 
 
 def _element(actual: Array, expected: Array, flat_index: int, tensor: TensorType) -> dict[str, Any]:
