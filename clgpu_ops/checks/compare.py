@@ -11,6 +11,7 @@ from clgpu_ops.checks import rearranged
 from clgpu_ops.checks.channel_order import channel_order
 from clgpu_ops.checks.evidence import Evidence
 from clgpu_ops.checks.half import HalfEvidence
+from clgpu_ops.checks.packed import packed
 from clgpu_ops.checks.pair import Pair, reported
 from clgpu_ops.checks.places import Pattern, Places, box_shape
 from clgpu_ops.checks.report import Check
@@ -82,6 +83,10 @@ def _compare_shapes(
     if min(actual.size, expected.size) > 1:
         evidence = Evidence(actual, expected, tolerance, [])
         patterns += rearranged.permuted(evidence) if actual.size == expected.size else ()
+        # NHWC has the bytes of a packed format, but a transposed tensor whose shape shows no lanes is no dump.
+        is_transposed = patterns and sorted(actual.shape) == sorted(expected.shape)
+        if not is_transposed or 4 in (actual.shape[-1], expected.shape[-1]):
+            patterns += packed(evidence, tensor, explained=bool(patterns))
     message = f"the shapes differ: {show_shape(actual.shape)}, and {show_shape(expected.shape)} was expected."
     unknown: dict[str, Any] = dict.fromkeys(Statistics(INTEGER).to_dict()) | {"histogram": [], "worst": []}
     return {"ok": False, "message": message, "mismatches": max(actual.size, expected.size), **unknown}, patterns
@@ -136,7 +141,7 @@ def _compare_elements(
 
 def _exact_patterns(evidence: Evidence, tensor: TensorType, explained: bool) -> list[Pattern]:
     """The first of the patterns that predict the values, if any."""
-    found = (pattern for find in [channel_order] for pattern in find(evidence, tensor, explained))
+    found = (pattern for find in [channel_order, packed] for pattern in find(evidence, tensor, explained))
     return list(islice(found, 1))
 
 
