@@ -11,6 +11,7 @@ from clgpu_ops.checks import rearranged
 from clgpu_ops.checks.channel_order import channel_order
 from clgpu_ops.checks.evidence import Evidence
 from clgpu_ops.checks.half import HalfEvidence
+from clgpu_ops.checks.half_texel import half_texel
 from clgpu_ops.checks.packed import packed
 from clgpu_ops.checks.pair import Pair, reported
 from clgpu_ops.checks.places import Pattern, Places, box_shape
@@ -140,8 +141,8 @@ def _compare_elements(
 
 
 def _exact_patterns(evidence: Evidence, tensor: TensorType, explained: bool) -> list[Pattern]:
-    """The first of the patterns that predict the values, if any."""
-    found = (pattern for find in [channel_order, packed] for pattern in find(evidence, tensor, explained))
+    """The first of `channel-order`, `packed` and `half-texel` that fits, if any."""
+    found = (pattern for find in (channel_order, packed, half_texel) for pattern in find(evidence, tensor, explained))
     return list(islice(found, 1))
 
 
