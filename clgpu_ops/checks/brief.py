@@ -10,6 +10,7 @@ from clgpu_ops.checks.report import Json
 from clgpu_ops.checks.statistics import Statistics
 from clgpu_ops.checks.tolerance import Tolerance, coarser_type, has_integers
 from clgpu_ops.tensors.arrays import Array
+from clgpu_ops.tensors.shapes import with_rank
 
 
 def compare_briefly(actual: Array, expected: Array, tolerance: Tolerance | None) -> Json:
@@ -18,7 +19,7 @@ def compare_briefly(actual: Array, expected: Array, tolerance: Tolerance | None)
     statistics = Statistics(coarser_type(actual, expected), has_integers(actual, expected), brief=True)
     if same_shape := actual.shape == expected.shape:
         with np.errstate(all="ignore"):
-            for _, pair, wrong in differences(actual, expected, tolerance):
+            for _, pair, wrong in differences(actual, expected, tolerance, with_rank(actual.shape, 4)):
                 if wrong is None:
                     statistics.add_equal(pair.a)
                 else:

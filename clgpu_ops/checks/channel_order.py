@@ -10,6 +10,7 @@ import numpy as np
 from clgpu_ops.checks.candidates import both_orders
 from clgpu_ops.checks.evidence import SAMPLE, Evidence, Indexes, values_at
 from clgpu_ops.checks.places import CHANCE, Pattern
+from clgpu_ops.checks.rearranged import permuted
 from clgpu_ops.errors import keyword
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import numeric
@@ -40,6 +41,20 @@ def channel_order(evidence: Evidence, tensor: TensorType, explained: bool) -> It
             axis = "the last axis" if reading.order == "nhwc" else "the third axis from the end"
             guess = f", if {axis} holds the channels ({keyword(order=reading.order)})" * is_guess
             yield "channel-order", f"the expected channels in another order{guess}: {how}."
+            return
+
+
+def transposed_bgr(evidence: Evidence) -> Iterator[Pattern]:
+    """A picture in both the other axis order and the other channel order, as OpenCV's is beside a network's input."""
+    expected = evidence.expected
+    for axis in (-3, -1) if expected.ndim >= 3 else ():
+        if expected.shape[axis] != 3 or sorted(expected.shape[-3:])[1] <= 4:
+            continue
+        swapped = Evidence(evidence.actual, np.flip(expected, axis), evidence.tolerance, evidence.known)
+        values = values_at(expected, evidence.small_sample)
+        for kind, message in permuted(swapped) if evidence.log_luck(values, values) < 2 * log(CHANCE) else ():
+            yield kind, f"once expected's channels are reversed, {message}"
+            yield "channel-order", "besides the axes, the channels are in another order, as BGR for RGB."
             return
 
 

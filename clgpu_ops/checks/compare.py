@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from clgpu_ops.checks import rearranged
-from clgpu_ops.checks.channel_order import channel_order
+from clgpu_ops.checks.channel_order import channel_order, transposed_bgr
 from clgpu_ops.checks.evidence import Evidence
 from clgpu_ops.checks.half import HalfEvidence
 from clgpu_ops.checks.half_texel import half_texel
@@ -23,7 +23,7 @@ from clgpu_ops.checks.zeros import ZeroEvidence
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import boxes, numeric
 from clgpu_ops.tensors.layout import PLAIN
-from clgpu_ops.tensors.shapes import plural, show_shape, with_rank
+from clgpu_ops.tensors.shapes import Shape, plural, show_shape
 from clgpu_ops.tensors.types import TensorType
 
 Difference = tuple[tuple[slice, ...], Pair, Array | None]
@@ -35,10 +35,10 @@ def default_tolerance(actual: Array, expected: Array) -> Tolerance:
 
 
 def differences(
-    actual: Array, expected: Array, tolerance: Tolerance, slack: Array | None = None
+    actual: Array, expected: Array, tolerance: Tolerance, shape: Shape, slack: Array | None = None
 ) -> Iterator[Difference]:
-    """Piece by piece, at rank 4 or more: the box, its values, and the flat mismatches or None if all is equal."""
-    kind, shape = coarser_type(actual, expected), with_rank(actual.shape, 4)
+    """Piece by piece, within `shape`: the box, its values, and the flat mismatches or None if all is equal."""
+    kind = coarser_type(actual, expected)
     slack = None if slack is None else np.broadcast_to(slack, expected.shape).reshape(shape)
     actual, expected = actual.reshape(shape), expected.reshape(shape)
     # Once glibc has freed a block this large it keeps the pieces' temporaries, instead of mapping fresh pages
@@ -83,7 +83,8 @@ def _compare_shapes(
     patterns: list[Pattern] = []
     if min(actual.size, expected.size) > 1:
         evidence = Evidence(actual, expected, tolerance, [])
-        patterns += rearranged.permuted(evidence) if actual.size == expected.size else ()
+        if actual.size == expected.size:
+            patterns += list(rearranged.permuted(evidence)) or transposed_bgr(evidence)
         # NHWC has the bytes of a packed format, but a transposed tensor whose shape shows no lanes is no dump.
         is_transposed = patterns and sorted(actual.shape) == sorted(expected.shape)
         if not is_transposed or 4 in (actual.shape[-1], expected.shape[-1]):
@@ -98,8 +99,8 @@ def _compare_elements(
 ) -> tuple[dict[str, Any], list[Pattern]]:
     statistics, half = Statistics(coarser_type(actual, expected), has_integers(actual, expected)), HalfEvidence()
     rounding, zeros = RoundingEvidence(actual, expected), ZeroEvidence(tensor)
-    places = Places(replace(tensor, shape=with_rank(tensor.shape, 4)))
-    for box, pair, wrong in differences(actual, expected, tolerance, slack):
+    places, (shape, _) = Places(tensor), tensor.named_shape
+    for box, pair, wrong in differences(actual, expected, tolerance, shape, slack):
         if wrong is None:
             statistics.add_equal(pair.a)
             continue
@@ -143,7 +144,7 @@ def _compare_elements(
 def _exact_patterns(evidence: Evidence, tensor: TensorType, explained: bool) -> list[Pattern]:
     """The first of `channel-order`, `packed` and `half-texel` that fits, if any."""
     found = (pattern for find in (channel_order, packed, half_texel) for pattern in find(evidence, tensor, explained))
-    return list(islice(found, 1))
+    return list(islice(found, 1)) or ([] if explained else list(transposed_bgr(evidence)))
 
 
 def _element(actual: Array, expected: Array, flat_index: int, tensor: TensorType) -> dict[str, Any]:

@@ -127,6 +127,10 @@ def half_texel(evidence: Evidence, tensor: TensorType, explained: bool) -> Itera
 
 def _grids(tensor: TensorType) -> Iterator[_Grid]:
     for reading in both_orders(tensor):
-        for name, candidate in candidate_types(reading):
-            yield _Grid(f"the {name} image", candidate, candidate.layout)
+        tried = set()
+        for name, candidate in candidate_types(reading).items():
+            image = candidate.layout, *candidate.extents.items()
+            if candidate.mem == "image" and not candidate.has_split_axes and image not in tried:
+                tried.add(image)
+                yield _Grid(f"the {name} image", candidate, candidate.layout)
         yield _Grid("its H x W plane", reading, Layout("h", "w"))

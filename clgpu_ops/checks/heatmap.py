@@ -10,7 +10,6 @@ from clgpu_ops.checks.compare import differences
 from clgpu_ops.checks.places import box_shape, project
 from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.tensors.arrays import Array
-from clgpu_ops.tensors.layout import axis_names
 from clgpu_ops.tensors.shapes import ceil_div, round_up, show_shape
 from clgpu_ops.tensors.types import TensorType
 
@@ -75,10 +74,10 @@ def _scores(
     actual: Array, expected: Array, tolerance: Tolerance, tensor: TensorType, steps: tuple[int, int, int]
 ) -> Array:
     """(C, H, W) scores, each the worst of a cell `steps` in size."""
-    names, kept = axis_names(max(4, len(tensor.shape)), tensor.axes), tensor.axes.replace("n", "")
+    (shape, names), kept = tensor.named_shape, tensor.axes.replace("n", "")
     step = dict(zip("chw", steps, strict=True))
     scores = np.full([ceil_div(tensor.extents[axis], step[axis]) for axis in kept], _EQUAL)
-    for box, pair, wrong in differences(actual, expected, tolerance):
+    for box, pair, wrong in differences(actual, expected, tolerance, shape):
         if wrong is None:
             continue
         error = pair.error

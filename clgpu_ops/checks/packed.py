@@ -8,10 +8,11 @@ from math import log, prod
 import numpy as np
 
 from clgpu_ops.checks.candidates import both_orders, candidate_types
-from clgpu_ops.checks.evidence import Evidence, Indexes, coordinates, flat_indexes, values_at
+from clgpu_ops.checks.evidence import Evidence, Indexes, coordinates, values_at
 from clgpu_ops.checks.places import CHANCE, Pattern
+from clgpu_ops.errors import InputError
 from clgpu_ops.tensors.arrays import Array
-from clgpu_ops.tensors.layout import FILTER_LAYOUTS, PLAIN
+from clgpu_ops.tensors.layout import PLAIN
 from clgpu_ops.tensors.shapes import Shape, show_shape
 from clgpu_ops.tensors.types import TensorType
 
@@ -30,7 +31,7 @@ def packed(evidence: Evidence, tensor: TensorType, explained: bool) -> Iterator[
         if is_guess and _differ_in_width_alone(evidence.actual.shape, evidence.expected.shape):
             return
         for dump in sides:
-            candidates = dict(candidate_types(_with_shape(reading, dump.plain_shape)))
+            candidates = candidate_types(_with_shape(reading, dump.plain_shape))
             message = dump.as_texels(candidates, is_guess, may_be_cut=not explained)
             if message := message or dump.as_padded_tensor(candidates, is_guess):
                 yield "packed", message
@@ -38,8 +39,10 @@ def packed(evidence: Evidence, tensor: TensorType, explained: bool) -> Iterator[
 
 
 def _with_shape(tensor: TensorType, shape: Shape) -> TensorType:
-    is_no_filter = tensor.format in FILTER_LAYOUTS and len(shape) != 4
-    return replace(tensor, shape=shape, format=PLAIN if is_no_filter else tensor.format)
+    try:
+        return replace(tensor, shape=shape)
+    except InputError:  # Its format is a filter's, and takes no such shape.
+        return replace(tensor, shape=shape, format=PLAIN)
 
 
 def _differ_in_width_alone(one: Shape, other: Shape) -> bool:
@@ -121,9 +124,7 @@ def _is_image_of(dump: Array, plain: Array, tensor: TensorType) -> bool:
 
 def _offsets(tensor: TensorType, indexes: Indexes) -> Indexes:
     """Where those elements lie among the values of the texels."""
-    at = coordinates(indexes, tensor.axes, tensor)
-    at["s"], lane = np.divmod(at["c"], 4)
-    y, x = (flat_indexes(at, axes, tensor) for axes in tensor.layout)
+    x, y, lane = tensor.texel(np.unravel_index(indexes, tensor.shape))
     return np.asarray(4 * (y * tensor.image[0] + x) + lane)
 
 

@@ -7,7 +7,6 @@ from math import lgamma, log
 import numpy as np
 
 from clgpu_ops.tensors.arrays import Array
-from clgpu_ops.tensors.layout import axis_names
 from clgpu_ops.tensors.shapes import plural
 from clgpu_ops.tensors.types import TensorType
 
@@ -32,13 +31,13 @@ def project(piece: Array, box: tuple[slice, ...], names: str, keep: str) -> tupl
 
 
 class Places:
-    """Which batches, channels and pixels hold a mismatch. `tensor` has rank 4 or more."""
+    """Which batches, channels and pixels hold a mismatch. Boxes are within the `named_shape` of `tensor`."""
 
     def __init__(self, tensor: TensorType) -> None:
-        self._size, self._names = tensor.size, axis_names(len(tensor.shape), tensor.axes)
+        self._size, (whole, self._names) = tensor.size, tensor.named_shape
         self._maps: dict[str, Array] = {}
         for keep in ("n", "c", "hw"):
-            shape = [size for size, name in zip(tensor.shape, self._names, strict=True) if name in keep]
+            shape = [size for size, name in zip(whole, self._names, strict=True) if name in keep]
             if 1 < np.prod(shape) <= _MAX_MAP:
                 self._maps[keep] = np.zeros(shape, bool)
 

@@ -10,7 +10,6 @@ from clgpu_ops.checks.pair import Pair
 from clgpu_ops.checks.places import CHANCE, Pattern, box_shape, log_chance_inside
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import chunks
-from clgpu_ops.tensors.layout import axis_names
 from clgpu_ops.tensors.shapes import plural
 from clgpu_ops.tensors.types import TensorType
 
@@ -27,18 +26,17 @@ class ZeroEvidence:
     """Where the mismatches lie and what they should be, gathered piece by piece for as long as all are 0."""
 
     def __init__(self, tensor: TensorType) -> None:
-        self._shape, self._names = tensor.shape, axis_names(len(tensor.shape), tensor.axes)
+        self._shape, self._names = tensor.named_shape
         self._all_zero = True
-        self._starts, self._stops = list(tensor.shape), [0] * len(tensor.shape)  # The box around them.
+        self._starts, self._stops = list(self._shape), [0] * len(self._shape)  # The box around them.
         self._first = tensor.size  # The lowest flat index.
         self._least, self._most = np.inf, -np.inf  # The range of the expected values.
 
     def add(self, pair: Pair, wrong: Array, box: tuple[slice, ...]) -> None:
-        """A piece that has mismatches. Its `box` may have leading axes that the tensor lacks."""
+        """A piece that has mismatches. Its `box` is within the tensor's `named_shape`."""
         self._all_zero = self._all_zero and not (wrong & (pair.a != 0)).any()
-        if not self._all_zero or not self._shape:
+        if not self._all_zero:
             return
-        box = box[-len(self._shape) :]
         offset = int(np.ravel_multi_index([part.start for part in box], self._shape))
         self._first = min(self._first, offset + int(wrong.argmax()))
         lost = pair.e[np.flatnonzero(wrong)]
@@ -58,7 +56,7 @@ class ZeroEvidence:
             return
         expected, size = finite_floats(values_at(evidence.expected, evidence.small_sample)), evidence.actual.size
         luck = mismatches * log(self._chance_of_a_zero(expected))
-        if solid := self._solid_region(evidence.actual):
+        if solid := self._solid_region(evidence.actual.reshape(self._shape)):
             count, where = solid
             # A region of nothing but zeros is evidence too, though there are many regions to choose from.
             luck += -size * log(2) if count == size else min(0, log_chance_inside(mismatches, count, size) + log(size))

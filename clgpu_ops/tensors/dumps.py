@@ -31,6 +31,13 @@ def filter_types(shape: Shape) -> Iterator[TensorType]:
                 yield TensorType(shape, format=name)
 
 
+def possible_types(shape: Shape, order: Order) -> list[TensorType]:
+    """The tensor in the neutral formats, the frameworks' that are none of those, and the filters'."""
+    neutral = [TensorType(shape, order, name) for name in LAYOUTS]
+    frameworks = [each for each in framework_types(shape, order) if each.format != PLAIN]
+    return [*neutral, *(each for each in frameworks if each.extents != neutral[0].extents), *filter_types(shape)]
+
+
 def format_options(tensor: TensorType) -> str:
     """What follows `--format` to get this layout, as `mnn --mem buffer`."""
     has_images = tensor.axes_of in FRAMEWORKS and FRAMEWORKS[tensor.axes_of].image
@@ -43,13 +50,14 @@ def as_texels(dump: Array, tensor: TensorType, row_pitch: int | None, name: str)
     holder = f"a {width}x{height} image" if tensor.mem == "image" else "a buffer"
     wanted = f"{show_shape(tensor.shape)} in {tensor.given_format} is {holder}"
     if row_pitch is None:
+        others = possible_types(tensor.shape, tensor.order)
         if tensor.mem == "image" and is_image(dump) and dump.shape != (height, width, 4):
             size = dump.shape[1::-1]
-            fitting = [each for each in _other_types(tensor) if each.mem == "image" and each.image == size]
+            fitting = [each for each in others if each.mem == "image" and each.image == size]
             advice = _fits("size", fitting) or "Check --shape, --order and --format."
             raise InputError(f"{name} is a {show_shape(size)} image, and {wanted}. {advice}")
         if dump.size != values:
-            fitting = [each for each in _other_types(tensor) if prod(each.stored_shape) == dump.size]
+            fitting = [each for each in others if prod(each.stored_shape) == dump.size]
             padded = tensor.mem == "image" and height and dump.size > values and dump.size % height == 0
             advice = f"If rows are padded, add --row-pitch {dump.nbytes // height}." if padded else "Check --shape."
             advice += f" {_fits('count', fitting)}" if fitting else ""
@@ -81,14 +89,6 @@ def buffer_doubt(tensor: TensorType) -> str | None:
     host = ", and for a tensor on the host, --format mnn-host" * (tensor.axes_of == "mnn")
     title = FRAMEWORKS[tensor.given_format].title
     return f"the dump is read as {title}'s image. Its buffers have another order: for one add --mem buffer{host}."
-
-
-def _other_types(tensor: TensorType) -> list[TensorType]:
-    """The tensor in the neutral formats, the frameworks' that are none of those, and the filters'."""
-    neutral = [TensorType(tensor.shape, tensor.order, name) for name in LAYOUTS]
-    frameworks = [each for each in framework_types(tensor.shape, tensor.order) if each.format != PLAIN]
-    own = [each for each in frameworks if each.extents != neutral[0].extents]
-    return [*neutral, *own, *filter_types(tensor.shape)]
 
 
 def _fits(what: str, types: list[TensorType]) -> str:

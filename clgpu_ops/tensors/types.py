@@ -25,7 +25,7 @@ from clgpu_ops.tensors.layout import (
     group_count,
     strides,
 )
-from clgpu_ops.tensors.shapes import Shape, ceil_div, round_up, show_shape
+from clgpu_ops.tensors.shapes import Shape, ceil_div, round_up, show_shape, with_rank
 
 
 @dataclass(frozen=True)
@@ -91,6 +91,14 @@ class TensorType:
         for axis, size in zip(self.axis_names, self.view or self.shape, strict=True):
             sizes[axis] *= size
         return {**sizes, "s": groups * ceil_div(sizes["c"] // groups, 4)}
+
+    @property
+    def named_shape(self) -> tuple[Shape, str]:
+        """A shape for its elements in which c, h and w are one axis each, and that shape's `axis_names`."""
+        if self.axis_names == axis_names(len(self.shape), self.axes):
+            shape = with_rank(self.shape, 4)
+            return shape, axis_names(len(shape), self.axes)
+        return tuple(self.extents[axis] for axis in self.axes), self.axes
 
     @property
     def layout(self) -> Layout:

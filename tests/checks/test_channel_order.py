@@ -91,3 +91,13 @@ def test_near_misses():
     # Once sorted, any two long vectors of one distribution are close.
     a, e = np.random.default_rng(0).random((2, 1, 4096, 1, 1))
     assert patterns(a, e, atol=0.05) == {}
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 6, 7), (2, 3, 9, 5), (3, 8, 8)], ids=str)
+def test_bgr_in_the_other_axis_order(shape):
+    e = normal(*shape)
+    bgr = np.moveaxis(e, -3, -1)[..., ::-1]
+    for actual, expected in [(bgr, e), (bgr.reshape(shape), e), (e, bgr)]:
+        assert list(patterns(actual, expected)) == ["permuted", "channel-order"]
+    assert list(patterns(np.moveaxis(e, -3, -1), e)) == ["permuted"]
+    assert not patterns(bgr + 1, e)

@@ -4,7 +4,7 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from helpers import normal
+from helpers import cli, normal
 from planting import ORDERS, cases, in_order, patterns, values
 
 from clgpu_ops import compare
@@ -123,3 +123,16 @@ def test_random_errors_get_none_of_these_patterns(kind):
         a, e = with_errors(kind, shape, random)
         named = {each["kind"] for each in compare(a, e, order=ORDERS[case % 2]).patterns}
         assert not named & {"lanes", "zeros", "channel-order", "packed", "half-texel"}, case
+
+
+@pytest.mark.parametrize("shape", [(6, 12), (3, 12, 5), (2, 12, 2, 3, 2)], ids=str)
+def test_lanes_follow_a_frameworks_axes(folder, shape):
+    e = normal(*shape)
+    a = e.copy()
+    a[:, 1::4], a[:, 3::4] = 0, 0
+    assert list(patterns(a, e, format="mnn"))[:2] == ["lanes", "zeros"]
+    np.save("a.npy", a)
+    np.save("e.npy", e)
+    report = cli("compare", "a.npy", "e.npy", "--format", "mnn", "--heatmap", "map.png", "--json").json
+    assert report["heatmap"] == "map.png"
+    assert all(each["texel"]["lane"] == each["index"][1] % 4 for each in report["worst"])

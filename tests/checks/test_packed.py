@@ -8,7 +8,7 @@ import pytest
 from helpers import assert_same, cli, normal
 from planting import ORDERS, cases, in_order, patterns, values
 
-from clgpu_ops.tensors.layout import FILTER_LAYOUTS, LAYOUTS
+from clgpu_ops.tensors.layout import LAYOUTS
 from clgpu_ops.tensors.packing import pack, unpack
 from clgpu_ops.tensors.types import TensorType
 
@@ -72,7 +72,25 @@ def test_an_image_names_the_format_of_its_size():
     assert "more with the same bytes" in patterns(pack(e, TensorType(e.shape)).ravel(), e)["packed"]
 
 
-@pytest.mark.parametrize("format", FILTER_LAYOUTS)
+@pytest.mark.parametrize(
+    ("format", "mem", "shape"),
+    [
+        ("mnn", "image", (2, 10)),
+        ("mnn", "buffer", (2, 6, 5)),
+        ("tnn", "image", (2, 6, 3, 4, 5)),
+        ("tflite", "image", (3, 6)),
+    ],
+)
+def test_the_advice_unpacks_a_frameworks_dump(folder, format, mem, shape):
+    x = normal(*shape)
+    dump = pack(x, TensorType(shape, format=format, mem=mem)).ravel()
+    np.save("ACTUAL.npy", dump)
+    command = re.search("'clops (.*)'", patterns(dump, x)["packed"])[1]
+    cli(*command.replace("ACTUAL", "ACTUAL.npy").split(), "-o", "x.npy").succeeds()
+    np.testing.assert_array_equal(np.load("x.npy"), x)
+
+
+@pytest.mark.parametrize("format", ["mnn-filter", "paddle-nblock", "paddle-nblock-g2", "paddle-n2block", "tvm-weight"])
 def test_a_filter(format):
     w = normal(6, 5, 3, 2)
     assert f"packed as {format}" in patterns(w, pack(w, TensorType(w.shape, format=format)), format=format)["packed"]
