@@ -25,7 +25,14 @@ def test_json_report():
     np.save("in.npy", ar(2, 5, 3, 7))
     outcome = clops("scale", "in.npy", "--scale", 2, "--bias", -1, "--local", "8,1,16", "--json").succeeds()
     report = outcome.json
-    tensor = {"shape": [2, 5, 3, 7], "dtype": "float32", "format": "nhc4w4", "mem": "image", "image": [14, 6]}
+    tensor = {
+        "shape": [2, 5, 3, 7],
+        "dtype": "float32",
+        "format": "nhc4w4",
+        "axes": "nchw",
+        "mem": "image",
+        "image": [14, 6],
+    }
     assert (report["schema"], report["op"], report["precision"]) == (1, "scale", "fp32")
     assert set(report["device"]) == {"name", "platform", "type", "driver"}
     assert report["inputs"] == [{**tensor, "order": "nchw", "source": "in.npy"}]
