@@ -75,7 +75,8 @@ class _Npz(Archive):
         }
         self.names = list(self._members)
         if not self.names:
-            raise InputError(f"{file.name} is a zip archive with no .npy member. Save the tensor with np.save.")
+            remedy = "Export the sheet as CSV" if file.suffix in (".xlsx", ".ods") else "Save the tensor with np.save"
+            raise InputError(f"{file.name} is a zip archive with no .npy member. {remedy}.")
 
     def _member(self, key: str, source: Source, remarks: Remarks) -> Array:
         with self._zip.open(self._members[key]) as stream:

@@ -7,8 +7,9 @@ from clgpu_ops.tensors.file_bytes import FileBytes
 from clgpu_ops.tensors.npy import MAGIC
 
 TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
+RAW_SUFFIXES = (".bin", ".raw")
 ARCHIVE_SUFFIXES = (".npz", ".safetensors")
-# Of the files that clops reads with no description. A raw dump has no suffix of its own.
+# Of the files that clops reads with no description.
 TENSOR_SUFFIXES = (".npy", *ARCHIVE_SUFFIXES, *TEXT_SUFFIXES, ".pb", ".png", ".jpg", ".jpeg")
 
 
@@ -27,7 +28,7 @@ class Kind(Enum):
     LFS_POINTER = "a Git LFS pointer"
     ONNX_MODEL = "a whole ONNX model"
     OTHER_MODEL = "a TFLite, GGUF or HDF5 file"
-    OTHER_PICTURE = "a GIF, BMP, TIFF or WebP picture"
+    OTHER_PICTURE = "a GIF, BMP, PPM, TIFF or WebP picture"
     COMPRESSED = "a compressed file"
     PICKLE = "a Python pickle"
     WIDE_TEXT = "text in UTF-16 or UTF-32"
@@ -56,7 +57,7 @@ _LOOKS = {
     # The IR version, then the tag of the producer or the graph.
     Kind.ONNX_MODEL: rb"\x08[\x01-\x1f](?:[\x12\x1a\x22][\0-\x7f][\0 -~]|\x3a%b[\n\x12])" % _VARINT,
     Kind.OTHER_MODEL: rb".{4}TFL3|GGUF|\x89HDF\r\n",
-    Kind.OTHER_PICTURE: rb"GIF8[79]a|BM.{4}\0{4}|II\*\0|MM\0\*|RIFF.{4}WEBP",
+    Kind.OTHER_PICTURE: rb"GIF8[79]a|BM.{4}\0{4}|II\*\0|MM\0\*|RIFF.{4}WEBP|P[56]\s+(?:#|\d+\s)",
     Kind.COMPRESSED: rb"\x1f\x8b\x08|\xfd7zXZ\0|\x28\xb5\x2f\xfd|BZh[1-9]1AY",
     Kind.PICKLE: rb"\x80(?:[\x04\x05]\x95.{4}\0{4}|[\x02\x03]c[a-z_]{4})",
     Kind.WIDE_TEXT: rb"(?:\xff\xfe|\0{0,2}\xfe\xff)(?:\0{0,3}[\t\n\r -~]\0{0,3}){2}",
@@ -81,8 +82,10 @@ def has_header(file: FileBytes) -> bool:
 
 
 def is_surely_text(file: FileBytes) -> bool:
-    """Whether text is meant as text. A stream has no suffix to say so, and must have a whole line of numbers."""
-    return file.suffix in TEXT_SUFFIXES or (file.file is None and bool(_LINE_OF_NUMBERS.search(decode(file.head))))
+    """Whether text is meant as text. If the suffix does not say, it must have a whole line of numbers."""
+    if file.suffix in (*TEXT_SUFFIXES, *RAW_SUFFIXES):
+        return file.suffix in TEXT_SUFFIXES
+    return bool(_LINE_OF_NUMBERS.search(decode(file.head)))
 
 
 def decode(data: bytes) -> str:

@@ -62,9 +62,10 @@ def reading_kind(file: FileBytes, source: Source, for_kernel: bool = False) -> K
     if kind in (Kind.NPY, Kind.NPZ, Kind.LFS_POINTER) or (for_kernel and has_header(file)):
         return kind
     itemsize = _raw_itemsize(source, file.size)
-    # Read as anything wider than bytes, text would be garbage.
+    # Read as anything but bytes, text would be garbage.
+    wants_bytes = itemsize == 1 and parse_dtype(source.dtype or "").kind != "b"
     is_text = kind in (Kind.TEXT, Kind.WIDE_TEXT) and is_surely_text(file)
-    return kind if not itemsize or (is_text and itemsize > 1) else Kind.RAW
+    return kind if not itemsize or (is_text and not wants_bytes) else Kind.RAW
 
 
 def _raw_itemsize(source: Source, size: int) -> int | None:

@@ -33,10 +33,14 @@ _CELLS_SAMPLED = 1000
 
 _NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|nan|inf|infinity)", re.ASCII | re.IGNORECASE)
 _ROW = re.compile(f"^.*?{CELL.pattern}.*", re.MULTILINE)  # A line that has a cell.
-# A spreadsheet's #N/A or #DIV/0! stands for a value, and so does a # inside a word.
-_COMMENT = re.compile(r"#(?<![^\s,;]#)(?!N/A|[A-Z/0]+[!?]).*")
-_LIKE_A_VALUE = re.compile(r"[-+]?\.?\d|#|(?:[-+]?(?:nan|inf|infinity)|n/?a|none|null|true|false|\.\.\.)$", re.I)
+_COMMENT = re.compile(r"#(?<![^\s,;]#).*")  # A # inside a word starts none.
+# A spreadsheet writes these in place of a value: #N/A, #NV, #DIV/0! and the like, and #### in a narrow column.
+_SHEET_ERROR = re.compile(r"#[A-Z]/[A-Z]|#NV\b|#[A-Z/0]+[!?]|#{3,}[,;\t]|(?<=[,;\t])#{3,}$", re.MULTILINE)
+_LIKE_A_VALUE = re.compile(
+    r"[-+]?[\d∞]|[-+]?\.\d|#|(?:[-+]?(?:nan|inf|infinity)|<?n/?a>?|err|none|null|true|false|\.\.\.)$", re.I
+)
 _STATES_A_SHAPE = re.compile(r"shape|dims|size|\dx\d", re.IGNORECASE)
+_EMPTY_LAST_CELL = re.compile(r"[,;\t] *$")
 _FRACTION = re.compile(r"\d\.|\.\d")
 
 
@@ -64,7 +68,7 @@ def _plain(text: str) -> str:
     text = text.replace("\N{MINUS SIGN}", "-").replace("\N{BYTE ORDER MARK}", "").removesuffix("\x1a")
     if "#" in text:  # MSVC's older spellings, such as -1.#IND00, come first, since they are no comments.
         text = re.sub(r"1\.#(INF|IND|QNAN|SNAN)0*(?:e\+0+)?", lambda m: "inf" if m[1] == "INF" else "nan", text)
-        text = _COMMENT.sub("", text)
+        text = _COMMENT.sub(lambda m: m[0] if _SHEET_ERROR.match(m.string, m.start()) else "", text)
     if "(" in text:  # As in C's nan(0x400000) and MSVC's -nan(ind).
         text = re.sub(r"\((?<=[nN][aA][nN]\()\w*\)", "", text)
     if '"' in text:
@@ -90,6 +94,13 @@ def _without_title(text: str, name: str, remarks: Remarks) -> str:
             f"{name}, line {header_line}: the header names no first column, so that seems to be an index. "
             "Save the values alone, as with to_csv(index=False)."
         )
+    # The header has no separator at its end, so the one at the end of a row stands before an empty cell.
+    if _EMPTY_LAST_CELL.search(data[0]) and not _EMPTY_LAST_CELL.search(header[0]):
+        separator = data[0].rstrip(" ")[-1]
+        if header[0].count(separator) == data[0].count(separator):
+            raise InputError(
+                f"{name}, line {data_line}: the header's last column has an empty cell. Write a number there, or nan."
+            )
     lines = f"line {title_line}" if count == 1 else f"{count} lines from line {title_line}"
     remarks.notes.append(f"{name}: skipped {lines} as a title or header: {shortened(title[0].strip())!r}.")
     return "\n" * (data_line - 1) + text[data.start() :]
@@ -106,7 +117,7 @@ def _is_numbers(line: str) -> bool:
 
 def _may_be_data(line: str, row_below: str) -> bool:
     """Whether a line with words in it could be a row with a label or a bad value, rather than a title."""
-    cells = _cells(re.sub(r'[()="]', " ", line))
+    cells = _cells(re.sub(r'[()=":]', " ", line))
     values = list(filter(_LIKE_A_VALUE.match, cells))
     if 2 * len(values) < len(cells):
         return False

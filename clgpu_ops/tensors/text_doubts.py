@@ -42,7 +42,8 @@ def check_table(table: TextTable, values: Array, count_is_stated: bool, remarks:
         remarks.warnings.append(message)
     if not doubts and not table.is_regular:
         remarks.notes.append(f"{table.name} has rows of several lengths, so its {table.count:,} numbers are one axis.")
-    if line := table.find(b"\n,", b"\n;"):
+    has_tabs = b"n\tn" in table.outline
+    if line := table.find(b"\n,", b"\n;") or (has_tabs and table.find(b"\n\t\n", b"\n\t\t\n", without=b" ")):
         remarks.notes.append(f"{table.name}: skipped line {line}, and any other that has only empty cells.")
 
 

@@ -44,6 +44,7 @@ SAME = {
     "BOM": CLEAN.encode("utf-8-sig"),
     "empty rows": "\n \n" + CLEAN.replace("\n", "\n\t\n\n"),
     "comments": "#1 2 3\n1.5 -2 3e-3 # first, of 2\n# größe\n4 5.25 -6\n".encode("cp1252"),
+    "a rule of hashes": "########\n## layer 1\n" + CLEAN,
     "signs": "+1.5 \N{MINUS SIGN}2 3E-03\n4. 5.25 -6\n",
     "printed": str(TABLE),
     "a list": str(TABLE.tolist()).replace("], ", "],\n"),
@@ -81,10 +82,16 @@ def test_a_title_is_skipped_with_a_note(title):
     assert title.splitlines()[0] in note
 
 
-def test_rows_of_empty_cells_are_skipped_with_a_note():
-    loaded = read("1.5,-2,3e-3\n,,\n4,5.25,-6\n")
+@pytest.mark.parametrize("separator", ",\t")
+def test_rows_of_empty_cells_are_skipped_with_a_note(separator):
+    loaded = read("1.5,-2,3e-3\n,,\n4,5.25,-6\n".replace(",", separator))
     assert_same(loaded.stored, TABLE)
     assert "line 2" in loaded.remarks.notes[0]
+
+
+def test_a_type_describes_the_numbers_and_not_the_bytes():
+    assert read("1 0 1 1\n", ":dtype=bool").stored.tolist() == [True, False, True, True]
+    assert read("0.10\n0.20\n0.300\n", ":dtype=float64", "x.out").stored.tolist() == [0.1, 0.2, 0.3]
 
 
 def test_nan_and_infinity():
@@ -136,6 +143,13 @@ REFUSED = {
     "empty last cell": ("1,2,3\n4,5,\n", 2, "empty cell", 5),
     "empty cell, tabs": ("1\t2\t3\n4\t\t6\n", 2, "empty cell", 5),
     "empty first cell, tabs": ("5\t2\t3\n\t5\t6\n", 2, "empty cell", 5),
+    "empty last column": ("a,b\n1.5,\n2.5,\n", 2, "empty cell", None),
+    "narrow cell": ("1.5,########\n2.5,########\n", 1, "not a number", None),
+    "narrow first cell": ("1.5,2\n####,3\n", 2, "not a number", None),
+    "German #N/A": ("1.5\n#NV\n2.5\n", 2, "not a number", None),
+    "labelled first value": ("output:9.5\n1.5\n", 1, "not a number", None),
+    "first value missing": ("<NA>\n1.5\n", 1, "not a number", None),
+    "first value an error": ("Err:502\n1.5\n", 1, "not a number", None),
     "empty cell, one column": ('1.5\n""\n2.5\n', 2, "empty cell", None),
     "short row": ("5,2,3\n4,5\n7,8,9\n", 2, "has 2 numbers", 8),
     "pandas": (",0,1\n0,0.5,1.5\n1,2.5,3.5\n", 1, "empty cell", None),
