@@ -11,13 +11,12 @@ from pathlib import Path
 from clgpu_ops.errors import ClopsError, InputError
 from clgpu_ops.tensors.archives import open_archive
 from clgpu_ops.tensors.file_bytes import FileBytes
-from clgpu_ops.tensors.kinds import ARCHIVE_SUFFIXES, TENSOR_SUFFIXES
+from clgpu_ops.tensors.kinds import ARCHIVE_SUFFIXES, RAW_SUFFIXES, TENSOR_SUFFIXES
 from clgpu_ops.tensors.loading import load
 from clgpu_ops.tensors.output import is_special
 from clgpu_ops.tensors.sources import Source
 
-_RAW_SUFFIXES = (".bin", ".raw")
-LISTED_SUFFIXES = (*TENSOR_SUFFIXES, *_RAW_SUFFIXES)  # Of the files in a folder that count as tensors.
+LISTED_SUFFIXES = (*TENSOR_SUFFIXES, *RAW_SUFFIXES)  # Of the files in a folder that count as tensors.
 
 
 @dataclass
@@ -29,9 +28,20 @@ class Listing:
     skipped: list[str] = field(default_factory=list)  # Whatever is hidden, is no tensor, or would be listed twice.
     # The subfolders and archives that cannot be listed. They may hide any name, so each has an error message.
     unreadable: dict[str, str] = field(default_factory=dict)
+    # An archive with one member goes by its own name. These are that name, the member's full one, and the archive.
+    lone_members: list[tuple[str, str, Source]] = field(default_factory=list)
 
     def add(self, name: str, source: Source) -> None:
         self.tensors.setdefault(name, []).append(source)
+
+    def name_members_as(self, other: "Listing") -> None:
+        """Gives an archive's only member its full name, where `other` has that name."""
+        for name, full_name, source in self.lone_members:
+            if full_name in other.tensors:
+                self.add(full_name, source)
+                self.tensors[name].remove(source)
+                if not self.tensors[name]:
+                    del self.tensors[name]
 
 
 def archive_members(path: str) -> list[str]:
@@ -47,7 +57,7 @@ def is_folder(source: Source) -> bool:
 
 
 def is_raw_dump(source: Source) -> bool:
-    return (source.path or "").lower().endswith(_RAW_SUFFIXES)
+    return (source.path or "").lower().endswith(RAW_SUFFIXES)
 
 
 def list_tensors(source: Source) -> Listing | None:
@@ -91,7 +101,8 @@ def _list_folder(folder: Source, root: str) -> Listing:
             for member in members:
                 listing.add(f"{name}/{member}", replace(source, key=member))
         else:
-            listing.add(name, replace(folder, path=path) if is_raw_dump(source) else source)
+            listing.add(name, replace(folder, path=path) if is_raw_dump(source) and not members else source)
+            listing.lone_members += [(name, f"{name}/{member}", source) for member in members]
     listing.skipped.sort(key=natural_order)
     return listing
 

@@ -297,3 +297,10 @@ def test_each_kind_of_file_pairs_with_an_archives_member():
     report = cli("compare", "dumps:dtype=float32", "golden.safetensors", "--json").json
     assert (report["first_bad"], report["message"]) == ("text7", "10 of 11 pairs ok, 1 failed.")
     assert report["notes"][-1].startswith("and 4 more notes")
+
+
+def test_a_member_is_paired_however_many_lie_beside_it():
+    write("a", {"x": X}), write("e", {"x": X})
+    np.savez("a/step.npz", y=X), np.savez("e/step.npz", y=X + 1, z=X)
+    for sides in ("ae", "ea"):
+        assert verdicts(cli("compare", *sides, "--json")) == {"step/y": False, "x": True}
