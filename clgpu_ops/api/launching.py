@@ -95,7 +95,7 @@ class Launcher:
         self, op: BoundKernel, speed: Speed, sweep: SweepRules, keep: bool, expect: Any
     ) -> tuple[Graph, JobResult]:
         graph, binding = self.binder.graph(op), op.binding
-        expected = _expectations(graph, binding, expect)
+        expected = _expectations(graph, binding, expect, Tolerance.given(self.options) is not None)
         try:
             result = Job(graph, self.device, self._checks(binding, sweep, expected), speed, (), keep).run()
         except KernelFault as fault:
@@ -131,14 +131,14 @@ class Launcher:
         )
 
 
-def _expectations(graph: Graph, binding: Binding, expect: Any) -> list[Expectation]:
+def _expectations(graph: Graph, binding: Binding, expect: Any, has_tolerance: bool) -> list[Expectation]:
     if not isinstance(expect, Mapping):
-        return expectations(graph.outputs, expect)
+        return expectations(graph.outputs, expect, has_tolerance)
     outputs = dict(zip(binding.outputs, graph.outputs, strict=True))
     names = [next(iter(outputs)) if name is None else binding.signature.find(str(name)).name for name in expect]
     if not names or len(outputs.keys() & names) < len(names):
         raise InputError(f"{keyword('expect')} takes one tensor for any of the outputs: {', '.join(outputs)}.")
-    return expectations([outputs[name] for name in names], list(expect.values()))
+    return expectations([outputs[name] for name in names], list(expect.values()), has_tolerance)
 
 
 def _with_seed(given: TensorArgument, seed: int | None) -> TensorArgument:

@@ -176,8 +176,9 @@ class Runner:
             graph = _new_graph(name, device, first, steps[0].op.default_format, options)
             order = options.get("order") or (x._order if isinstance(x, DeviceTensor) else None)
             add_chain(graph, graph.add_input(first, order), steps)
-            expected = expectations(graph.outputs, options.get("expect"))
-            checks = Checks(options.get("verify", False), expected, Tolerance.given(options))
+            tolerance = Tolerance.given(options)
+            expected = expectations(graph.outputs, options.get("expect"), tolerance is not None)
+            checks = Checks(options.get("verify", False), expected, tolerance)
             every_value = [value for node in graph.nodes for value in node.outputs]
             read = every_value if on_step else [] if keep else graph.outputs
             result = Job(graph, device, checks, speed_of(options), read, keep).run()

@@ -29,19 +29,19 @@ def speed_of(options: Mapping[str, Any]) -> Speed:
     return speed._replace(baseline=baseline, repeat=speed.repeat or DEFAULT_REPEAT)
 
 
-def expectations(outputs: Sequence[Value], expect: Any) -> list[Expectation]:
+def expectations(outputs: Sequence[Value], expect: Any, has_tolerance: bool) -> list[Expectation]:
     """`expect` is None, an array or a `Loaded` file, or one for each output."""
     goldens = [] if expect is None else expect if isinstance(expect, list | tuple) else [expect]
     goldens = [each if isinstance(each, Loaded) else as_array(each) for each in goldens]
     if expect is not None and len(goldens) != len(outputs):
         count = plural(len(outputs), "output")
         raise InputError(f"{keyword('expect')} needs one tensor for each of {count}, not {len(goldens)}.")
-    return [_expectation(*pair) for pair in zip(outputs, goldens, strict=False)]
+    return [_expectation(*pair, has_tolerance) for pair in zip(outputs, goldens, strict=False)]
 
 
-def _expectation(output: Value, golden: Array | Loaded) -> Expectation:
+def _expectation(output: Value, golden: Array | Loaded, has_tolerance: bool) -> Expectation:
     """An array is taken as it is. A file may leave its shape or its type to the output."""
     if not isinstance(golden, Loaded):
         return Expectation(output, golden)
-    type, notes = output.type, list[str]()
-    return Expectation(output, matched_golden(golden, type.shape, type.dtype, type.order, notes), notes)
+    notes: list[str] = []
+    return Expectation(output, matched_golden(golden, output.type, has_tolerance, notes), notes)

@@ -52,6 +52,6 @@ def compare(
     session.claim(heatmap)
     if listings:
         return compare_folders(session, sources, listings, options, heatmap)
-    found = diagnose(session, sources, session.load_pair(sources[0], sources[1], order), options, heatmap)
+    found = diagnose(session, sources, session.load_pair(sources[0], sources[1], options), options, heatmap)
     session.report({"op": "compare", **found.to_dict(), "notes": []}, found.rows)
     return session.verdict([found.check])

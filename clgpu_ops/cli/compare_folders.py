@@ -26,6 +26,9 @@ def listings_to_pair(session: Session, sources: Sequence[Source]) -> Sequence[Li
     several = actual and expected and max(len(actual.tensors), len(expected.tensors)) > 1
     if not (several or any(map(is_folder, sources))):
         return []
+    if actual and expected:
+        actual.name_members_as(expected)
+        expected.name_members_as(actual)
     tensors = [listing.tensors if listing else {} for listing in listings]
     for own, other in (tensors, reversed(tensors)):
         for name, files in own.items():
@@ -100,7 +103,7 @@ def _compare_one(
     sources: list[Source] = []
     try:
         actual, expected = sources = [_the_only(listing.tensors[name]) for listing in report.listings]
-        arrays = session.load_pair(actual, expected, options["order"])
+        arrays = session.load_pair(actual, expected, options)
     except ClopsError as error:
         report.add_error(name, error, sources)
         return

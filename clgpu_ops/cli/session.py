@@ -99,11 +99,13 @@ class Session:
         """The tensor as stored. A picture comes in that axis order."""
         return self.read(source).array(order)
 
-    def load_pair(self, actual: Source, expected: Source, order: Order) -> tuple[Array, Array]:
-        """Two tensors to compare. A flat or text dump takes the other's shape, with a note in the next report."""
+    def load_pair(self, actual: Source, expected: Source, options: Mapping[str, Any]) -> tuple[Array, Array]:
+        """Two tensors to compare under `options`. A flat or text dump takes the other's shape, with a note."""
+        from clgpu_ops.checks.tolerance import Tolerance
         from clgpu_ops.tensors.matching import matched_pair
 
-        return matched_pair(self.read(actual), self.read(expected), order, self.notes)
+        has_tolerance = Tolerance.given(options) is not None
+        return matched_pair(self.read(actual), self.read(expected), options["order"], has_tolerance, self.notes)
 
     def _archive_of(self, source: Source) -> Archive | None:
         """The open archive that `source` is a member of. The last two stay open, so that no index is read twice."""

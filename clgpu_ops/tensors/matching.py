@@ -10,34 +10,52 @@ from clgpu_ops.tensors.kinds import Kind
 from clgpu_ops.tensors.layout import Order
 from clgpu_ops.tensors.loaded import Loaded
 from clgpu_ops.tensors.shapes import Shape, show_shape
+from clgpu_ops.tensors.types import TensorType
 
 
-def matched_pair(actual: Loaded, expected: Loaded, order: Order, notes: list[str]) -> tuple[Array, Array]:
+def matched_pair(
+    actual: Loaded, expected: Loaded, order: Order, has_tolerance: bool, notes: list[str]
+) -> tuple[Array, Array]:
     """Two files' arrays, to be compared. If both shapes are open, the one with more axes holds, or else `actual`'s."""
     a, e = actual.array(order), expected.array(order)
     actual_yields = _has_open_shape(actual) and (not _has_open_shape(expected) or e.ndim > a.ndim)
     shape = e.shape if actual_yields else a.shape
-    return _matched(actual, a, shape, e.dtype.name, notes), _matched(expected, e, shape, a.dtype.name, notes)
+    return (
+        _typed(actual, _shaped(actual, a, shape, notes), e.dtype.name, has_tolerance, notes),
+        _typed(expected, _shaped(expected, e, shape, notes), a.dtype.name, has_tolerance, notes),
+    )
 
 
-def matched_golden(golden: Loaded, shape: Shape, dtype: str, order: Order, notes: list[str]) -> Array:
-    """A file's array, to be compared with an output of that shape, element type and axis order."""
-    return _matched(golden, golden.array(order), shape, dtype, notes)
+def matched_golden(golden: Loaded, output: TensorType, has_tolerance: bool, notes: list[str]) -> Array:
+    """A file's array, to be compared with an output of that type."""
+    array = _shaped(golden, golden.array(output.order), output.shape, notes)
+    return _typed(golden, array, output.dtype, has_tolerance, notes)
 
 
-def _matched(file: Loaded, array: Array, shape: Shape, other_dtype: str, notes: list[str]) -> Array:
-    name = file.source.name
-    if _has_open_shape(file) and array.shape != shape and array.size == prod(shape):
-        own = f"{array.shape[0]:,} rows of {array.shape[1]:,}" if array.ndim == 2 else "one axis"
-        notes.append(f"{name} has {own}, and took the other side's shape, {show_shape(shape)}.")
-        array = array.reshape(shape)
-    # The tolerance of float64 is finer than the six digits of most dumps.
-    is_untyped = file.kind is Kind.TEXT and file.source.dtype is None and array.dtype.kind == "f"
-    if is_untyped and "float" in other_dtype and _is_printed_float32(array):
-        if other_dtype not in ("float32", "float16", "bfloat16"):
-            notes.append(f"{name} has only the digits of float32, and is compared as that. ':dtype=' sets its type.")
-        return array.astype(np.float32)
-    return array
+def _shaped(file: Loaded, array: Array, shape: Shape, notes: list[str]) -> Array:
+    if not _has_open_shape(file) or array.shape == shape or array.size != prod(shape):
+        return array
+    own = f"{array.shape[0]:,} rows of {array.shape[1]:,}" if array.ndim == 2 else "one axis"
+    notes.append(f"{file.source.name} has {own}, and took the other side's shape, {show_shape(shape)}.")
+    return array.reshape(shape)
+
+
+def _typed(file: Loaded, array: Array, other_dtype: str, has_tolerance: bool, notes: list[str]) -> Array:
+    """Text that was printed from float32 becomes that again. `has_tolerance` says whether the user stated one."""
+    if file.kind is not Kind.TEXT or file.source.dtype or array.dtype.kind != "f" or "float" not in other_dtype:
+        return array
+    beside_double = other_dtype not in ("float32", "float16", "bfloat16")
+    # Beside doubles, the only gain is a default tolerance that suits six digits. Whole numbers have lost none.
+    if beside_double and (has_tolerance or np.array_equal(array, np.rint(array), equal_nan=True)):
+        return array
+    if not _is_printed_float32(array):
+        return array
+    if beside_double:
+        notes.append(
+            f"{file.source.name} may have been printed from float32, and is compared as that. "
+            "To compare the numbers as written, state a tolerance or ':dtype=float64'."
+        )
+    return array.astype(np.float32)
 
 
 def _has_open_shape(file: Loaded) -> bool:

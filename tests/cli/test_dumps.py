@@ -136,9 +136,11 @@ def test_a_text_in_another_order_is_diagnosed(rows):
     assert f"{len(rows)} rows of" in report["notes"][0]
 
 
-def pair(actual, expected):
+def pair(actual, expected, **tolerance):
     session = Session()
-    return *session.load_pair(parse_source(actual), parse_source(expected), "nchw"), session.notes
+    return *session.load_pair(
+        parse_source(actual), parse_source(expected), {"order": "nchw", **tolerance}
+    ), session.notes
 
 
 @pytest.mark.parametrize(
@@ -157,17 +159,32 @@ def test_text_from_float32_is_held_to_the_tolerance_of_float32(form):
     np.save("exact.npy", exact)
     Path("t.txt").write_text("\n".join(form % value for value in exact.astype(np.float32)))
     a, e, (note,) = pair("exact.npy", "t.txt")
-    assert (e.dtype, compare(a, e).ok, "digits of float32" in note) == (np.float32, True, True)
+    assert (e.dtype, compare(a, e).ok, "printed from float32" in note) == (np.float32, True, True)
     assert pair("exact.npy", "t.txt:dtype=float64")[1].dtype == np.float64
 
 
 @pytest.mark.parametrize(
     ("actual", "text"),
-    [([0.123456789 + 1e-6], "0.123456789"), ([1_000_001], "1000000.0"), ([2**62 + 1], str(2**62))],
+    [
+        ([0.123456789 + 1e-6], "0.123456789"),
+        ([1_000_001], "1000000.0"),
+        ([2**62 + 1], str(2**62)),
+        ([1.000005, 100.0005], "1.0 100.0"),
+    ],
 )
 def test_text_from_doubles_or_integers_is_held_to_more(actual, text):
     np.save("a.npy", actual), Path("t.txt").write_text(text)
     assert not compare(*pair("a.npy", "t.txt")[:2]).ok
+
+
+def test_a_stated_tolerance_holds_text_to_its_numbers_as_written():
+    Path("t.txt").write_text("0.1 0.2 0.3")
+    np.save("same.npy", [0.1, 0.2, 0.3]), np.save("single.npy", np.float32([0.1, 0.2, 0.3]))
+    np.save("rounded.npy", np.load("single.npy").astype(float))
+    statuses = [
+        cli("compare", f"{name}.npy", "t.txt", "--rtol", 1e-12).status for name in ("same", "single", "rounded")
+    ]
+    assert statuses == [0, 0, 1]
 
 
 @pytest.mark.parametrize("source", ["x.txt", "x.txt:shape=24", "x.png", "x.pb", "x.safetensors:key=a"])
