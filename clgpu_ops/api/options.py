@@ -20,6 +20,7 @@ class CommonOptions(TypedDict, total=False):
     precision: Precision | None
     format: str | None
     order: Order | None
+    mem: MemoryChoice | None
     max_image: Sequence[int] | None
     max_work_group: int | None
     rtol: float | None
@@ -39,7 +40,6 @@ class CommonOptions(TypedDict, total=False):
 class Options(CommonOptions, total=False):
     """For built-in operators."""
 
-    mem: MemoryChoice | None
     local: Sequence[int] | None
     verify: bool
     expect: Array | Sequence[Array] | None

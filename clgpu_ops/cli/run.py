@@ -85,6 +85,9 @@ def _call_options() -> list[Option]:
         *_call_options(),
         *_build_options(),
         *params.layout_options(None, None, ALL_FORMATS),
+        params.in_section("Layout")(
+            "--mem", type=params.choice("image", "buffer"), help="With buffer, --format is for buffers too."
+        ),
         params.in_section("Output")("-o", "--output", "output", type=params.PATH, help="The first output's file."),
         params.no_output_option(),
         *params.report_options(),

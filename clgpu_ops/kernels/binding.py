@@ -107,24 +107,21 @@ class Binding:
             return replace(type, format=framework.too_wide)
         return type
 
-    def _default_format(self, parameter: Parameter) -> str:
-        """Buffers are plain. But a framework's name as the format of a kernel that takes no image is for them."""
-        if parameter.kind == "image":
-            return self.call.format or self._default.given_format
-        return self.call.format if self.call.format in FRAMEWORKS and not self._takes_images else PLAIN
-
     @property
-    def _takes_images(self) -> bool:
-        return any(each.kind == "image" for each in self.signature.parameters)
+    def _format(self) -> str:
+        return self.call.format or self._default.given_format
+
+    def _default_format(self, parameter: Parameter) -> str:
+        return self._format if parameter.kind == "image" or self.call.mem == "buffer" else PLAIN
 
     def _plain_buffer_notes(self) -> Iterator[str]:
-        """Most of a framework's buffer kernels want its layout, though not all, so a preset cannot assume it."""
-        name = self._default.given_format
-        if self.call.format or self._takes_images or name not in FRAMEWORKS or FRAMEWORKS[name].buffer == PLAIN:
-            return
-        stated = any("format" in each.keys for each in (*self.call.inputs, *self.call.outputs))
-        if not stated and any(len(each.shape) > 2 for each in self.outputs.values()):
-            yield f"the buffers are plain. For {FRAMEWORKS[name].title}'s own layout, add {keyword(format=name)}."
+        """Most of a framework's buffer kernels want its layout, though not all, so its name alone cannot ask for it."""
+        framework, call = FRAMEWORKS.get(self._format), self.call
+        stated = call.mem or any("format" in each.keys for each in (*call.inputs, *call.outputs))
+        takes_images = any(each.kind == "image" for each in self.signature.parameters)
+        is_layered = any(len(each.shape) > 2 for each in self.outputs.values())
+        if framework and framework.buffer != PLAIN and is_layered and not (stated or takes_images):
+            yield f"the buffers are plain. For {framework.title}'s own layout, add {keyword(mem='buffer')}."
 
     def _work_sizes(self) -> tuple[Shape, Shape | None]:
         first, given, option = next(iter(self.outputs.values())), self.call.global_size, keyword("global_size")

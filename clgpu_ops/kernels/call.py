@@ -28,6 +28,7 @@ class Call(NamedTuple):
     precision: Precision | None = None
     format: str | None = None
     order: Order | None = None
+    mem: str | None = None  # With "buffer", the format is for buffers as well as images.
 
 
 def resolve_names(signature: Signature, call: Call) -> Call:
