@@ -35,6 +35,10 @@ def _job(report: Json) -> Json:
     return {**job, "options": report["job"]}
 
 
+def _images(report: Json) -> list[Any]:
+    return [tensor["image"] for tensor in (*report["inputs"], *report["outputs"])]
+
+
 def _launches(report: Json) -> str:
     count, tuned = len(report["launches"]), sum(bool(each["tuned"]) for each in report["launches"])
     return f"{count} {'launch' if count == 1 else 'launches'}" + f" ({tuned} tuned)" * bool(tuned)
@@ -49,6 +53,7 @@ def _show_ratio(ratio: float) -> str:
 class Baseline:
     path: str
     job: Json
+    images: list[Any]
     driver: str
     launches: str
     ms: float
@@ -67,7 +72,8 @@ class Baseline:
             ms = float(report["timings_ms"]["kernel"])
             if not (_LEAST_MS <= ms <= _MOST_MS and 0 <= (spread or 0) < math.inf) or report["bandwidth_gbs"] is None:
                 raise ValueError
-            return cls(path, _job(report), report["device"]["driver"], _launches(report), ms, spread, limit)
+            driver = report["device"]["driver"]
+            return cls(path, _job(report), _images(report), driver, _launches(report), ms, spread, limit)
         except OSError as error:
             raise InputError(f"cannot read the baseline {path}: {error.strerror}.") from error
         except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
@@ -98,8 +104,8 @@ class Baseline:
         """
         job = _job(report.to_dict())
         self._require(as_stored := self._with_stored_formats(job, frameworks), "job")
-        if as_stored != job:
-            report.warnings.append("the baseline's buffers have another layout than this run's. Record it again.")
+        if as_stored != job or self.images != _images(report.to_dict()):
+            report.warnings.append("the baseline's tensors have another layout than this run's. Record it again.")
         if report.repeat is None or report.bandwidth_gbs is None:
             raise InputError("this run has no kernel time to compare with the baseline.")
         if self.driver != report.device["driver"]:
