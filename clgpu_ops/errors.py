@@ -30,6 +30,10 @@ class DeviceError(ClopsError):
     exit_code = 3
 
 
+class ImageLimitError(DeviceError):
+    """A tensor must be an image, and the device has none that large."""
+
+
 class BuildError(DeviceError):
     """A program did not compile. The message is the compiler's log."""
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from clgpu_ops.errors import DeviceError, keyword
+from clgpu_ops.errors import ImageLimitError, keyword
 from clgpu_ops.ops.base import Operator
 from clgpu_ops.plan.limits import Limits
 from clgpu_ops.plan.memory import Resident
@@ -80,7 +80,7 @@ class Graph:
         if type.mem == "image" and type.size and (problem := self.limits.image_problem(type, role)):
             if self.insist_on_images or not movable:
                 remedy = keyword(mem="auto") if movable else "a smaller tensor"
-                raise DeviceError(f"{problem}. Use {remedy} or another {keyword('format')}.")
+                raise ImageLimitError(f"{problem}. Use {remedy} or another {keyword('format')}.")
             if (warning := f"{problem}; a buffer is used instead.") not in self.warnings:
                 self.warnings.append(warning)
             type = replace(type, mem="buffer")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from math import prod
 
-from clgpu_ops.errors import InputError
+from clgpu_ops.errors import ImageLimitError, InputError
 from clgpu_ops.tensors.shapes import Shape, show_shape
 
 _AWKWARD = {
@@ -31,7 +31,7 @@ def awkward_shapes(axes: str) -> list[Shape]:
 
 @dataclass
 class ShapeSearch:
-    """The search. `passes` runs one shape, and raises `InputError` if the arguments or reference cannot take it."""
+    """The search. `passes` runs one shape, and raises if the arguments, reference or device cannot take it."""
 
     axes: str
     given: Shape
@@ -55,7 +55,7 @@ class ShapeSearch:
         if shape not in self.results:
             try:
                 self.results[shape] = self.passes(shape)
-            except InputError as error:
+            except (InputError, ImageLimitError) as error:
                 self.results[shape], self.refusal = None, self.refusal or f"At {show_shape(shape)}: {error}"
         return self.results[shape] is False
 

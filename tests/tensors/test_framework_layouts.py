@@ -176,11 +176,14 @@ def test_mindspore_turns_an_image_that_is_too_wide():
 
 def test_a_kernel_gets_the_frameworks_buffer():
     x, texels = save_counting("2x5x1x2"), table_for("mnn --mem buffer", "2x5x1x2").reshape(-1)
-    for how in ("x.npy:format=mnn", "x.npy --format mnn"):
+    for how in ("x.npy:format=mnn", "x.npy --format mnn --mem buffer", "x.npy --preset mnn --mem buffer"):
         kernel(COPY_BUFFER, f"--in x={how} --out y=y.npy:format=plain:shape=32").succeeds()
         assert_same(np.load("y.npy"), texels)
-    assert "add --format mnn" in kernel(COPY_BUFFER, "--in x=x.npy --out y=y.npy --preset mnn").succeeds().err
-    assert_same(np.load("y.npy"), x)
+    for name_alone in ("--preset mnn", "--format mnn"):
+        outcome = kernel(COPY_BUFFER, f"--in x=x.npy --out y=y.npy:format=plain:shape=20 {name_alone}").succeeds()
+        assert_same(np.load("y.npy"), x.reshape(-1))
+        assert outcome.err == ""
+    assert "add --mem buffer" in kernel(COPY_BUFFER, "--in x=x.npy --out y --preset mnn").succeeds().err
     kernel(COPY_BUFFER, "--in x=x.npy:format=tnn --out y=y.npy:shape=20").succeeds()
     assert_same(np.load("y.npy"), x.reshape(-1))
     kernel(COPY_BUFFER, "--in x=x.npy:format=mace --out y").fails(2, "plain nhwc")
@@ -231,3 +234,23 @@ def test_a_baseline_from_before_buffers_had_their_own_layouts():
     assert "another layout" in cli(*job, "mnn", *gate).succeeds().err
     cli(*job, "c4nhw4", *gate).fails(2, "another job")
     cli(*job, "tflite", *gate).fails(2, "another job")
+
+
+def test_a_baseline_whose_images_had_other_sizes():
+    job = "relu", "random:8x16", "--repeat", 3, "--format"
+    Path("base.json").write_text(cli(*job, "nhc4w4", "--json").succeeds().out)
+    gate = "--baseline", "base.json", "--max-slowdown", 1e6
+    assert "another layout" in cli(*job, "mnn", *gate).succeeds().err
+    assert "another layout" not in cli(*job, "paddle", *gate).succeeds().err
+
+
+def test_a_sweep_skips_the_shapes_whose_images_would_not_fit():
+    Path("ref.py").write_text("def same(x):\n    return x")
+    source = """kernel void k(read_only image2d_t x, write_only image2d_t y) {
+      int2 at = (int2)(get_global_id(0), get_global_id(1));
+      write_imagef(y, at, read_imagef(x, at));
+    }"""
+    sweep = "--out y --max-image 8x8 --reference ref.py:same --sweep --json"
+    record = kernel(source, f"--in x=random:1x4x8x8 {sweep}").succeeds().json["sweep"]
+    assert min(record["passed"], record["skipped"]) > 3
+    kernel(source, f"--in x=random:1x4x9x9 {sweep}").fails(3, "past the limit")
