@@ -19,7 +19,7 @@ from clgpu_ops.ops.base import Operator
 from clgpu_ops.plan.memory import Resident
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import check_dtype
-from clgpu_ops.tensors.layout import Order
+from clgpu_ops.tensors.layout import Order, find_filter
 from clgpu_ops.tensors.shapes import Shape, show_shape
 from clgpu_ops.tensors.types import TensorType
 
@@ -114,7 +114,9 @@ def compare(
     """Says whether, where and how two tensors differ. `format` and `order` give a mismatch its texel and channel."""
     options = checked({"rtol": rtol, "atol": atol, "ulp": ulp, "format": format, "order": order}, CommonOptions)
     a, e = as_array(actual), as_array(expected)
-    layout = TensorType(a.shape, options["order"], options["format"])
+    # A filter's format may suit only one side, if the other holds its texels.
+    shape = e.shape if find_filter(options["format"]) and e.ndim == 4 else a.shape
+    layout = TensorType(shape, options["order"], options["format"])
     return Comparison(**checks.compare("compare", a, e, Tolerance.given(options), layout))
 
 

@@ -107,3 +107,9 @@ def flat_indexes(at: dict[str, Any], axes: str, tensor: TensorType) -> Indexes:
     """The reverse of `coordinates`. A position outside the tensor moves to its edge."""
     sizes = [tensor.extents[axis] for axis in axes]
     return np.asarray(np.ravel_multi_index([at[axis] for axis in axes], sizes, mode="clip"))
+
+
+def stored_offsets(tensor: TensorType, indexes: Indexes) -> Indexes:
+    """Where those elements lie among the values of the texels."""
+    x, y, lane = tensor.texel(np.unravel_index(indexes, tensor.shape))
+    return np.asarray(4 * (y * tensor.image[0] + x) + lane)

@@ -8,10 +8,11 @@ from math import log, prod
 import numpy as np
 
 from clgpu_ops.checks.candidates import both_orders, candidate_types
-from clgpu_ops.checks.evidence import Evidence, Indexes, coordinates, values_at
+from clgpu_ops.checks.evidence import Evidence, Indexes, coordinates, stored_offsets, values_at
 from clgpu_ops.checks.places import CHANCE, Pattern
 from clgpu_ops.errors import InputError
 from clgpu_ops.tensors.arrays import Array
+from clgpu_ops.tensors.dumps import filter_types
 from clgpu_ops.tensors.layout import PLAIN
 from clgpu_ops.tensors.shapes import Shape, show_shape
 from clgpu_ops.tensors.types import TensorType
@@ -29,13 +30,18 @@ def packed(evidence: Evidence, tensor: TensorType, explained: bool) -> Iterator[
         is_guess = reading is not tensor
         # A row that is a little too long is no sign of channels.
         if is_guess and _differ_in_width_alone(evidence.actual.shape, evidence.expected.shape):
-            return
+            break
         for dump in sides:
             candidates = candidate_types(_with_shape(reading, dump.plain_shape))
             message = dump.as_texels(candidates, is_guess, may_be_cut=not explained)
             if message := message or dump.as_padded_tensor(candidates, is_guess):
                 yield "packed", message
                 return
+    for dump in sides if not tensor.filter else ():
+        filters = {each.format: each for each in filter_types(dump.plain_shape)}
+        if message := dump.as_texels(filters, is_guess=False, may_be_cut=False):
+            yield "packed", message
+            return
 
 
 def _with_shape(tensor: TensorType, shape: Shape) -> TensorType:
@@ -67,7 +73,7 @@ class _Dump:
             for name, candidate in candidates.items()
             if (dump.size == prod(candidate.stored_shape) or (may_be_cut and dump.size == plain.size))
             # In that shape, a dump is packed even if its values are in the plain order.
-            and self._fits(partial(_offsets, candidate), not is_guess and _is_image_of(dump, plain, candidate))
+            and self._fits(partial(stored_offsets, candidate), not is_guess and _is_image_of(dump, plain, candidate))
         }
         if not fitting:
             return None
@@ -120,12 +126,6 @@ class _Dump:
 
 def _is_image_of(dump: Array, plain: Array, tensor: TensorType) -> bool:
     return dump.shape == tensor.stored_shape and dump.squeeze().shape != plain.squeeze().shape
-
-
-def _offsets(tensor: TensorType, indexes: Indexes) -> Indexes:
-    """Where those elements lie among the values of the texels."""
-    x, y, lane = tensor.texel(np.unravel_index(indexes, tensor.shape))
-    return np.asarray(4 * (y * tensor.image[0] + x) + lane)
 
 
 def _padded_offsets(tensor: TensorType, indexes: Indexes) -> Indexes:

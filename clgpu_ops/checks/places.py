@@ -1,6 +1,7 @@
 """Patterns in where the mismatches lie: some lanes, the last channel block, later batches, the border."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import product
 from math import lgamma, log
 
@@ -36,7 +37,9 @@ class Places:
     def __init__(self, tensor: TensorType) -> None:
         self._size, (whole, self._names) = tensor.size, tensor.named_shape
         self._maps: dict[str, Array] = {}
-        for keep in ("n", "c", "hw"):
+        self._channel = tensor.label("c")
+        # A filter has no batch, and its rows and columns may not be the last two letters.
+        for keep in ("c", *(["hw"] * (tensor.label("h") == "kh"))) if tensor.filter else ("n", "c", "hw"):
             shape = [size for size, name in zip(whole, self._names, strict=True) if name in keep]
             if 1 < np.prod(shape) <= _MAX_MAP:
                 self._maps[keep] = np.zeros(shape, bool)
@@ -48,7 +51,11 @@ class Places:
                 seen[where] |= project(wrong, box, self._names, keep)[0]
 
     def patterns(self, mismatches: int) -> Iterator[Pattern]:
-        finders = {"c": _channels, "n": _batches, "hw": _border}
+        finders: dict[str, Callable[[Array], Iterator[tuple[int, Pattern]]]] = {
+            "c": partial(_channels, self._channel),
+            "n": _batches,
+            "hw": _border,
+        }
         for keep, seen in self._maps.items():
             for cells, pattern in finders[keep](seen):
                 if _beyond_chance(mismatches, self._size // seen.size * cells, self._size):
@@ -64,7 +71,7 @@ class Places:
         limit = _CHANCE_OF_WHOLE_LANES if mismatches == region else CHANCE
         if log_chance_inside(mismatches, region, self._size) < log(limit):
             which, swizzle = f"{', '.join(map(str, lanes[:-1]))} and {lanes[-1]}", "".join("xyzw"[i] for i in lanes)
-            yield "lanes", f"only lanes {which} are wrong (c % 4). Check the .{swizzle} components."
+            yield "lanes", f"only lanes {which} are wrong ({self._channel} % 4). Check the .{swizzle} components."
 
 
 def _beyond_chance(mismatches: int, region: int, size: int) -> bool:
@@ -84,7 +91,7 @@ def log_chance_inside(mismatches: int, region: int, size: int) -> float:
 # Each finder yields a pattern with the number of its map's cells that the pattern covers.
 
 
-def _channels(seen: Array) -> Iterator[tuple[int, Pattern]]:
+def _channels(axis: str, seen: Array) -> Iterator[tuple[int, Pattern]]:
     count = len(seen)
     first = count - count % 4
     if 0 < first < count and not seen[:first].any():
@@ -94,7 +101,7 @@ def _channels(seen: Array) -> Iterator[tuple[int, Pattern]]:
     lanes = [lane for lane in range(4) if seen[lane::4].any()]
     if len(lanes) == 1 and seen[lanes[0] :: 4].mean() > 0.5:
         lane = lanes[0]
-        message = f"only lane {lane} is wrong (c % 4 == {lane}). Check the .{'xyzw'[lane]} component."
+        message = f"only lane {lane} is wrong ({axis} % 4 == {lane}). Check the .{'xyzw'[lane]} component."
         yield len(seen[lane::4]), ("lane", message)
 
 

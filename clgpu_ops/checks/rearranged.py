@@ -1,17 +1,19 @@
 """Patterns that explain a whole tensor: the right data permuted, misread, shifted or rescaled."""
 
 from collections.abc import Iterator
+from functools import cache, partial
 from itertools import permutations, product
+from math import prod
 
 import numpy as np
 
-from clgpu_ops.checks.evidence import Evidence, Indexes, coordinates, flat_indexes, values_at
+from clgpu_ops.checks.candidates import candidate_types
+from clgpu_ops.checks.evidence import Evidence, Indexes, coordinates, flat_indexes, stored_offsets, values_at
 from clgpu_ops.checks.pair import Pair
 from clgpu_ops.checks.places import Pattern
 from clgpu_ops.checks.tolerance import INTEGER
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import numeric
-from clgpu_ops.tensors.layout import LAYOUTS
 from clgpu_ops.tensors.shapes import plural, show_ints
 from clgpu_ops.tensors.types import TensorType
 
@@ -44,23 +46,43 @@ def _named(perm: tuple[int, ...]) -> str:
     return f" ({_ORDERS[perm]})" if perm in _ORDERS else ""
 
 
+def _same_place(indexes: Indexes, one: TensorType, other: TensorType) -> tuple[Indexes, Array]:
+    """The elements of `other` that lie in memory where those of `one` do, and whether each lane is used at all."""
+    texel, lane = np.divmod(stored_offsets(one, indexes), 4)
+    at = coordinates(texel, "".join(other.layout), other)
+    at["c"] = 4 * at["s"] + lane
+    return flat_indexes(at, other.axes, other), at["c"] < other.extents["c"]
+
+
+def _is_misread(evidence: Evidence, packed: TensorType, read: TensorType) -> bool:
+    """Whether expected, packed as one type and read as the other, gives actual."""
+    actual, expected = evidence.actual, evidence.expected
+
+    def from_actual(indexes: Indexes) -> tuple[Array, Array]:
+        there, used = _same_place(indexes, read, packed)
+        return values_at(actual, indexes), np.where(used, numeric(values_at(expected, there)), 0)
+
+    def from_expected(indexes: Indexes) -> tuple[Array, Array]:
+        there, _ = _same_place(indexes, packed, read)
+        return values_at(actual, there), values_at(expected, indexes)
+
+    if prod(packed.stored_shape) != prod(read.stored_shape) or packed.same_order(read):
+        return False
+    if not packed.has_split_axes:
+        return evidence.confirms(from_actual)
+    # The way back from a place to its element is known only for a layout with no split axes.
+    return not (read.has_split_axes or read.has_unused_lanes) and evidence.confirms(from_expected)
+
+
 def wrong_format(evidence: Evidence, tensor: TensorType) -> Iterator[Pattern]:
-    def misread(packed: str, read: str) -> bool:
-        def predict(indexes: Indexes) -> tuple[Array, Array]:
-            at = coordinates(indexes, tensor.axes, tensor)
-            at["s"], lane = np.divmod(at["c"], 4)
-            source = coordinates(flat_indexes(at, "".join(LAYOUTS[read]), tensor), "".join(LAYOUTS[packed]), tensor)
-            source["c"] = 4 * source["s"] + lane
-            e = numeric(values_at(evidence.expected, flat_indexes(source, tensor.axes, tensor)))
-            return values_at(evidence.actual, indexes), np.where(source["c"] < tensor.extents["c"], e, 0)
-
-        return evidence.confirms(predict)
-
-    names = sorted(LAYOUTS, key=lambda name: name != tensor.format)
+    types = candidate_types(tensor)
+    # Names with the same bytes share one type, so that each pair of those is tried once.
+    types = {name: next(first for first in types.values() if first.same_order(each)) for name, each in types.items()}
+    misread = cache(partial(_is_misread, evidence))
     # On many shapes two formats have the same bytes, so several pairs can fit.
     readers: dict[tuple[str, ...], list[str]] = {}
-    for read in names:
-        if packers := tuple(packed for packed in names if packed != read and misread(packed, read)):
+    for read in types:
+        if packers := tuple(packed for packed in types if misread(types[packed], types[read])):
             readers.setdefault(packers, []).append(read)
     if readers:
         ways = [

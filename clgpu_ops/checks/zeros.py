@@ -27,6 +27,7 @@ class ZeroEvidence:
 
     def __init__(self, tensor: TensorType) -> None:
         self._shape, self._names = tensor.named_shape
+        self._label = tensor.label
         self._all_zero = True
         self._starts, self._stops = list(self._shape), [0] * len(self._shape)  # The box around them.
         self._first = tensor.size  # The lowest flat index.
@@ -108,7 +109,7 @@ class ZeroEvidence:
         spans = []
         for axis, (name, start, stop) in enumerate(zip(self._names, self._starts, self._stops, strict=True)):
             if stop - start < self._shape[axis]:
-                label = name if self._names.count(name) == 1 else f"{name} (axis {axis})"
+                label = self._label(name) if self._names.count(name) == 1 else f"{name} (axis {axis})"
                 spans.append(f"{label} {start}" + f" to {stop - 1}" * (stop - start > 1))
         return ", ".join(spans)
 

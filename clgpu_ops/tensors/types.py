@@ -1,5 +1,6 @@
 """`TensorType` says how a tensor is stored on a device. A `Tensor` is one piece of memory with such a type."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -99,6 +100,13 @@ class TensorType:
             shape = with_rank(self.shape, 4)
             return shape, axis_names(len(shape), self.axes)
         return tuple(self.extents[axis] for axis in self.axes), self.axes
+
+    def label(self, letter: str) -> str:
+        """What a user calls the axis that has that letter. In a filter, the c that fills the lanes may be o."""
+        if self.filter is None:
+            return letter
+        words: list[str] = re.findall(r"\w+", self.filter.takes.lower())
+        return dict(zip(self.axis_names, words, strict=False)).get(letter, letter)
 
     @property
     def layout(self) -> Layout:
@@ -204,9 +212,14 @@ class TensorType:
     def same_order(self, other: "TensorType") -> bool:
         """Whether both, of one shape, put its elements in the same order in memory."""
         mine, theirs = (
-            [axis for axis in "".join(each.layout) if each._layout_extents[axis] > 1] for each in (self, other)
+            (
+                [axis for axis in "".join(each.layout) if each._layout_extents[axis] > 1],
+                each.format == PLAIN,
+                group_count(each.format),
+            )
+            for each in (self, other)
         )
-        return mine == theirs and self.same_elements(other) and (self.format == PLAIN) == (other.format == PLAIN)
+        return mine == theirs and self.same_elements(other)
 
     def same_bytes(self, other: "TensorType") -> bool:
         """Whether memory of this type can be read as the other with no conversion."""

@@ -136,3 +136,13 @@ def test_lanes_follow_a_frameworks_axes(folder, shape):
     report = cli("compare", "a.npy", "e.npy", "--format", "mnn", "--heatmap", "map.png", "--json").json
     assert report["heatmap"] == "map.png"
     assert all(each["texel"]["lane"] == each["index"][1] % 4 for each in report["worst"])
+
+
+def test_a_filters_axes_go_by_their_own_names():
+    e = normal(8, 8, 3, 3)
+    later_inputs, two_lanes = e.copy(), e.copy()
+    later_inputs[:, 2:] = 0
+    two_lanes[2::4], two_lanes[3::4] = 7, 9
+    ((kind, message),) = patterns(later_inputs, e, format="mnn-filter").items()
+    assert (kind, "in all of i 2 to 7" in message) == ("zeros", True)
+    assert "(o % 4)" in patterns(two_lanes, e, format="mnn-filter")["lanes"]

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from itertools import product
 
 import numpy as np
 import pytest
@@ -111,3 +112,36 @@ def test_near_misses():
     spoiled[3, 4, 0] += 1e-3
     assert patterns(spoiled, e) == patterns(normal(336, seed=1), e) == {}
     assert patterns(np.ones(336), np.ones(e.shape)) == patterns(np.ones(0), e) == patterns(np.ones(4), 1.0) == {}
+
+
+def test_a_filters_image_is_named_with_or_without_its_format():
+    w = normal(8, 6, 3, 3)
+    image = pack(w, TensorType(w.shape, format="mnn-filter"))
+    assert "packed as mnn-filter" in patterns(image, w)["packed"]
+    assert "packed as mnn-filter" in patterns(image, w, format="mnn-filter")["packed"]
+
+
+@pytest.mark.parametrize(
+    ("packed", "read", "shape"),
+    [
+        ("mnn-buffer-filter", "mnn-filter", (8, 8, 3, 3)),
+        ("mace-weight-width", "paddle-n2block", (8, 8, 3, 3)),
+        ("mnn", "nhc4w4", (4, 8, 4)),
+        ("tnn", "mnn", (2, 8, 3, 2, 5)),
+    ],
+)
+def test_wrong_format_names_only_pairs_that_give_actual(packed, read, shape):
+    def misread(packed, read):
+        one, other = (
+            TensorType(shape, format=name.split()[0], mem=name.split()[-1] if " " in name else "image")
+            for name in (packed, read)
+        )
+        return unpack(pack(e, one).ravel(), other)
+
+    e = normal(*shape)
+    message = patterns(misread(packed, read), e, format=read)["wrong-format"]
+    ways = re.findall("packed as (.*?) and read as (.*?)[;.]", message)
+    pairs = [pair for way in ways for pair in product(*(names.split(" or ") for names in way))]
+    assert (packed, read) in pairs
+    for pair in pairs:
+        assert_same(misread(*pair), misread(packed, read))
