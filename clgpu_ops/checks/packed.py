@@ -12,7 +12,7 @@ from clgpu_ops.checks.evidence import Evidence, Indexes, coordinates, stored_off
 from clgpu_ops.checks.places import CHANCE, Pattern
 from clgpu_ops.errors import InputError
 from clgpu_ops.tensors.arrays import Array
-from clgpu_ops.tensors.dumps import filter_types
+from clgpu_ops.tensors.dumps import possible_types
 from clgpu_ops.tensors.layout import PLAIN
 from clgpu_ops.tensors.shapes import Shape, show_shape
 from clgpu_ops.tensors.types import TensorType
@@ -38,7 +38,7 @@ def packed(evidence: Evidence, tensor: TensorType, explained: bool) -> Iterator[
                 yield "packed", message
                 return
     for dump in sides if not tensor.filter else ():
-        filters = {each.format: each for each in filter_types(dump.plain_shape)}
+        filters = {each.format: each for each in possible_types(dump.plain_shape, tensor.order) if each.filter}
         if message := dump.as_texels(filters, is_guess=False, may_be_cut=False):
             yield "packed", message
             return

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -38,6 +39,7 @@ def parse_dtype(text: str) -> np.dtype[Any]:
     return dtype
 
 
+@lru_cache(maxsize=64)  # A type works out its name anew each time, which is slow.
 def is_bfloat16(dtype: np.dtype[Any]) -> bool:
     return dtype == BFLOAT16 or dtype.name == "bfloat16"
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from math import prod
 
 import numpy as np
@@ -31,11 +32,12 @@ def filter_types(shape: Shape) -> Iterator[TensorType]:
                 yield TensorType(shape, format=name)
 
 
-def possible_types(shape: Shape, order: Order) -> list[TensorType]:
+@lru_cache(maxsize=64)  # Each pattern of a failed comparison asks for them.
+def possible_types(shape: Shape, order: Order) -> tuple[TensorType, ...]:
     """The tensor in the neutral formats, the frameworks' that are none of those, and the filters'."""
     neutral = [TensorType(shape, order, name) for name in LAYOUTS]
     frameworks = [each for each in framework_types(shape, order) if each.format != PLAIN]
-    return [*neutral, *(each for each in frameworks if each.extents != neutral[0].extents), *filter_types(shape)]
+    return *neutral, *(each for each in frameworks if each.extents != neutral[0].extents), *filter_types(shape)
 
 
 def format_options(tensor: TensorType) -> str:

@@ -5,6 +5,7 @@ those run down and across the image? That is a `Layout`. A neutral format, such 
 """
 
 import re
+from functools import lru_cache
 from math import prod
 from typing import Literal, NamedTuple
 
@@ -133,6 +134,7 @@ def is_for_buffers(format: str) -> bool:
     return format == PLAIN or (format in FRAMEWORKS and FRAMEWORKS[format].image is None)
 
 
+@lru_cache(maxsize=64)
 def group_count(format: str) -> int | None:
     """The N of paddle-nblock-gN."""
     found = re.fullmatch(GROUPED.replace("N", "([1-9][0-9]{0,8})"), format)

@@ -120,7 +120,7 @@ class TensorType:
         """Whether the layout is more than an order of n, s, h and w, which is all that our kernels can follow."""
         return len("".join(self.layout)) > 4
 
-    @property
+    @cached_property
     def _layout_extents(self) -> dict[str, int]:
         sizes = dict(self.extents)
         for axis, (blocks, within, size) in SPLITS.items():
