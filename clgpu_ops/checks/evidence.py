@@ -44,7 +44,7 @@ class Evidence:
         """Enough elements for an average."""
         return self._draw(_SMALL_SAMPLE, np.random.default_rng(1))
 
-    def _draw(self, count: int, random: np.random.Generator) -> Indexes:
+    def _draw(self, count: int, random: "np.random.Generator") -> Indexes:
         if self._size <= count:
             return np.arange(self._size)
         drawn = np.sort(np.append(random.integers(0, self._size, count), self.probe))

@@ -166,6 +166,11 @@ def test_help_loads_nothing_heavy(args):
     assert (clgpu_ops.__version__ if args == "--version" else "Examples:") in outcome.out
 
 
+def test_a_plain_job_loads_no_reader_or_diagnosis_that_it_does_not_use():
+    outcome = clops("scale", "in.npy", "--no-output", env={"PYTHONPROFILEIMPORTTIME": "1"}).succeeds()
+    assert not re.search(r"\| +(onnx|safetensors|PIL|clgpu_ops.checks.patterns)$", outcome.err, re.MULTILINE)
+
+
 @pytest.mark.parametrize(
     ("words", "expected"),
     [("tra", "transpose"), ("scale --bias-", "--bias-before-scale"), ("scale --format tf", "tflite")],
