@@ -11,7 +11,7 @@ from clgpu_ops.checks.report import Check, Report, SweepRecord
 from clgpu_ops.engine.judge import NO_SWEEP, SweepRules
 from clgpu_ops.engine.sensitivity import float_names, fractional_names
 from clgpu_ops.engine.settings import Speed
-from clgpu_ops.errors import InputError, KernelFault, keyword
+from clgpu_ops.errors import ImageLimitError, InputError, KernelFault, keyword
 from clgpu_ops.kernels.awkward_values import awkward_values
 from clgpu_ops.kernels.call import Call, TensorArgument
 from clgpu_ops.kernels.reference import reference_inputs
@@ -86,13 +86,24 @@ class Sweeper:
         # In a shape of one element, a result may be tiny by chance.
         rules = SweepRules(least_size=self._launcher.expected_size(self._call))
 
+        def call_with(shape: Shape) -> Call:
+            return self._call._replace(inputs=[TensorArgument(first.name, keys, random_source(shape)), *others])
+
         def passes(shape: Shape) -> bool:
-            inputs = [TensorArgument(first.name, keys, random_source(shape)), *others]
-            found[shape], _ = self._try(self._call._replace(inputs=inputs), rules)
+            found[shape], _ = self._try(call_with(shape), rules)
             return _passed(found[shape])
 
+        def fits(shape: Shape) -> bool:
+            binder = self._launcher.binder
+            try:
+                with suppress(InputError):  # That is for `passes` to report.
+                    binder.graph(binder.operator(call_with(shape)))
+            except ImageLimitError:
+                return False
+            return True
+
         own = self._binding.inputs[str(first.name)].type
-        search = ShapeSearch(own.axis_names, own.shape, passes)
+        search = ShapeSearch(own.axis_names, own.shape, passes, fits)
         failing = search.smallest_failure(self._progress(0, 0.5 if self._values else 1))
         passed, skipped = (list(search.results.values()).count(each) for each in (True, None))
         self._record["passed"], self._record["skipped"] = passed, skipped

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from math import prod
 
-from clgpu_ops.errors import ImageLimitError, InputError
+from clgpu_ops.errors import InputError
 from clgpu_ops.tensors.shapes import Shape, show_shape
 
 _AWKWARD = {
@@ -31,16 +31,17 @@ def awkward_shapes(axes: str) -> list[Shape]:
 
 @dataclass
 class ShapeSearch:
-    """The search. `passes` runs one shape, and raises if the arguments, reference or device cannot take it."""
+    """The search. `passes` runs one shape, and raises `InputError` if the arguments or reference cannot take it."""
 
     axes: str
     given: Shape
     passes: Callable[[Shape], bool]
+    fits: Callable[[Shape], bool]  # Whether the device takes that shape's images.
     results: dict[Shape, bool | None] = field(default_factory=dict)
     refusal: str = ""
 
     def smallest_failure(self, on_progress: Callable[[float], None]) -> Shape | None:
-        shapes = [*awkward_shapes(self.axes), self.given]
+        shapes = [*map(self._within_limits, awkward_shapes(self.axes)), self.given]
         for done, shape in enumerate(shapes, start=1):
             if self._fails(shape):
                 while smaller := next(filter(self._fails, self._smaller(shape)), None):
@@ -51,11 +52,21 @@ class ShapeSearch:
             raise InputError(f"the sweep could run only {passed} of {len(self.results)} shapes. {self.refusal}")
         return None
 
+    def _within_limits(self, shape: Shape) -> Shape:
+        """`shape`, or as much of it as fits. The last axes keep their sizes first."""
+        if self.fits(shape):
+            return shape
+        cut = (1,) * len(shape)
+        for axis in reversed(range(len(shape))):
+            sizes = range(shape[axis], 0, -1)
+            cut = next(filter(self.fits, ((*cut[:axis], size, *cut[axis + 1 :]) for size in sizes)), cut)
+        return cut
+
     def _fails(self, shape: Shape) -> bool:
         if shape not in self.results:
             try:
                 self.results[shape] = self.passes(shape)
-            except (InputError, ImageLimitError) as error:
+            except InputError as error:
                 self.results[shape], self.refusal = None, self.refusal or f"At {show_shape(shape)}: {error}"
         return self.results[shape] is False
 
