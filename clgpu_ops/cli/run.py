@@ -86,7 +86,7 @@ def _call_options() -> list[Option]:
         *_build_options(),
         *params.layout_options(None, None, ALL_FORMATS),
         params.in_section("Layout")(
-            "--mem", type=params.choice("image", "buffer"), help="With buffer, --format is for buffers too."
+            "--mem", type=params.choice("image", "buffer"), help="With buffer, --format is for float buffers too."
         ),
         params.in_section("Output")("-o", "--output", "output", type=params.PATH, help="The first output's file."),
         params.no_output_option(),

@@ -112,7 +112,9 @@ class Binding:
         return self.call.format or self._default.given_format
 
     def _default_format(self, parameter: Parameter) -> str:
-        return self._format if parameter.kind == "image" or self.call.mem == "buffer" else PLAIN
+        """A buffer of integers or of a mixed struct is most often a table, which texels would spread out."""
+        is_packed = self.call.mem == "buffer" and "float" in (parameter.dtype or "")
+        return self._format if parameter.kind == "image" or is_packed else PLAIN
 
     def _plain_buffer_notes(self) -> Iterator[str]:
         """Most of a framework's buffer kernels want its layout, though not all, so its name alone cannot ask for it."""
@@ -153,7 +155,7 @@ class Binding:
             if type.format == PLAIN and parameter.size and type.nbytes % parameter.size:
                 yield f"{name} ends inside an element of {parameter.declaration}. An image's format would pad it."
             is_first = name == next(iter(self.inputs), name)
-            if type.mem == "image" and type.axis_names in ("w", "n") and not is_first:
+            if type.format != PLAIN and type.axis_names in ("w", "n") and not is_first:
                 along = type.axis_names.upper()
                 yield f"{name} lies along {along} with one channel. For one value a channel, give it the format vector."
 

@@ -189,6 +189,18 @@ def test_a_kernel_gets_the_frameworks_buffer():
     kernel(COPY_BUFFER, "--in x=x.npy:format=mace --out y").fails(2, "plain nhwc")
 
 
+def test_tables_stay_plain_among_packed_buffers():
+    source = """typedef struct { int step; float gain; } Setting;
+    kernel void k(global const float* x, constant Setting* s, constant int* at, global float* y) {
+      y[get_global_id(0)] = x[get_global_id(0)] * s->gain + at[1];
+    }"""
+    np.save("s.npy", np.frombuffer(np.int32(1).tobytes() + np.float32(2).tobytes(), np.uint8))
+    np.save("at.npy", np.int32([5, 7]))
+    x = save_counting("1x4x1x2")
+    kernel(source, "--in x=x.npy --in s=s.npy --in at=at.npy --out y=y.npy --global 8 --mem buffer").succeeds()
+    assert_same(np.load("y.npy"), 2 * x + 7)
+
+
 @pytest.mark.parametrize(
     ("format", "mem", "shape", "layout", "image"),
     [
@@ -244,7 +256,7 @@ def test_a_baseline_whose_images_had_other_sizes():
     assert "another layout" not in cli(*job, "paddle", *gate).succeeds().err
 
 
-def test_a_sweep_skips_the_shapes_whose_images_would_not_fit():
+def test_a_sweep_keeps_within_the_image_limit():
     Path("ref.py").write_text("def same(x):\n    return x")
     source = """kernel void k(read_only image2d_t x, write_only image2d_t y) {
       int2 at = (int2)(get_global_id(0), get_global_id(1));
@@ -252,5 +264,8 @@ def test_a_sweep_skips_the_shapes_whose_images_would_not_fit():
     }"""
     sweep = "--out y --max-image 8x8 --reference ref.py:same --sweep --json"
     record = kernel(source, f"--in x=random:1x4x8x8 {sweep}").succeeds().json["sweep"]
-    assert min(record["passed"], record["skipped"]) > 3
+    assert (record["passed"] > 20, record["skipped"]) == (True, 0)
+    wrong_when_wide = source.replace("read_imagef(x, at)", "read_imagef(x, at) + (at.x > 6)")
+    record = kernel(wrong_when_wide, f"--in x=random:1x4x1x1 {sweep.replace('8x8', '8x1')}").json["sweep"]
+    assert record["failing_shape"]
     kernel(source, f"--in x=random:1x4x9x9 {sweep}").fails(3, "past the limit")
