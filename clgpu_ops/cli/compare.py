@@ -39,7 +39,7 @@ def compare(
     atol 1e-3 if either is float16. Once any of --rtol, --atol and --ulp is given, the others are 0.
 
     Two folders or archives are compared tensor by tensor, paired by name, and the first pair that fails is
-    diagnosed. DIR:dtype=T describes the raw dumps in a folder.
+    diagnosed. DIR:dtype=T describes the raw dumps and text in a folder.
     """
     from clgpu_ops.cli.compare_folders import compare_folders, listings_to_pair
     from clgpu_ops.cli.compare_pair import diagnose

@@ -12,7 +12,7 @@ from clgpu_ops.cli.session import Session
 from clgpu_ops.errors import ClopsError, InputError
 from clgpu_ops.tensors.dtypes import parse_dtype
 from clgpu_ops.tensors.layout import PLAIN
-from clgpu_ops.tensors.listing import LISTED_SUFFIXES, Listing, is_folder, is_raw_dump, list_tensors, natural_order
+from clgpu_ops.tensors.listing import LISTED_SUFFIXES, Listing, is_folder, list_tensors, natural_order, takes_keys
 from clgpu_ops.tensors.shapes import plural
 from clgpu_ops.tensors.sources import Source
 from clgpu_ops.tensors.types import TensorType
@@ -79,8 +79,8 @@ def _checked_side(session: Session, source: Source, listing: Listing | None) -> 
     if source.dtype is not None:
         parse_dtype(source.dtype)
     described = (source.dtype, source.shape) != (None, None)
-    if described and is_folder(source) and not any(is_raw_dump(f) for fs in listing.tensors.values() for f in fs):
-        session.warnings.append(f"{source.name} holds no raw dump, so its ':dtype=' or ':shape=' does nothing.")
+    if described and is_folder(source) and not any(takes_keys(f) for fs in listing.tensors.values() for f in fs):
+        session.warnings.append(f"{source.name} holds no raw dump or text, so its ':dtype=' or ':shape=' does nothing.")
     return listing
 
 

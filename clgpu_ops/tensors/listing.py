@@ -11,7 +11,7 @@ from pathlib import Path
 from clgpu_ops.errors import ClopsError, InputError
 from clgpu_ops.tensors.archives import open_archive
 from clgpu_ops.tensors.file_bytes import FileBytes
-from clgpu_ops.tensors.kinds import ARCHIVE_SUFFIXES, RAW_SUFFIXES, TENSOR_SUFFIXES
+from clgpu_ops.tensors.kinds import ARCHIVE_SUFFIXES, RAW_SUFFIXES, TENSOR_SUFFIXES, TEXT_SUFFIXES
 from clgpu_ops.tensors.loading import load
 from clgpu_ops.tensors.output import is_special
 from clgpu_ops.tensors.sources import Source
@@ -60,6 +60,11 @@ def is_raw_dump(source: Source) -> bool:
     return (source.path or "").lower().endswith(RAW_SUFFIXES)
 
 
+def takes_keys(source: Source) -> bool:
+    """Whether the `:dtype=` and `:shape=` of a folder describe this file in it."""
+    return (source.path or "").lower().endswith((*RAW_SUFFIXES, *TEXT_SUFFIXES))
+
+
 def list_tensors(source: Source) -> Listing | None:
     """The tensors of a folder, or of a whole archive. None if `source` is neither."""
     if source.file is None:
@@ -101,7 +106,7 @@ def _list_folder(folder: Source, root: str) -> Listing:
             for member in members:
                 listing.add(f"{name}/{member}", replace(source, key=member))
         else:
-            listing.add(name, replace(folder, path=path) if is_raw_dump(source) and not members else source)
+            listing.add(name, replace(folder, path=path) if takes_keys(source) and not members else source)
             listing.lone_members += [(name, f"{name}/{member}", source) for member in members]
     listing.skipped.sort(key=natural_order)
     return listing

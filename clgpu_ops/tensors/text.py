@@ -35,7 +35,7 @@ _NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|nan|inf|inf
 _ROW = re.compile(f"^.*?{CELL.pattern}.*", re.MULTILINE)  # A line that has a cell.
 _COMMENT = re.compile(r"#(?<![^\s,;]#).*")  # A # inside a word starts none.
 # A spreadsheet writes these in place of a value: #N/A, #NV, #DIV/0! and the like, and #### in a narrow column.
-_SHEET_ERROR = re.compile(r"#[A-Z]/[A-Z]|#NV\b|#[A-Z/0]+[!?]|#{3,}[,;\t]|(?<=[,;\t])#{3,}$", re.MULTILINE)
+_SHEET_ERROR = re.compile(r"#[A-Z]/[A-Z]|#NV\b|#[A-Z/0]+[!?]|#{3,}[,;\t]|(?<=[,;\t])#{3,}$|(?<=\d\n)#{3,}\n-?\d", re.M)
 _LIKE_A_VALUE = re.compile(
     r"[-+]?[\d∞]|[-+]?\.\d|#|(?:[-+]?(?:nan|inf|infinity)|<?n/?a>?|err|none|null|true|false|\.\.\.)$", re.I
 )
@@ -155,6 +155,8 @@ def _bad_word(table: TextTable, index: int) -> InputError:
     line, word = table.locate(index)
     if word == "...":
         cause = "is where NumPy's print left values out. Save the tensor with np.save or np.savetxt"
+    elif word.startswith("#"):
+        cause = "is not a number, and may be a spreadsheet's error. Write a number, or put a space after a comment's #"
     elif word == '""':
         cause = "is an empty cell. Write a number there, or nan"
     elif re.fullmatch(r"""["']?[-+]?\d+|[-+]?\d+(?:\D\d{3})+(?:\.\d*)?""", word):

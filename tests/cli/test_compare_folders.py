@@ -304,3 +304,9 @@ def test_a_member_is_paired_however_many_lie_beside_it():
     np.savez("a/step.npz", y=X), np.savez("e/step.npz", y=X + 1, z=X)
     for sides in ("ae", "ea"):
         assert verdicts(cli("compare", *sides, "--json")) == {"step/y": False, "x": True}
+
+
+def test_a_folders_type_describes_its_text():
+    write("a", {}), write("e", {"x": np.array([0.100009, 2.5])})
+    Path("a/x.txt").write_text("0.1 2.5")
+    assert [cli("compare", side, "e").status for side in ("a", "a:dtype=float64")] == [0, 1]

@@ -146,6 +146,7 @@ REFUSED = {
     "empty last column": ("a,b\n1.5,\n2.5,\n", 2, "empty cell", None),
     "narrow cell": ("1.5,########\n2.5,########\n", 1, "not a number", None),
     "narrow first cell": ("1.5,2\n####,3\n", 2, "not a number", None),
+    "narrow cell, one column": ("1.5\n#######\n2.5\n", 2, "spreadsheet", None),
     "German #N/A": ("1.5\n#NV\n2.5\n", 2, "not a number", None),
     "labelled first value": ("output:9.5\n1.5\n", 1, "not a number", None),
     "first value missing": ("<NA>\n1.5\n", 1, "not a number", None),
