@@ -167,7 +167,7 @@ def test_help_loads_nothing_heavy(args):
 
 
 def test_a_plain_job_loads_no_reader_or_diagnosis_that_it_does_not_use():
-    outcome = clops("scale", "in.npy", "--no-output", env={"PYTHONPROFILEIMPORTTIME": "1"}).succeeds()
+    outcome = clops("scale", "random:2x3", "--no-output", env={"PYTHONPROFILEIMPORTTIME": "1"}).succeeds()
     assert not re.search(r"\| +(onnx|safetensors|PIL|clgpu_ops.checks.patterns)$", outcome.err, re.MULTILINE)
 
 
