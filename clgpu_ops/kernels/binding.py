@@ -112,17 +112,17 @@ class Binding:
         return self.call.format or self._default.given_format
 
     def _default_format(self, parameter: Parameter) -> str:
-        """A buffer of integers or of a mixed struct is most often a table, which texels would spread out."""
+        """The format of a tensor that states none. Integers and mixed structs stay plain, since most are tables."""
         is_packed = self.call.mem == "buffer" and "float" in (parameter.dtype or "")
         return self._format if parameter.kind == "image" or is_packed else PLAIN
 
     def _plain_buffer_notes(self) -> Iterator[str]:
-        """Most of a framework's buffer kernels want its layout, though not all, so its name alone cannot ask for it."""
+        """Points to the framework's buffer layout, where a kernel that may well want it has got plain buffers."""
         framework, call = FRAMEWORKS.get(self._format), self.call
         stated = call.mem or any("format" in each.keys for each in (*call.inputs, *call.outputs))
         takes_images = any(each.kind == "image" for each in self.signature.parameters)
-        is_layered = any(len(each.shape) > 2 for each in self.outputs.values())
-        if framework and framework.buffer != PLAIN and is_layered and not (stated or takes_images):
+        writes_feature_maps = any(len(each.shape) > 2 and "float" in each.dtype for each in self.outputs.values())
+        if framework and framework.buffer != PLAIN and writes_feature_maps and not (stated or takes_images):
             yield f"the buffers are plain. For {framework.title}'s own layout, add {keyword(mem='buffer')}."
 
     def _work_sizes(self) -> tuple[Shape, Shape | None]:

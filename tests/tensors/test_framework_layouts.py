@@ -189,6 +189,11 @@ def test_a_kernel_gets_the_frameworks_buffer():
     kernel(COPY_BUFFER, "--in x=x.npy:format=mace --out y").fails(2, "plain nhwc")
 
 
+def test_no_note_offers_a_layout_that_integer_buffers_would_not_get():
+    outcome = kernel(COPY_BUFFER.replace("float", "int"), "--in x=random:1x5x2x2 --out y --preset mnn").succeeds()
+    assert "--mem buffer" not in outcome.err
+
+
 def test_tables_stay_plain_among_packed_buffers():
     source = """typedef struct { int step; float gain; } Setting;
     kernel void k(global const float* x, constant Setting* s, constant int* at, global float* y) {
