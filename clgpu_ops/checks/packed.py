@@ -12,7 +12,7 @@ from clgpu_ops.checks.evidence import Evidence, Indexes, coordinates, stored_off
 from clgpu_ops.checks.places import CHANCE, Pattern
 from clgpu_ops.errors import InputError
 from clgpu_ops.tensors.arrays import Array
-from clgpu_ops.tensors.dumps import possible_types
+from clgpu_ops.tensors.dumps import is_image, possible_types
 from clgpu_ops.tensors.layout import PLAIN
 from clgpu_ops.tensors.shapes import Shape, show_shape
 from clgpu_ops.tensors.types import TensorType
@@ -86,7 +86,7 @@ class _Dump:
         if dump.size < (count := prod(best.stored_shape)):
             found += f", cut to {dump.size:,} of its {count:,} values"
             remedy = f"Dump them all, and run {command}."
-        elif dump.ndim == 3 and dump.shape[2] == 4 and dump.shape != best.stored_shape:
+        elif is_image(dump) and dump.shape != best.stored_shape:
             remedy = f"Save it flat, and run {command}."  # `unpack` would take it for an image of the wrong size.
         if self._name == "expected" and dump.shape == plain.shape:
             return f"a plain buffer was unpacked as if it were {formats}. Or else {found}. {remedy}"

@@ -2,6 +2,7 @@
 
 import click
 
+from clgpu_ops.api.options import CommonOptions, checked
 from clgpu_ops.checks.report import describe_tensor
 from clgpu_ops.checks.rows import Row, Styled
 from clgpu_ops.cli import params
@@ -110,8 +111,7 @@ def unpack(
 def _layout(format: str, mem: Storage | None) -> tuple[str, Storage]:
     """The format's canonical name, and what holds the texels."""
     name = format_name(format, PACKED_FORMATS)
-    if mem == "image" and is_for_buffers(name):
-        raise InputError(f"--format {name} is a buffer layout, so it cannot go with --mem image.")
+    checked({"format": name, "mem": mem}, CommonOptions)
     if mem == "buffer" and name in FRAMEWORKS and FRAMEWORKS[name].buffer == PLAIN:
         raise InputError(
             f"{FRAMEWORKS[name].title}'s buffers hold plain tensors, so there is nothing to pack or unpack. "
