@@ -113,7 +113,8 @@ def run(session: Session, /, **values: Any) -> int:
     --arg, --global and --local take arithmetic over NAME.n, .c, .h, .w, .c4, .width, .height, .size and
     global.x, .y, .z, with ceil_div, round_up, min and max.
     """
-    from clgpu_ops.cli.user_kernel import list_kernels, run_kernel
+    from clgpu_ops.cli.kernel_list import list_kernels
+    from clgpu_ops.cli.user_kernel import run_kernel
 
     return (list_kernels if values["listing"] else run_kernel)(session, values)
 

@@ -12,12 +12,10 @@ from typing import TYPE_CHECKING, Any
 from clgpu_ops import Kernel
 from clgpu_ops.api.options import LaunchOptions
 from clgpu_ops.checks.diagnosis import check_rows
-from clgpu_ops.checks.report import Json, Report, SweepRecord
-from clgpu_ops.checks.rows import printable
+from clgpu_ops.checks.report import Report, SweepRecord
 from clgpu_ops.cli.destinations import add_chosen_outputs
 from clgpu_ops.cli.files import HEADER, KERNEL, MODULE, REFERENCE
 from clgpu_ops.cli.jobs import save_outputs
-from clgpu_ops.cli.params import flag
 from clgpu_ops.cli.run_report import report_rows
 from clgpu_ops.cli.session import Session
 from clgpu_ops.errors import InputError
@@ -33,7 +31,7 @@ if TYPE_CHECKING:
 Values = dict[str, Any]
 
 
-def _open(session: Session, values: Values) -> tuple["Runner", Kernel]:
+def open_kernel(session: Session, values: Values) -> tuple["Runner", Kernel]:
     building = "preset", "defines", "include", "build_options", "fix_samplers", "half"
     kernel = Kernel(values["file"], values.get("name"), **{key: values[key] for key in building})
     return session.runner(values["platform"], values["device"], isolate=True), kernel
@@ -49,7 +47,7 @@ def run_kernel(session: Session, values: Values) -> int:
         raise InputError("--expect is given twice for one output. Give NAME=FILE once for each that you check.")
     files = [_input_file(text) for _, text in inputs if not text.startswith(RANDOM)]
     goldens = session.sources(*files, goldens=[text for _, text in named])[len(files) :]
-    _protect_source(session, values)
+    protect_source(session, values)
     if script := (values["reference"] or "").rpartition(":")[0]:
         session.files.reads(REFERENCE, script)
         session.files.reads(MODULE, *glob(os.path.join(escape(os.path.dirname(script)), "*.py")))
@@ -66,7 +64,7 @@ def run_kernel(session: Session, values: Values) -> int:
     options["reference"] = reference
     _protect_imports(session, reference)
 
-    runner, kernel = _open(session, values)
+    runner, kernel = open_kernel(session, values)
     args = [tuple(text.split("=", 1)) for text in values["args"]]
     with session.progress_bar("sweep" if sweeps else "tune", sweeps or values["tune"]) as show:
         result = runner.launch(
@@ -83,7 +81,7 @@ def run_kernel(session: Session, values: Values) -> int:
     return session.verdict(report.checks)
 
 
-def _protect_source(session: Session, values: Values) -> None:
+def protect_source(session: Session, values: Values) -> None:
     """A compiled file has a role of its own, since an earlier case of a suite may write it."""
     path, is_source = values["file"], False
     if os.path.isfile(path):  # A pipe can be read only once.
@@ -155,32 +153,12 @@ def _reproducing_command(args: Sequence[str], report: Report, sources: list[str 
     return shlex.join(["clops", *words, *["--precision", "fp16"] * lost_precision])
 
 
-def list_kernels(session: Session, values: Values) -> int:
-    _protect_source(session, values)
-    session.begin_work()
-    runner, kernel = _open(session, values)
-    built = runner.build(kernel, values["precision"])
-    start = ["clops", *(word for word in session.args if word not in ("--list", "--json"))]
-    kernels: list[Json] = []
-    for signature in [built.signature(kernel.name)] if kernel.name else built.signatures:
-        parts = [shlex.join(start + ["--kernel", signature.name] * (not kernel.name))]
-        parts += [flag(*signature.suggestion(each)) for each in signature.parameters]
-        parts += ["--global blocks"] * (signature.grid_rank == 3)
-        session.text("\n".join(map(printable, str(signature).split("\n"))) + "\n\n" + " \\\n  ".join(parts) + "\n")
-        arguments = [{"name": p.name, "type": p.declaration, "kind": p.kind} for p in signature.parameters]
-        kernels.append(
-            {"name": signature.name, "place": signature.place, "arguments": arguments, "command": " ".join(parts)}
-        )
-    session.report({"op": "run", "kernels": kernels, "notes": list(built.notes)}, list)
-    return 0
-
-
 def compile_file(session: Session, values: Values) -> None:
-    _protect_source(session, values)
+    protect_source(session, values)
     session.files.writes("the output", path := values["output"])
     session.begin_work()
     session.claim(path)
-    runner, kernel = _open(session, values)
+    runner, kernel = open_kernel(session, values)
     built, data = runner.build(kernel, values["precision"]), runner.compile(kernel, values["precision"])
     session.files.reads(HEADER, *kernel.files_read)
     with open_output(path) as stream:

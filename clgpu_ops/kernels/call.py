@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.kernels.signature import Parameter, Signature
+from clgpu_ops.kernels.suggestions import suggestion
 from clgpu_ops.plan.memory import Resident
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.layout import Order, Precision
@@ -47,7 +48,7 @@ def resolve_names(signature: Signature, call: Call) -> Call:
             raise InputError(f"clops cannot pass {odd[0].name}, of type {odd[0].declaration}.")
         if missing := [each for each in signature.parameters if each.name not in taken]:
             hints: dict[str, Any] = {}
-            for option, entry in map(signature.suggestion, missing):
+            for option, entry in (suggestion(signature, each) for each in missing):
                 hints[option] = hints.get(option, {}) | entry
             raise InputError(
                 f"no value for {', '.join(each.name for each in missing)}. Add, for example: {keyword(**hints)}"

@@ -1,6 +1,5 @@
 """A kernel's parameters, and how their values lie in memory."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -103,19 +102,6 @@ class Signature:
             if name in (parameter.name, str(index), POCL_PREFIX + parameter.name):
                 return parameter
         raise InputError(f"kernel {self.name} has no argument {name!r}.")
-
-    def suggestion(self, parameter: Parameter) -> tuple[str, dict[str, str | None]]:
-        """A keyword of `Runner.launch`, and an entry of it that would bind `parameter`, as a starting point."""
-        name = parameter.name
-        if parameter.kind in ("image", "buffer"):
-            writable = [each for each in self.parameters if each.writable]
-            sure = [each for each in writable if not each.readable or re.search("out|dst|result", each.name, re.I)]
-            is_output = parameter in (sure or writable[-1:])
-            return ("outputs", {name: None}) if is_output else ("inputs", {name: "random:2x5x3x7"})
-        if name[:-1] == "global_size_dim" and name[-1] in "012":
-            return "args", {name: f"global.{'xyz'[int(name[-1])]}"}
-        ones = ",".join("1" * len(parameter.scalars))
-        return "args", {name: {"sampler": "clamp,nearest", "local": "1024"}.get(parameter.kind, ones)}
 
     @contextmanager
     def appended_to_errors(self, context: str = "") -> Iterator[None]:
