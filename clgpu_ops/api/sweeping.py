@@ -50,6 +50,9 @@ class Sweeper:
             "values_skipped": 0,
             "failing_values": None,
             "failing_inputs": None,
+            "failing_variables": None,
+            "failed": 0,
+            "failures": [],
         }
 
     def run(self) -> Report:

@@ -42,6 +42,7 @@ class StepRecord(TypedDict):
     fused: bool
     ok: NotRequired[bool]
     error: NotRequired[float | str]
+    kernel: NotRequired[str]  # The name of a user's kernel.
 
 
 class TuningRecord(TypedDict):
@@ -76,6 +77,23 @@ class SweepRecord(TypedDict):
     values_skipped: int
     failing_values: str | None
     failing_inputs: list[str | None] | None  # What replaces each input to show the failure. None keeps that one.
+    failing_variables: dict[str, int | float] | None  # Their values in the smallest failing case.
+    failed: int  # Cases of shapes and variables, as `passed` and `skipped` are.
+    failures: list[Json]  # Each kind: `when` it shows, its `count`, and its smallest `shape` and `variables`.
+
+
+class VersusRecord(TypedDict):
+    """How another kernel or an operator fares against the first. A wrong one has no figures."""
+
+    name: str
+    ok: bool
+    speedup: float | None  # Above 1 when it is the quicker.
+    interval: list[float] | None
+    significant: bool | None
+    ms: float | None
+    first_ms: float | None  # The first kernel's time in the same rounds.
+    launches: list[LaunchRecord]
+    tuning: list[TuningRecord]
 
 
 class Check(TypedDict, total=False):
@@ -131,6 +149,7 @@ class Report:
     fp16_emulated: bool = False
     repeat: RepeatRecord | None = None
     sweep: SweepRecord | None = None
+    versus: list[VersusRecord] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

@@ -50,7 +50,8 @@ class Binding:
         max_width: int,
     ) -> None:
         self._max_width = max_width
-        self.built, self.signature, self.call, self._default, self._scope = built, signature, call, default, dict(scope)
+        self.built, self.signature, self.call, self._default = built, signature, call, default
+        self.scope = {**call.known, **scope}  # The names that arithmetic may use. Each tensor adds its sizes.
         self.notes, self.warnings = list(built.notes), [signature.warning] if signature.warning else []
         self.inputs = {str(each.name): self._input(each, load) for each in call.inputs}
         self.outputs = {str(each.name): self._output(each) for each in call.outputs}
@@ -65,8 +66,8 @@ class Binding:
                 self._argument(signature.find(name), given, fix_samplers)
 
     def _input(self, given: TensorArgument, load: Loader) -> BoundInput:
-        found = read_input(given, self._scope, load, self._default.order)
-        name, shape = str(given.name), given_shape(given, self._scope)
+        found = read_input(given, self.scope, load, self._default.order)
+        name, shape = str(given.name), given_shape(given, self.scope)
         keys = {key: value for key, value in given.keys.items() if key != "dtype" or not found.raw}
         with self.signature.appended_to_errors():
             is_random = found.source is not None and found.source.path is None
@@ -74,24 +75,32 @@ class Binding:
                 name, keys, found.data.shape if shape is None else shape, None if is_random else found.data.dtype
             )
             data = converted(found, type, name, self.notes, self.warnings)
-        self._scope |= size_names(name, type)
+        self.scope |= size_names(name, type)
         return BoundInput(type, data, found.source)
 
     def _output(self, given: TensorArgument) -> TensorType:
-        name, shape = str(given.name), given_shape(given, self._scope)
+        name, shape = str(given.name), given_shape(given, self.scope)
         if name in self.inputs:
             if given.keys:
                 raise InputError(f"{name} is updated in place, so its keys belong on {keyword('inputs')}.")
             return self.inputs[name].type
-        if shape is None and not self.inputs:
-            raise InputError(
-                f"there is no input to take the shape of {name} from. Give its shape in {keyword('outputs')}."
-            )
-        shape = next(iter(self.inputs.values())).type.shape if shape is None else shape
+        shape = self._default_shape(name) if shape is None else shape
         with self.signature.appended_to_errors():
             type = self._type(name, given.keys, shape, None)
-        self._scope |= size_names(name, type)
+        self.scope |= size_names(name, type)
         return type
+
+    def _default_shape(self, output: str) -> Shape:
+        """That of the reference's output in the same place, or else the first input's."""
+        types = {name: each.type for name, each in self.inputs.items()}
+        shapes = self.call.output_shapes(types, self.scope) if self.call.output_shapes else ()
+        if (place := [each.name for each in self.call.outputs].index(output)) < len(shapes):
+            return shapes[place]
+        if not types:
+            raise InputError(
+                f"there is no input to take the shape of {output} from. Give its shape in {keyword('outputs')}."
+            )
+        return next(iter(types.values())).shape
 
     def _type(self, name: str, keys: Mapping[str, Any], shape: Shape, given: np.dtype[Any] | None) -> TensorType:
         """`given` is the element type of the user's own data for that argument."""
@@ -128,14 +137,14 @@ class Binding:
     def _work_sizes(self) -> tuple[Shape, Shape | None]:
         first, given, option = next(iter(self.outputs.values())), self.call.global_size, keyword("global_size")
         presets = {"image": (first.size,) if first.format == PLAIN else first.image, "blocks": first.default_work_size}
-        grid = presets.get(str(given)) or sizes(given, self._scope, option)
+        grid = presets.get(str(given)) or sizes(given, self.scope, option)
         if not 1 <= len(grid) <= 3 or max(grid) >= 2**31:
             raise InputError(f"{option} takes image, blocks, or 1 to 3 sizes below 2^31, not {show_ints(grid)}.")
         # Kernels compare their ids with the size before any rounding.
-        self._scope |= {f"global.{axis}": size for axis, size in zip("xyz", size3(grid), strict=True)}
+        self.scope |= {f"global.{axis}": size for axis, size in zip("xyz", size3(grid), strict=True)}
         if self.call.local is None:
             return grid, None
-        local = sizes(self.call.local, self._scope, keyword("local"))
+        local = sizes(self.call.local, self.scope, keyword("local"))
         if len(local) > 3 or max(local[len(grid) :], default=1) > 1:
             raise InputError(f"{keyword(local=local)} has more axes than the global size {show_ints(grid)}.")
         return grid, (*local, 1, 1, 1)[: len(grid)]
@@ -167,9 +176,9 @@ class Binding:
             type = TensorType((1, 4, 1, 1)) if parameter.kind == "image" else buffer
             self.placeholders[name] = BoundInput(type, np.zeros(type.shape, np.float32))
             return
-        value = self.values[name] = values.argument(parameter, given, self._scope, self.built.emulated)
+        value = self.values[name] = values.argument(parameter, given, self.scope, self.built.emulated)
         if parameter.kind == "value" and not values.is_unused(given):
-            self.numbers[name] = values.numbers(given, self._scope)
+            self.numbers[name] = values.numbers(given, self.scope)
         if isinstance(value, Sampler) and value.normalized and parameter.integer_coordinates:
             fault = f"the normalized sampler {name} is used with integer coordinates"
             if fix_samplers:

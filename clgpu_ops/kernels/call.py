@@ -1,14 +1,18 @@
 """`Call`: what the user gives a kernel, before any of it is evaluated."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from clgpu_ops.errors import InputError, keyword
+from clgpu_ops.kernels.expressions import Scope
 from clgpu_ops.kernels.signature import Parameter, Signature
 from clgpu_ops.kernels.suggestions import suggestion
 from clgpu_ops.plan.memory import Resident
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.layout import Order, Precision
+from clgpu_ops.tensors.shapes import Shape
+from clgpu_ops.tensors.types import TensorType
 
 
 class TensorArgument(NamedTuple):
@@ -30,6 +34,9 @@ class Call(NamedTuple):
     format: str | None = None
     order: Order | None = None
     mem: str | None = None  # With "buffer", the format is for buffers as well as images.
+    known: Scope = MappingProxyType({})  # More names for arithmetic: variables, and the sizes of earlier tensors.
+    # Given the inputs' types and the names so far, the default shapes of the first outputs.
+    output_shapes: Callable[[Mapping[str, TensorType], Scope], Sequence[Shape]] | None = None
 
 
 def resolve_names(signature: Signature, call: Call) -> Call:

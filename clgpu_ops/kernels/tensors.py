@@ -63,6 +63,11 @@ def lay_out(parameter: Parameter, keys: Mapping[str, Any], shape: Shape, default
     )
 
 
+def keys_of_storage(keys: Mapping[str, Any], type: TensorType) -> dict[str, Any]:
+    """The keys under which other values are stored as `type` is. `keys` are those that gave it."""
+    return {key: value for key, value in keys.items() if key in ("format", "order")} | {"dtype": type.dtype}
+
+
 def converted(given: InputData, type: TensorType, name: str, notes: list[str], warnings: list[str]) -> Array | Resident:
     """An input's values in the shape and element type of `type`. A device tensor stays there if it can."""
     data, label = given.data, given.source.name if given.source else name
