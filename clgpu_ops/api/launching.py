@@ -8,8 +8,9 @@ from typing import Any, cast
 from clgpu_ops.api.options import LaunchOptions, require_a_check
 from clgpu_ops.api.rerunning import Rerunner
 from clgpu_ops.api.settings import expectations, limits_of, speed_of
+from clgpu_ops.api.subject import BoundCase, Case
 from clgpu_ops.api.verdicts import Verdicts
-from clgpu_ops.checks.report import Json
+from clgpu_ops.checks.report import Json, Report
 from clgpu_ops.checks.tolerance import Tolerance, typical_size
 from clgpu_ops.device.child import ChildDevice
 from clgpu_ops.engine.job import Job, JobResult
@@ -20,10 +21,13 @@ from clgpu_ops.graph.graph import Graph
 from clgpu_ops.kernels.binder import Binder, macro_variants
 from clgpu_ops.kernels.binding import Binding
 from clgpu_ops.kernels.call import Call, TensorArgument
+from clgpu_ops.kernels.expressions import Number
+from clgpu_ops.kernels.input_files import InputFiles
 from clgpu_ops.kernels.kernel import Kernel
 from clgpu_ops.kernels.operator import BoundKernel
 from clgpu_ops.kernels.reference import Reference
 from clgpu_ops.kernels.sanitizer import sanitizer_check
+from clgpu_ops.kernels.variables import first_values, macros_with, parse_variables
 from clgpu_ops.tensors.shapes import show_ints
 from clgpu_ops.tensors.streams import distinct_seeds, reseeded_failure, sharing_warning
 from clgpu_ops.tuning.search import Candidate
@@ -40,31 +44,65 @@ class Launcher:
         # The work-group is part of the call, and times under Oclgrind mean nothing.
         untuned = options.get("no_tuned") or options.get("sanitize")
         self.speed = speed_of({**options, "local": None, "no_tuned": untuned})
-        variants = macro_variants(options.get("tune_define") or ())
+        self._variants = macro_variants(options.get("tune_define") or ())
         self._limits = limits_of(device, options)
-        self.binder = Binder(kernel, call, variants, device, self._limits)
+        self._kernel, self._files = kernel, InputFiles()
+        self._binders: dict[str, Binder] = {}  # By the macros, which may depend on the variables.
+        variables = first_values(parse_variables(options.get("vary")))
+        self._call = call._replace(known=variables)
+        self.binder = self._binder(variables)
+        self._call = self.binder.call
+        self.own_case = Case(self._call.inputs, variables)
         self._timeout = options.get("timeout") or (_SANITIZER_TIMEOUT if options.get("sanitize") else _TIMEOUT)
         reference = options.get("reference")
         self._reference = reference if isinstance(reference, Reference | None) else Reference(reference)
 
     def run(self) -> tuple[Graph, JobResult]:
-        graph, result = self.run_call(self.binder.call, self.speed, keep=self.options.get("keep", False))
+        graph, result = self._run_case(self.own_case, self.speed, keep=self.options.get("keep", False))
         result.report.add_times(self.binder.phase_ms)
+        result.report.add_times(self._files.phase_ms)
         return graph, result
 
-    def run_call(
-        self, call: Call, speed: Speed, sweep: SweepRules = NO_SWEEP, keep: bool = False
+    def bind(self, case: Case) -> BoundCase:
+        op = self._operator(case)
+        self._binder(case.variables).graph(op)
+        return BoundCase(op.binding.inputs, op.binding.scope)
+
+    def check(self, case: Case, rules: SweepRules) -> Report:
+        return self._run_case(case, Speed(no_tuned=True), rules)[1].report
+
+    def empty_report(self) -> Report:
+        built, remarks = self.binder.built, self._files.remarks
+        report = Report("run", built.precision, self.device.info.summary, [], [], bandwidth_gbs=None)
+        report.notes = [*remarks.notes, *built.notes]
+        report.warnings = [*remarks.warnings, *filter(None, [self.binder.signature.warning])]
+        return report
+
+    def _binder(self, variables: Mapping[str, Number]) -> Binder:
+        defines = macros_with(self._kernel.defines, variables)
+        if (key := repr(defines)) not in self._binders:
+            kernel = self._kernel._with_defines(defines)
+            self._binders[key] = Binder(kernel, self._call, self._variants, self.device, self._limits, self._files)
+        return self._binders[key]
+
+    def _operator(self, case: Case) -> BoundKernel:
+        call = self._call._replace(inputs=case.inputs, known=case.variables)
+        tolerance = [cast(Json, self.options).get(name) for name in ("rtol", "atol", "ulp")]
+        return self._binder(case.variables).operator(call, tolerance)
+
+    def _run_case(
+        self, case: Case, speed: Speed, sweep: SweepRules = NO_SWEEP, keep: bool = False
     ) -> tuple[Graph, JobResult]:
         """Runs one call with its checks. If random inputs share a seed, it must pass with distinct ones too."""
-        op = self.binder.operator(call, [cast(Json, self.options).get(name) for name in ("rtol", "atol", "ulp")])
+        op = self._operator(case)
         seeds = distinct_seeds({name: each.source for name, each in op.binding.inputs.items() if each.source})
         expect = self.options.get("expect")
         if not seeds:
             return self._run_job(op, speed, sweep, keep, expect)
 
-        inputs = [_with_seed(each, seeds.get(str(each.name))) for each in call.inputs]
+        inputs = [_with_seed(each, seeds.get(str(each.name))) for each in case.inputs]
         # The same key finds the launch that was tuned, so that it is the one to be checked.
-        reseeded = replace(self.binder.operator(call._replace(inputs=inputs)), tuning_key=op.tuning_key)
+        reseeded = replace(self._operator(case._replace(inputs=inputs)), tuning_key=op.tuning_key)
         once, again = speed._replace(repeat=None, baseline=None), None
         if speed.tune and expect is not None:  # The search cannot check a golden tensor, and must not store past it.
             untuned = once._replace(tune=False, no_tuned=True)
@@ -85,11 +123,10 @@ class Launcher:
             report.add_failures(again, partial(reseeded_failure, seeds))
         return graph, result
 
-    def expected_size(self, call: Call) -> float:
-        """The typical size of what the reference gives for `call`, or 0."""
+    def expected_size(self, case: Case) -> float:
         if not self._reference:
             return 0.0
-        return max(map(typical_size, self._reference.judge(self.binder.operator(call).binding).expected.values()))
+        return max(map(typical_size, self._reference.judge(self._operator(case).binding).expected.values()))
 
     def _run_job(
         self, op: BoundKernel, speed: Speed, sweep: SweepRules, keep: bool, expect: Any
@@ -106,9 +143,9 @@ class Launcher:
         report = result.report
         report.fp16_emulated = binding.built.emulated
         report.notes[:0] = (
-            self.binder.remarks.notes + binding.notes + [note for each in expected for note in each.notes]
+            self._files.remarks.notes + binding.notes + [note for each in expected for note in each.notes]
         )
-        report.warnings[:0] = self.binder.remarks.warnings + binding.warnings
+        report.warnings[:0] = self._files.remarks.warnings + binding.warnings
         for record, each in zip(report.inputs, binding.inputs.values(), strict=True):
             if each.source:
                 record["source"] = each.source.name
@@ -120,7 +157,14 @@ class Launcher:
         judge = self._reference.judge(binding, tolerance, sweep) if self._reference else None
         unjudged = Checks(timeout=self._timeout, allow_unwritten=options.get("allow_unwritten", False))
         default = Candidate(self.binder.variants[0], None)
-        rerunner = Rerunner(self.binder.kernel, binding, self.device, self._limits, unjudged, default)
+        rerunner = Rerunner(
+            self._binder(cast(Mapping[str, Number], binding.call.known)).kernel,
+            binding,
+            self.device,
+            self._limits,
+            unjudged,
+            default,
+        )
         sanitize = options.get("sanitize") and binding.built.text
         return unjudged._replace(
             judge=Verdicts(rerunner, {str(each.value.name): each.array for each in expected}, judge, tolerance),

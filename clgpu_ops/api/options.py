@@ -57,6 +57,8 @@ class LaunchOptions(CommonOptions, total=False):
     reference: Callable[..., Any] | str | None
     sweep: bool
     sweep_values: bool
+    vary: Mapping[str, object] | Sequence[str] | str | None
+    where: Sequence[str] | str | None
     check_padding: bool
     sanitize: bool
     allow_unwritten: bool

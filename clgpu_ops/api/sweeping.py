@@ -5,15 +5,14 @@ from contextlib import nullcontext, suppress
 from dataclasses import replace
 from itertools import count
 
-from clgpu_ops.api.launching import Launcher
 from clgpu_ops.api.rerunning import with_values
+from clgpu_ops.api.subject import Case, Subject
 from clgpu_ops.checks.report import Check, Report, SweepRecord
 from clgpu_ops.engine.judge import NO_SWEEP, SweepRules
 from clgpu_ops.engine.sensitivity import float_names, fractional_names
-from clgpu_ops.engine.settings import Speed
 from clgpu_ops.errors import ImageLimitError, InputError, KernelFault, keyword
 from clgpu_ops.kernels.awkward_values import awkward_values
-from clgpu_ops.kernels.call import Call, TensorArgument
+from clgpu_ops.kernels.call import TensorArgument
 from clgpu_ops.kernels.reference import reference_inputs
 from clgpu_ops.kernels.sweep import ShapeSearch
 from clgpu_ops.tensors.loading import draw
@@ -27,19 +26,19 @@ _AWKWARD = SweepRules(least_size=1, awkward_values=True)
 class Sweeper:
     """Runs the user's own inputs, then other shapes, then other values, as far as the first failure."""
 
-    def __init__(self, launcher: Launcher) -> None:
-        self._launcher, self._call, binder = launcher, launcher.binder.call, launcher.binder
-        self._shapes, self._values = bool(launcher.options.get("sweep")), bool(launcher.options.get("sweep_values"))
-        if not self._call.inputs or "expect" in launcher.options:
+    def __init__(self, subject: Subject) -> None:
+        self._subject, self._call = subject, subject.own_case
+        self._shapes, self._values = bool(subject.options.get("sweep")), bool(subject.options.get("sweep_values"))
+        if not self._call.inputs or "expect" in subject.options:
             instead = f"{keyword('reference')} in place of {keyword('expect')}"
             raise InputError(f"a sweep varies the first of {keyword('inputs')}, so it needs one, and {instead}.")
-        if launcher.speed.baseline or launcher.speed.tune:
+        if "baseline" in subject.options or subject.options.get("tune"):
             options = keyword("tune", "baseline")
             raise InputError(f"a sweep tries many shapes or values, and {options} are for one case. Run them apart.")
-        self._binding = binder.operator(self._call).binding
+        self._binding = subject.bind(self._call)
         if self._values and not any("float" in each.type.dtype for each in self._binding.inputs.values()):
             raise InputError(f"{keyword('sweep_values')} varies float inputs, and this kernel has none. Leave it out.")
-        self._report = Report("run", binder.built.precision, launcher.device.info.summary, [], [], bandwidth_gbs=None)
+        self._report = subject.empty_report()
         self._record: SweepRecord = {
             "passed": 0,
             "skipped": 0,
@@ -56,9 +55,8 @@ class Sweeper:
         }
 
     def run(self) -> Report:
-        report, binder = self._report, self._launcher.binder
-        report.sweep, report.notes = self._record, [*binder.remarks.notes, *binder.built.notes]
-        report.warnings = [*binder.remarks.warnings, *filter(None, [binder.signature.warning])]
+        report = self._report
+        report.sweep = self._record
         own = self._try_own_inputs()
         # Even if those fail, a smaller shape that fails is the better clue.
         if self._shapes:
@@ -77,7 +75,7 @@ class Sweeper:
 
     def _try_own_inputs(self) -> list[Check]:
         # They are judged as in a plain run, but that with no reference a sweep of values takes NaN for a failure.
-        needs_finite = self._values and "reference" not in self._launcher.options
+        needs_finite = self._values and "reference" not in self._subject.options
         checks, warnings = self._try(self._call, _AWKWARD if needs_finite else NO_SWEEP)
         self._report.warnings += [each for each in warnings if each not in self._report.warnings]
         self._record["own_inputs_ok"] = _passed(checks)
@@ -87,9 +85,9 @@ class Sweeper:
         (first, *others), found = self._call.inputs, dict[Shape, list[Check]]()
         keys = {key: value for key, value in first.keys.items() if key not in ("key", "shape")}
         # In a shape of one element, a result may be tiny by chance.
-        rules = SweepRules(least_size=self._launcher.expected_size(self._call))
+        rules = SweepRules(least_size=self._subject.expected_size(self._call))
 
-        def call_with(shape: Shape) -> Call:
+        def call_with(shape: Shape) -> Case:
             return self._call._replace(inputs=[TensorArgument(first.name, keys, random_source(shape)), *others])
 
         def passes(shape: Shape) -> bool:
@@ -97,10 +95,9 @@ class Sweeper:
             return _passed(found[shape])
 
         def fits(shape: Shape) -> bool:
-            binder = self._launcher.binder
             try:
                 with suppress(InputError):  # That is for `passes` to report.
-                    binder.graph(binder.operator(call_with(shape)))
+                    self._subject.bind(call_with(shape))
             except ImageLimitError:
                 return False
             return True
@@ -159,7 +156,7 @@ class Sweeper:
 
     def _varied_inputs(self) -> list[str]:
         """The float inputs, less any that seem to be indices or a mask beside real data."""
-        values = reference_inputs(self._binding)
+        values = reference_inputs(self._binding.inputs)
         floats, fractional = float_names(values), fractional_names(values)
         names = [name for name in floats if name in (floats[0], *fractional)] if fractional else floats
         if left := [name for name in floats if name not in names]:
@@ -168,10 +165,12 @@ class Sweeper:
             )
         return names
 
-    def _with_sources(self, sources: Mapping[str, Source]) -> Call:
+    def _with_sources(self, sources: Mapping[str, Source]) -> Case:
         """The values go in as arrays, since the binder would keep every source that it loads."""
         inputs = [
-            with_values(each, self._binding, draw(sources[str(each.name)])) if each.name in sources else each
+            with_values(each, self._binding.inputs[str(each.name)].type, draw(sources[str(each.name)]))
+            if each.name in sources
+            else each
             for each in self._call.inputs
         ]
         return self._call._replace(inputs=inputs)
@@ -185,10 +184,10 @@ class Sweeper:
             keys["dtype"] = self._binding.inputs[name].type.dtype
         return random_source(source.shape or ()) + show_keys(keys)
 
-    def _try(self, call: Call, rules: SweepRules) -> tuple[list[Check], list[str]]:
+    def _try(self, call: Case, rules: SweepRules) -> tuple[list[Check], list[str]]:
         """The checks and warnings of one case."""
         try:
-            report = self._launcher.run_call(call, Speed(no_tuned=True), rules)[1].report
+            report = self._subject.check(call, rules)
         except KernelFault as fault:
             return [{"name": "crash", "ok": False, "message": str(fault)}], []
         return report.checks, report.warnings
@@ -203,7 +202,8 @@ class Sweeper:
         self._report.warnings.append(f"{cases} could not be run. {refusal.splitlines()[0]}")
 
     def _progress(self, start: float, end: float) -> Callable[[float], None]:
-        return lambda share: self._launcher.speed.on_progress(start + share * (end - start))
+        on_progress = self._subject.options.get("on_progress", lambda share: None)
+        return lambda share: on_progress(start + share * (end - start))
 
 
 def _passed(checks: list[Check]) -> bool:

@@ -48,7 +48,9 @@ class Verdicts:
 
     def _with_half_explained(self, checks: list[Check], outputs: ByName, launch: Candidate) -> list[Check]:
         in_half, in_float = self._rerunner.like(launch), self._rerunner.like(launch, in_float=True)
-        loss = HalfLoss(reference_inputs(self._binding), in_half.outputs, in_float.outputs, self._tolerance is None)
+        loss = HalfLoss(
+            reference_inputs(self._binding.inputs), in_half.outputs, in_float.outputs, self._tolerance is None
+        )
         explained = []
         for check, float_check in zip(checks, self._compare(loss.float_outputs, in_float), strict=True):
             if _has_wrong_values(check):

@@ -66,6 +66,8 @@ def _call_options() -> list[Option]:
         *params.tolerance_options("Checks"),
         check("--sweep", is_flag=True, help="Find the smallest shape of the first input that fails."),
         check("--sweep-values", is_flag=True, help="Find the mildest large, tiny or odd values that fail."),
+        check("--vary", multiple=True, metavar="NAME=A,B|A..B", help="A variable for arithmetic; a sweep varies it."),
+        check("--where", multiple=True, metavar="CONDITION", help="Sweep only the cases where this holds."),
         check("--check-padding", is_flag=True, help="Fail if garbage in unused lanes changes the result."),
         check("--sanitize", is_flag=True, help="Run in Oclgrind, to find invalid accesses and races."),
         check("--allow-unwritten", is_flag=True, help="Permit output elements that are never written."),

@@ -2,28 +2,25 @@
 
 import os
 import re
-import shlex
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
 from glob import escape, glob
 from typing import TYPE_CHECKING, Any
 
 from clgpu_ops import Kernel
 from clgpu_ops.api.options import LaunchOptions
-from clgpu_ops.checks.diagnosis import check_rows
-from clgpu_ops.checks.report import Report, SweepRecord
 from clgpu_ops.cli.destinations import add_chosen_outputs
 from clgpu_ops.cli.files import HEADER, KERNEL, MODULE, REFERENCE
 from clgpu_ops.cli.jobs import save_outputs
 from clgpu_ops.cli.run_report import report_rows
 from clgpu_ops.cli.session import Session
+from clgpu_ops.cli.sweep_report import report_sweep
 from clgpu_ops.errors import InputError
 from clgpu_ops.kernels.built import is_compiled
 from clgpu_ops.kernels.includes import named_headers
 from clgpu_ops.kernels.reference import Reference
 from clgpu_ops.tensors.output import open_output
-from clgpu_ops.tensors.sources import KERNEL_INPUT_KEYS, KERNEL_OUTPUT_KEYS, RANDOM, split_keys
+from clgpu_ops.tensors.sources import KERNEL_INPUT_KEYS, KERNEL_OUTPUT_KEYS, RANDOM, split_keys, split_name
 
 if TYPE_CHECKING:
     from clgpu_ops import Runner
@@ -39,10 +36,10 @@ def open_kernel(session: Session, values: Values) -> tuple["Runner", Kernel]:
 
 def run_kernel(session: Session, values: Values) -> int:
     options = {key: values[key] for key in LaunchOptions.__annotations__ if key in values and key != "expect"}
-    inputs, outputs = list(map(_split_name, values["inputs"])), list(map(_parse_output, values["outputs"]))
+    inputs, outputs = list(map(split_name, values["inputs"])), list(map(_parse_output, values["outputs"]))
     if nameless := [text for text in values["args"] if "=" not in text]:
         raise InputError(f"--arg {nameless[0]} is not NAME=VALUE.")
-    named = [(None, text) if os.path.lexists(text) else _split_name(text) for text in values["expect"]]
+    named = [(None, text) if os.path.lexists(text) else split_name(text) for text in values["expect"]]
     if len(dict(named)) < len(named):
         raise InputError("--expect is given twice for one output. Give NAME=FILE once for each that you check.")
     files = [_input_file(text) for _, text in inputs if not text.startswith(RANDOM)]
@@ -74,7 +71,7 @@ def run_kernel(session: Session, values: Values) -> int:
     _protect_imports(session, reference)  # A function may import more when it is called.
     report = result.report
     if report.sweep:
-        return _report_sweep(session, report, report.sweep, values)
+        return report_sweep(session, report, report.sweep, values)
     sys.stderr.write(result.printed)
     save_outputs(result, paths)
     session.report(report.to_dict(), lambda: report_rows(report))
@@ -97,12 +94,6 @@ def _protect_imports(session: Session, reference: Reference | None) -> None:
         session.files.reads("a file that the reference reads", *reference.opened_files)
 
 
-def _split_name(text: str) -> tuple[str | None, str]:
-    """`[NAME=]REST`."""
-    found = re.fullmatch(r"(\w+)=(.*)", text, re.S)
-    return (found[1], found[2]) if found else (None, text)
-
-
 def _input_file(text: str) -> str:
     """The file of an --in and its member, without the keys that may hold arithmetic."""
     path, keys = split_keys(text, KERNEL_INPUT_KEYS)
@@ -112,7 +103,7 @@ def _input_file(text: str) -> str:
 def _parse_output(text: str) -> tuple[str | None, str | None, dict[str, str]]:
     """The name, file and keys of `[NAME=]FILE[:key=value...]` or `NAME[:key=value...]`."""
     fileless = re.fullmatch(r"(\w+)(:.*|)", text, re.S)
-    name, rest = (fileless[1], fileless[2]) if fileless else _split_name(text)
+    name, rest = (fileless[1], fileless[2]) if fileless else split_name(text)
     # The stand-in lets keys follow an empty path.
     path, keys = split_keys("?" + rest if rest.startswith(":") else rest, KERNEL_OUTPUT_KEYS)
     if unknown := re.search(r":(\w+)=", path):
@@ -126,31 +117,6 @@ def _output_paths(values: Values, paths: list[str | None]) -> list[str | None]:
             raise InputError("-o conflicts with a file on the first --out, and with --no-output. Keep one.")
         paths[0] = values["output"]
     return [None] * len(paths) if values["no_output"] else paths
-
-
-def _report_sweep(session: Session, report: Report, sweep: SweepRecord, values: Values) -> int:
-    if sweep["failing_inputs"] is not None:
-        sweep["command"] = _reproducing_command(session.args, report, sweep["failing_inputs"], values)
-    rows = [("device", report.device["name"]), *(row for check in report.checks for row in check_rows(check))]
-    session.report(report.to_dict(), lambda: rows)
-    if sweep["command"]:
-        session.text(f"\nTo reproduce it:\n{sweep['command']}")
-    return session.verdict(report.checks)
-
-
-def _reproducing_command(args: Sequence[str], report: Report, sources: list[str | None], values: Values) -> str:
-    """The user's command with `sources` as its inputs, and no sweep."""
-    # With no reference, only a sweep of values takes NaN for a failure. It starts with the inputs that it is given.
-    needs_sweep = any(check["name"] == "finite" for check in report.checks)
-    words = [word for word in args if word != "--sweep" and (needs_sweep or word != "--sweep-values")]
-    places = [index for index, word in enumerate(words) if word.partition("=")[0] == "--in"]
-    for index, given, source in reversed(list(zip(places, values["inputs"], sources, strict=False))):
-        if source is not None:
-            name, _ = _split_name(given)
-            words[index : index + (2 if words[index] == "--in" else 1)] = ["--in", f"{name}=" * bool(name) + source]
-    # The first input's file may have set the precision.
-    lost_precision = report.precision == "fp16" and not values["precision"] and sources[0] is not None
-    return shlex.join(["clops", *words, *["--precision", "fp16"] * lost_precision])
 
 
 def compile_file(session: Session, values: Values) -> None:

@@ -14,7 +14,7 @@ from clgpu_ops.graph.graph import Graph
 from clgpu_ops.kernels.binding import Binding
 from clgpu_ops.kernels.building import build
 from clgpu_ops.kernels.call import Call, resolve_names
-from clgpu_ops.kernels.inputs import read_input
+from clgpu_ops.kernels.inputs import Loader, read_input
 from clgpu_ops.kernels.kernel import Kernel, macro_value
 from clgpu_ops.kernels.operator import BoundKernel
 from clgpu_ops.kernels.presets import NO_PRESET, PRESETS
@@ -23,10 +23,7 @@ from clgpu_ops.kernels.source import parse_defines
 from clgpu_ops.plan.limits import Limits
 from clgpu_ops.tensors.dtypes import default_precision
 from clgpu_ops.tensors.layout import DTYPES, Precision
-from clgpu_ops.tensors.loaded import Loaded, Remarks
-from clgpu_ops.tensors.loading import load
 from clgpu_ops.tensors.shapes import round_up, show_ints
-from clgpu_ops.tensors.sources import Source
 from clgpu_ops.tensors.text_limits import check_digits
 from clgpu_ops.tensors.types import TensorType
 from clgpu_ops.tuning.store import key_of
@@ -61,23 +58,14 @@ def _macro_values(values: object) -> str:
     return ",".join(map(macro_value, values))
 
 
-def _load_timed(phase_ms: dict[str, float], remarks: Remarks, source: Source) -> Loaded:
-    """Loads an input. As a cached method it would make a reference cycle, and the child would outlive its runner."""
-    with timed(phase_ms, "load", "total"):
-        loaded = load(source, for_kernel=True)
-    remarks.notes += [each for each in loaded.remarks.notes if each not in remarks.notes]
-    remarks.warnings += [each for each in loaded.remarks.warnings if each not in remarks.warnings]
-    return loaded
-
-
 class Binder:
     """Joins a kernel to a call. The constructor builds it, and checks the call's names against its signature."""
 
-    def __init__(self, kernel: Kernel, call: Call, variants: Sequence[str], device: Device, limits: Limits) -> None:
-        self.kernel, self.variants, self._limits = kernel, variants, limits
+    def __init__(
+        self, kernel: Kernel, call: Call, variants: Sequence[str], device: Device, limits: Limits, load: Loader
+    ) -> None:
+        self.kernel, self.variants, self._limits, self._load = kernel, variants, limits, load
         self.phase_ms: dict[str, float] = {}
-        self.remarks = Remarks()  # About the input files.
-        self._load = cache(partial(_load_timed, self.phase_ms, self.remarks))
         fallback = self._input_precision(call)
         self._build = cache(partial(build, kernel, device, call.precision, fallback, max_image=limits.max_image))
         with timed(self.phase_ms, "build", "total"):
@@ -138,7 +126,8 @@ class Binder:
             return "fp32"
         if call.inputs[0].keys.get("dtype") in ("float16", "fp16"):
             return "fp16"
-        return default_precision(read_input(call.inputs[0], self._numbers(self.variants[0]), self._load).data.dtype)
+        scope = {**call.known, **self._numbers(self.variants[0])}
+        return default_precision(read_input(call.inputs[0], scope, self._load).data.dtype)
 
     def _tuning_key(self, binding: Binding, tolerance: Sequence[float | None]) -> str:
         """Stored tuning files hold these keys, so what goes into one must not change."""

@@ -84,7 +84,7 @@ def evaluate(text: str, scope: Scope) -> Number:
         raise SyntaxError
 
     plain = re.sub(r"(?<![\w.])(\d+\.\d*(?:e[-+]?\d+)?)[fF]\b", r"\1", text.strip())
-    python = re.sub(r"(?<![\w.])[A-Za-z_][\w.]*", stand_in, plain)
+    python = re.sub(r"(?<![\w.])[A-Za-z_@][\w.]*", stand_in, plain)
     try:
         if not _TOKENS.fullmatch(python):
             raise SyntaxError

@@ -57,6 +57,11 @@ class Kernel:
         """Whether a normalized sampler that meets integer coordinates is made unnormalized."""
         return self.fix_samplers or self._preset.fix_samplers
 
+    def _with_defines(self, defines: Mapping[str, str]) -> "Kernel":
+        twin = copy(self)
+        twin.defines = dict(defines)
+        return twin
+
     def _in_float(self) -> "Kernel":
         """The same kernel, with its half arithmetic done in float."""
         twin = copy(self)

@@ -19,7 +19,7 @@ from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.engine.judge import NO_SWEEP, Judge, SweepRules
 from clgpu_ops.engine.sensitivity import ByName
 from clgpu_ops.errors import InputError, keyword
-from clgpu_ops.kernels.binding import Binding
+from clgpu_ops.kernels.binding import Binding, BoundInput
 from clgpu_ops.kernels.expressions import Number
 from clgpu_ops.kernels.isolation import Isolation
 from clgpu_ops.plan.memory import as_values, on_host
@@ -28,10 +28,10 @@ from clgpu_ops.tensors.dtypes import check_dtype
 from clgpu_ops.tensors.shapes import plural
 
 
-def reference_inputs(binding: Binding) -> dict[str, Array]:
+def reference_inputs(bound: Mapping[str, BoundInput]) -> dict[str, Array]:
     """The values that the kernel gets, with halves as float32."""
     inputs = {}
-    for name, (type, data, _) in binding.inputs.items():
+    for name, (type, data, _) in bound.items():
         stored = as_values(on_host(data), type).reshape(type.shape)
         inputs[name] = np.asarray(stored, np.float32 if type.dtype == "float16" else None)
     return inputs
@@ -85,7 +85,7 @@ class Reference:
 
     def judge(self, binding: Binding, tolerance: Tolerance | None = None, sweep: SweepRules = NO_SWEEP) -> Judge:
         """Calls the function on the inputs of `binding`."""
-        inputs = reference_inputs(binding)
+        inputs = reference_inputs(binding.inputs)
         return Judge(partial(self._quietly, binding), inputs, self._expected(binding, inputs), tolerance, sweep)
 
     def _quietly(self, binding: Binding, inputs: ByName) -> dict[str, Array]:

@@ -62,6 +62,12 @@ def split_keys(text: str, known: tuple[str, ...]) -> tuple[str, dict[str, str]]:
     return text, keys
 
 
+def split_name(text: str) -> tuple[str | None, str]:
+    """`[NAME=]REST`."""
+    found = re.fullmatch(r"(\w+)=(.*)", text, re.S)
+    return (found[1], found[2]) if found else (None, text)
+
+
 def parse_source(text: str) -> Source:
     path, keys = split_keys(text, KEYS)
     if path.startswith(RANDOM) and not os.path.lexists(path):
