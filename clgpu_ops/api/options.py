@@ -54,7 +54,7 @@ class LaunchOptions(CommonOptions, total=False):
     local: str | int | Sequence[int | str] | None
     round_global: bool
     expect: Array | Sequence[Array] | Mapping[Any, Array] | None
-    reference: Callable[..., Any] | str | None
+    reference: Callable[..., Any] | Operator | tuple[Any, ...] | str | None
     sweep: bool
     sweep_values: bool
     vary: Mapping[str, object] | Sequence[str] | str | None

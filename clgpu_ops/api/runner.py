@@ -114,12 +114,13 @@ class Runner:
         from clgpu_ops.device.child import ChildDevice
 
         kernel, options = _require_kernel(kernel), checked(options, LaunchOptions)
+        require_a_check(options, "expect", "reference", also=("tune", "tune_define", "versus"))
         with self._lock:
             device = ChildDevice("", "", sanitize=True) if options.get("sanitize") else self._child
             launcher = Launcher(kernel, make_call(inputs, outputs, args, options, self._data), device, options)
             if options.get("sweep") or options.get("sweep_values"):
                 return Result((), (), Sweeper(launcher).run())
-            return self._result(*launcher.run())
+            return self._result(launcher.run())
 
     def build(self, kernel: "Kernel", /, precision: Precision | None = None) -> "BuiltKernel":
         """Builds a kernel's file, to learn its `signatures` and `notes`."""
@@ -152,7 +153,7 @@ class Runner:
             graph = _new_graph("upload", self._operator_device, array, Operator.default_format, options)
             graph.outputs = [value := graph.add_input(array, options.get("order"))]
             value.type = graph.place(value.type, "input")
-            return self._result(graph, Job(graph, self._operator_device, Checks(), Speed(), (), keep=True).run()).tensor
+            return self._result(Job(graph, self._operator_device, Checks(), Speed(), (), keep=True).run()).tensor
 
     def _download(self, resident: Resident) -> Array:
         with self._lock:
@@ -189,11 +190,11 @@ class Runner:
         if half_by_default and any(each.dtype == np.float32 for each in others):
             note = f"the first input is fp16, so the others are rounded to it. {keyword(precision='fp32')} keeps them."
             result.report.notes.append(note)
-        return self._result(graph, result)
+        return self._result(result)
 
-    def _result(self, graph: Graph, job: JobResult) -> Result:
+    def _result(self, job: JobResult) -> Result:
         tensors = tuple(DeviceTensor(data, value.stated_order, self._download) for value, data in job.kept.items())
-        arrays = () if tensors else tuple(job.arrays[value] for value in graph.outputs)
+        arrays = () if tensors else tuple(job.arrays[value] for value in job.outputs)
         return Result(arrays, tensors, job.report, job.printed)
 
     def _data(self, x: Any) -> Array | Resident:

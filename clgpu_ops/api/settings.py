@@ -14,6 +14,7 @@ from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.loaded import Loaded
 from clgpu_ops.tensors.matching import matched_golden
 from clgpu_ops.tensors.shapes import plural
+from clgpu_ops.tensors.types import TensorType
 from clgpu_ops.tuning.baseline import DEFAULT_REPEAT, DEFAULT_SLOWDOWN, Baseline
 
 
@@ -31,17 +32,34 @@ def speed_of(options: Mapping[str, Any]) -> Speed:
 
 def expectations(outputs: Sequence[Value], expect: Any, has_tolerance: bool) -> list[Expectation]:
     """`expect` is None, an array or a `Loaded` file, or one for each output."""
+    found = []
+    for output, golden in zip(outputs, _one_for_each(expect, len(outputs)), strict=False):
+        notes: list[str] = []
+        found.append(Expectation(output, _fitted(golden, output.type, has_tolerance, notes), notes))
+    return found
+
+
+def goldens_by_name(
+    outputs: Mapping[str, TensorType], expect: Any, has_tolerance: bool, notes: list[str]
+) -> dict[str, Array]:
+    """As `expectations`, for named outputs. `expect` may also map some of the names, where None is the first."""
+    names = list(outputs)
+    if isinstance(expect, Mapping):
+        names, expect = [names[0] if name is None else name for name in expect], list(expect.values())
+        if not names or len(outputs.keys() & names) < len(names):
+            raise InputError(f"{keyword('expect')} takes one tensor for any of the outputs: {', '.join(outputs)}.")
+    goldens = zip(names, _one_for_each(expect, len(names)), strict=False)
+    return {name: _fitted(golden, outputs[name], has_tolerance, notes) for name, golden in goldens}
+
+
+def _one_for_each(expect: Any, count: int) -> list[Array | Loaded]:
     goldens = [] if expect is None else expect if isinstance(expect, list | tuple) else [expect]
-    goldens = [each if isinstance(each, Loaded) else as_array(each) for each in goldens]
-    if expect is not None and len(goldens) != len(outputs):
-        count = plural(len(outputs), "output")
-        raise InputError(f"{keyword('expect')} needs one tensor for each of {count}, not {len(goldens)}.")
-    return [_expectation(*pair, has_tolerance) for pair in zip(outputs, goldens, strict=False)]
+    if expect is not None and len(goldens) != count:
+        outputs = plural(count, "output")
+        raise InputError(f"{keyword('expect')} needs one tensor for each of {outputs}, not {len(goldens)}.")
+    return [each if isinstance(each, Loaded) else as_array(each) for each in goldens]
 
 
-def _expectation(output: Value, golden: Array | Loaded, has_tolerance: bool) -> Expectation:
+def _fitted(golden: Array | Loaded, output: TensorType, has_tolerance: bool, notes: list[str]) -> Array:
     """An array is taken as it is. A file may leave its shape or its type to the output."""
-    if not isinstance(golden, Loaded):
-        return Expectation(output, golden)
-    notes: list[str] = []
-    return Expectation(output, matched_golden(golden, output.type, has_tolerance, notes), notes)
+    return matched_golden(golden, output, has_tolerance, notes) if isinstance(golden, Loaded) else golden

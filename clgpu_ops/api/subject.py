@@ -1,13 +1,26 @@
-"""`Subject`: a user's kernel or a pipeline, as a sweep sees it. It can be run on any inputs and variables."""
+"""`Subject`: a user's kernel or a pipeline with its checks. It can be run on any inputs and variables."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from functools import partial
+from typing import Any, NamedTuple
 
+from clgpu_ops.api.settings import speed_of
 from clgpu_ops.checks.report import Report
-from clgpu_ops.engine.judge import SweepRules
-from clgpu_ops.kernels.binding import BoundInput
+from clgpu_ops.checks.tolerance import typical_size
+from clgpu_ops.engine.job import JobResult
+from clgpu_ops.engine.judge import NO_SWEEP, SweepRules
+from clgpu_ops.engine.settings import Speed
+from clgpu_ops.kernels.bound_case import BoundCase
 from clgpu_ops.kernels.call import TensorArgument
-from clgpu_ops.kernels.expressions import Number, Scope
+from clgpu_ops.kernels.expressions import Number
+from clgpu_ops.kernels.input_files import InputFiles
+from clgpu_ops.kernels.operator_call import names_an_operator
+from clgpu_ops.kernels.references.base import Offer, Reference
+from clgpu_ops.kernels.references.function import FunctionReference, UserFunction
+from clgpu_ops.kernels.references.operator import OperatorReference, parse_reference
+from clgpu_ops.kernels.variables import first_values, parse_variables
+from clgpu_ops.tensors.streams import distinct_seeds, reseeded_failure, sharing_warning
 
 
 class Case(NamedTuple):
@@ -17,29 +30,101 @@ class Case(NamedTuple):
     variables: Mapping[str, Number]
 
 
-class BoundCase(NamedTuple):
-    """A case with its arithmetic evaluated and its inputs loaded."""
+class Trial(NamedTuple):
+    """How one case is run."""
 
-    inputs: Mapping[str, BoundInput]
-    scope: Scope  # Every name that arithmetic may use: the variables, the macros and all tensors' sizes.
+    speed: Speed
+    rules: SweepRules = NO_SWEEP
+    keep: bool = False
+    expect: Any = None
+    is_final: bool = False  # Whether it is the run that the user gets, and no further check or case of a sweep.
 
 
-class Subject(Protocol):
-    @property
-    def options(self) -> Mapping[str, Any]: ...
+class Subject(ABC):
+    """A subclass builds its kernels in its constructor, and then sets `own_case` and `reference`."""
 
-    @property
-    def own_case(self) -> Case:
-        """The user's own inputs, with each variable at its first value."""
+    own_case: Case  # The user's own inputs, with each variable at its first value.
+    reference: Reference | None
 
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        self.options, self.files = options, InputFiles()
+        self.first_values = first_values(parse_variables(options.get("vary")))
+        # A work-group is part of a step's call, and times under Oclgrind mean nothing.
+        untuned = options.get("no_tuned") or options.get("sanitize")
+        self._speed = speed_of({**options, "local": None, "no_tuned": untuned})
+
+    @abstractmethod
     def bind(self, case: Case) -> BoundCase:
         """Launches nothing. Raises `InputError` for a case that cannot be run, and `ImageLimitError` if too large."""
 
+    @abstractmethod
+    def empty_report(self) -> Report:
+        """A report of no run, with the notes and warnings about the kernels and the input files."""
+
+    @abstractmethod
+    def _run_trial(self, case: Case, trial: Trial) -> JobResult: ...
+
+    @property
+    def has_oracle(self) -> bool:
+        """Whether something tells the right outputs for any inputs."""
+        return self.reference is not None
+
+    def run(self) -> JobResult:
+        """Runs the user's own case with all that they asked for."""
+        trial = Trial(self._speed, NO_SWEEP, self.options.get("keep", False), self.options.get("expect"), is_final=True)
+        result = self._run_with_distinct_seeds(self.own_case, trial)
+        result.report.add_times(self.files.phase_ms)
+        result.report.notes[:0] = self.files.remarks.notes
+        result.report.warnings[:0] = self.files.remarks.warnings
+        return result
+
     def check(self, case: Case, rules: SweepRules) -> Report:
         """Runs a case once with every check, untuned. Raises as `bind` does, and `KernelFault` for a crash or hang."""
+        return self._run_with_distinct_seeds(case, Trial(Speed(no_tuned=True), rules)).report
 
     def expected_size(self, case: Case) -> float:
         """The typical size of what the reference gives, or 0."""
+        expected = self.reference.judge(self.bind(case)).expected if self.reference else {}
+        return max(map(typical_size, expected.values()), default=0.0)
 
-    def empty_report(self) -> Report:
-        """A report of no run, with the notes and warnings about the kernels and the input files."""
+    def _make_reference(self, offer: Offer) -> Reference | None:
+        given = self.options.get("reference")
+        if names_an_operator(given):
+            return OperatorReference(parse_reference(given), offer)
+        if given is None:
+            return None
+        return FunctionReference(given if isinstance(given, UserFunction) else UserFunction(given), offer)
+
+    def _run_with_distinct_seeds(self, case: Case, trial: Trial) -> JobResult:
+        """Runs a case. If random inputs share a seed, it must pass with distinct ones too."""
+        is_random = [isinstance(each.data, str) and each.data.startswith("random:") for each in case.inputs]
+        inputs = self.bind(case).inputs if sum(is_random) > 1 else {}
+        if not (seeds := distinct_seeds({name: each.source for name, each in inputs.items() if each.source})):
+            return self._run_trial(case, trial)
+
+        reseeded = case._replace(inputs=[_with_seed(each, seeds.get(str(each.name))) for each in case.inputs])
+        speed, again = trial.speed, None
+        once = Trial(speed._replace(repeat=None, baseline=None), trial.rules)
+        if speed.tune and trial.expect is not None:  # The search cannot check a golden, and must not store past it.
+            untuned = once._replace(speed=once.speed._replace(tune=False, no_tuned=True), expect=trial.expect)
+            if not self._run_trial(case, untuned).report.ok:
+                return self._run_trial(case, trial)
+        if speed.tune:  # A wrong variant could win on equal inputs, so the search has the others.
+            again = self._run_trial(reseeded, once).report
+            trial = trial._replace(speed=speed._replace(tune=False, no_tuned=False))
+        result = self._run_trial(case, trial)
+        report = result.report
+        if again:
+            report.tuning = again.tuning
+            for rival, searched in zip(report.versus, again.versus, strict=True):
+                rival["tuning"] = searched["tuning"]
+            report.warnings += [each for each in again.warnings if each not in report.warnings]
+        if not self.has_oracle:
+            report.warnings.append(sharing_warning(seeds))
+        elif report.ok:
+            report.add_failures(again or self._run_trial(reseeded, once).report, partial(reseeded_failure, seeds))
+        return result
+
+
+def _with_seed(given: TensorArgument, seed: int | None) -> TensorArgument:
+    return given if seed is None else given._replace(keys=given.keys | {"seed": str(seed)})

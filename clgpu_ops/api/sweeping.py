@@ -12,8 +12,8 @@ from clgpu_ops.engine.judge import NO_SWEEP, SweepRules
 from clgpu_ops.engine.sensitivity import float_names, fractional_names
 from clgpu_ops.errors import ImageLimitError, InputError, KernelFault, keyword
 from clgpu_ops.kernels.awkward_values import awkward_values
+from clgpu_ops.kernels.bound_case import stored_values
 from clgpu_ops.kernels.call import TensorArgument
-from clgpu_ops.kernels.reference import reference_inputs
 from clgpu_ops.kernels.sweep import ShapeSearch
 from clgpu_ops.tensors.loading import draw
 from clgpu_ops.tensors.shapes import Shape, plural, show_shape
@@ -156,7 +156,8 @@ class Sweeper:
 
     def _varied_inputs(self) -> list[str]:
         """The float inputs, less any that seem to be indices or a mask beside real data."""
-        values = reference_inputs(self._binding.inputs)
+        fixed = self._subject.reference.fixed_inputs if self._subject.reference else ()
+        values = stored_values({name: each for name, each in self._binding.inputs.items() if name not in fixed})
         floats, fractional = float_names(values), fractional_names(values)
         names = [name for name in floats if name in (floats[0], *fractional)] if fractional else floats
         if left := [name for name in floats if name not in names]:

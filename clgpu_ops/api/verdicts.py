@@ -1,6 +1,7 @@
-"""`Verdicts`: holds the outputs of a user's kernel to `expect` and `reference`, running it again where that helps."""
+"""`Verdicts`: holds a kernel's or a pipeline's outputs to `expect` and `reference`, with reruns if they help."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from clgpu_ops.api.rerunning import Rerunner
 from clgpu_ops.checks.compare import compare
@@ -10,27 +11,27 @@ from clgpu_ops.engine.half_loss import HalfLoss
 from clgpu_ops.engine.judge import Judge
 from clgpu_ops.engine.sensitivity import ByName
 from clgpu_ops.errors import ClopsError, keyword
-from clgpu_ops.kernels.reference import reference_inputs
+from clgpu_ops.kernels.bound_case import BoundCase, stored_values
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tuning.search import Candidate
 
 
+@dataclass(frozen=True)
 class Verdicts:
-    """`expected` has the golden tensors by name, and `judge` the reference."""
+    case: BoundCase
+    rerunner: Rerunner
+    goldens: Mapping[str, Array]
+    judge: Judge | None  # The reference's.
+    tolerance: Tolerance | None
 
-    def __init__(
-        self, rerunner: Rerunner, expected: Mapping[str, Array], judge: Judge | None, tolerance: Tolerance | None
-    ) -> None:
-        self._rerunner, self._expected, self._judge, self._tolerance = rerunner, expected, judge, tolerance
-        self._binding = rerunner.binding
-
-    def __call__(self, outputs: ByName, launch: Candidate) -> list[Check]:
+    def __call__(self, outputs: ByName, launch: Candidate | None = None) -> list[Check]:
         """The checks of `outputs`, which `launch` gave."""
-        checks, built = self._compare(outputs, self._rerunner.like(launch)), self._binding.built
-        if not built.computes_in_half or built.emulated or not any(map(_has_wrong_values, checks)):
+        rerunner = self.rerunner.with_launch(launch) if launch else self.rerunner
+        checks = self._compare(outputs, rerunner)
+        if not any(map(_has_wrong_values, checks)) or not (in_float := rerunner.in_float()):
             return checks
         try:
-            return self._with_half_explained(checks, outputs, launch)
+            return self._with_half_explained(checks, outputs, rerunner, in_float)
         except ClopsError as error:
             doubt = (
                 f" That may be half's rounding, which {keyword('rtol', 'atol')} can allow for. A run in float "
@@ -39,25 +40,25 @@ class Verdicts:
             return [each | {"message": each["message"] + doubt} if _has_wrong_values(each) else each for each in checks]
 
     def _compare(self, outputs: ByName, rerunner: Rerunner) -> list[Check]:
-        types = self._binding.outputs
+        types = self.case.outputs
         checks = [
-            compare("expect", outputs[name], array, self._tolerance, types[name]) | {"output": name}
-            for name, array in self._expected.items()
+            compare("expect", outputs[name], array, self.tolerance, types[name]) | {"output": name}
+            for name, array in self.goldens.items()
         ]
-        return checks + self._judge.checks(outputs, types, rerunner) if self._judge else checks
+        return checks + self.judge.checks(outputs, types, rerunner) if self.judge else checks
 
-    def _with_half_explained(self, checks: list[Check], outputs: ByName, launch: Candidate) -> list[Check]:
-        in_half, in_float = self._rerunner.like(launch), self._rerunner.like(launch, in_float=True)
-        loss = HalfLoss(
-            reference_inputs(self._binding.inputs), in_half.outputs, in_float.outputs, self._tolerance is None
-        )
+    def _with_half_explained(
+        self, checks: list[Check], outputs: ByName, in_half: Rerunner, in_float: Rerunner
+    ) -> list[Check]:
+        inputs = self.judge.inputs if self.judge else stored_values(self.case.inputs)
+        loss = HalfLoss(inputs, in_half.outputs, in_float.outputs, self.tolerance is None)
         explained = []
         for check, float_check in zip(checks, self._compare(loss.float_outputs, in_float), strict=True):
             if _has_wrong_values(check):
                 name = check["output"]
-                judge = self._judge if check["name"] == "reference" else None
-                expected = judge.expected_of(name, outputs[name]) if judge else self._expected[name]
-                check = loss.explain(check, float_check, outputs[name], expected, self._binding.outputs[name])
+                judge = self.judge if check["name"] == "reference" else None
+                expected = judge.expected_of(name, outputs[name]) if judge else self.goldens[name]
+                check = loss.explain(check, float_check, outputs[name], expected, self.case.outputs[name])
             explained.append(check)
         return explained
 

@@ -62,7 +62,7 @@ def _call_options() -> list[Option]:
         option("--local", metavar="X,Y[,Z]", help="The work-group size. Default: the driver's."),
         option("--round-global", is_flag=True, help="Round the global size up to --local."),
         check("--expect", multiple=True, metavar="[NAME=]FILE", help="Check an output against this tensor."),
-        check("--reference", metavar="FILE.py:FUNCTION", help="Check against this function of the inputs."),
+        check("--reference", metavar="OPERATOR|FILE.py:FUNCTION", help="Check against 'relu' or your function."),
         *params.tolerance_options("Checks"),
         check("--sweep", is_flag=True, help="Find the smallest shape of the first input that fails."),
         check("--sweep-values", is_flag=True, help="Find the mildest large, tiny or odd values that fail."),

@@ -4,21 +4,20 @@ import os
 import re
 import sys
 from contextlib import suppress
-from glob import escape, glob
 from typing import TYPE_CHECKING, Any
 
 from clgpu_ops import Kernel
 from clgpu_ops.api.options import LaunchOptions
 from clgpu_ops.cli.destinations import add_chosen_outputs
-from clgpu_ops.cli.files import HEADER, KERNEL, MODULE, REFERENCE
+from clgpu_ops.cli.files import HEADER, KERNEL
 from clgpu_ops.cli.jobs import save_outputs
+from clgpu_ops.cli.references import open_reference, protect_imports, protect_reference
 from clgpu_ops.cli.run_report import report_rows
 from clgpu_ops.cli.session import Session
 from clgpu_ops.cli.sweep_report import report_sweep
 from clgpu_ops.errors import InputError
 from clgpu_ops.kernels.built import is_compiled
 from clgpu_ops.kernels.includes import named_headers
-from clgpu_ops.kernels.reference import Reference
 from clgpu_ops.tensors.output import open_output
 from clgpu_ops.tensors.sources import KERNEL_INPUT_KEYS, KERNEL_OUTPUT_KEYS, RANDOM, split_keys, split_name
 
@@ -45,9 +44,7 @@ def run_kernel(session: Session, values: Values) -> int:
     files = [_input_file(text) for _, text in inputs if not text.startswith(RANDOM)]
     goldens = session.sources(*files, goldens=[text for _, text in named])[len(files) :]
     protect_source(session, values)
-    if script := (values["reference"] or "").rpartition(":")[0]:
-        session.files.reads(REFERENCE, script)
-        session.files.reads(MODULE, *glob(os.path.join(escape(os.path.dirname(script)), "*.py")))
+    protect_reference(session, values["reference"])
     session.add_speed_files(values)
     sweeps = values["sweep"] or values["sweep_values"]
     paths = [] if sweeps else _output_paths(values, [path for _, path, _ in outputs])
@@ -57,9 +54,7 @@ def run_kernel(session: Session, values: Values) -> int:
         session.claim(path)
     if named:
         options["expect"] = {name: session.read(source) for (name, _), source in zip(named, goldens, strict=True)}
-    reference = None if values["reference"] is None else Reference(values["reference"])
-    options["reference"] = reference
-    _protect_imports(session, reference)
+    reference = options["reference"] = open_reference(session, values["reference"])
 
     runner, kernel = open_kernel(session, values)
     args = [tuple(text.split("=", 1)) for text in values["args"]]
@@ -68,7 +63,7 @@ def run_kernel(session: Session, values: Values) -> int:
             kernel, inputs, [(name, keys) for name, _, keys in outputs], args, **options, on_progress=show
         )
     session.files.reads(HEADER, *kernel.files_read)
-    _protect_imports(session, reference)  # A function may import more when it is called.
+    protect_imports(session, reference)  # A function may import more when it is called.
     report = result.report
     if report.sweep:
         return report_sweep(session, report, report.sweep, values)
@@ -86,12 +81,6 @@ def protect_source(session: Session, values: Values) -> None:
             is_source = not is_compiled(stream.read(256))
     session.files.reads(KERNEL if is_source else "the kernel's file", path)
     session.files.reads(HEADER, *(named_headers(path, values["include"]) if is_source else ()))
-
-
-def _protect_imports(session: Session, reference: Reference | None) -> None:
-    if reference:
-        session.files.reads(MODULE, *reference.imported_files)
-        session.files.reads("a file that the reference reads", *reference.opened_files)
 
 
 def _input_file(text: str) -> str:

@@ -1,6 +1,8 @@
-"""How far a built-in operator's result may lie from the truth. `verify` and the tuner both go by this."""
+"""How far a built-in operator's result may lie from the truth. Every check that uses one goes by this."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,12 +14,34 @@ from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.packing import unpack
 from clgpu_ops.tensors.types import Tensor, TensorType
 
+_LEAST_NORMAL = 1.2e-38
+
 
 def operator_tolerance(op: Operator, inputs: Arrays, output: TensorType) -> Tolerance:
     if op.exact:
         return Tolerance()
     rtol, least = (1e-3, 6e-8) if output.precision == "fp16" else (2e-5, 1e-37)
     return Tolerance(rtol, 2e-5 * op.magnitude(inputs) + least)
+
+
+class OwnTolerance(NamedTuple):
+    """An operator's tolerance, for a user's kernel that is held to it."""
+
+    tolerance: Tolerance
+    rounds: bool  # Whether right kernels may also differ by the order of their operations.
+
+
+def reference_tolerance(op: Operator, inputs: Arrays, output: TensorType, expected: Array) -> OwnTolerance:
+    """As `operator_tolerance`, but that a user's kernel may flush subnormals, and truncate what it stores as half."""
+    if not op.exact:
+        return OwnTolerance(operator_tolerance(op, inputs, replace(output, widened=False)), rounds=True)
+    tolerance = Tolerance(0, _LEAST_NORMAL)
+    if "float" in output.dtype:
+        with np.errstate(over="ignore"):
+            if not np.array_equal(expected.astype(output.dtype), expected, equal_nan=True):
+                limits = np.finfo(output.dtype)
+                tolerance = Tolerance(float(limits.eps), max(float(limits.smallest_subnormal), _LEAST_NORMAL))
+    return OwnTolerance(tolerance, op.multiplies_and_adds)
 
 
 def variant_tolerances(lowered: Lowering, executor: Executor, inputs: Inputs) -> dict[int, Tolerance]:

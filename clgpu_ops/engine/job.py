@@ -28,7 +28,7 @@ from clgpu_ops.tensors.packing import pack, unpack
 from clgpu_ops.tensors.types import Tensor
 from clgpu_ops.tuning.search import Candidate
 from clgpu_ops.tuning.store import Store
-from clgpu_ops.tuning.timer import time_plan
+from clgpu_ops.tuning.timer import Contender, time_plan
 from clgpu_ops.tuning.tuner import StepTuner, identify, size_candidate
 
 
@@ -37,6 +37,8 @@ class JobResult(NamedTuple):
     arrays: dict[Value, Array]
     kept: dict[Value, Resident]
     printed: str  # By the kernels.
+    outputs: Sequence[Value] = ()  # The graph's.
+    timed: Contender | None = None  # For timing its launches again.
 
 
 class Job:
@@ -140,7 +142,7 @@ class Job:
         result = self._run_and_check(speed.repeat)
         if result.report.ok:
             for index, (key, about) in keys.items():
-                self._store.save(key, results[index].winner, about)
+                (speed.store_winner or self._store.save)(key, results[index].winner, about)
         else:
             self._warnings.append("the quickest launch fails a check, so it is neither stored nor used.")
             executor.launches, self._tuned = {}, set()
@@ -174,7 +176,7 @@ class Job:
         arrays = {value: as_values(array, value.type) for value, array in arrays.items()}
         has_faults = not report.ok  # What a fault left in an output says nothing about the values.
         if checks.verify:
-            verify(self._graph, arrays, checks.tolerance, self._device, report)
+            verify(self._graph, arrays, checks.tolerance, self._device, report, checks.first_step)
         if not has_faults:
             self._note_values_not_finite(arrays, report)
         for value, expected, notes in checks.expected:
@@ -184,7 +186,7 @@ class Job:
             launch, _, local = executor.launches[self._kernels[-1]]
             outputs = {str(value.name): arrays[value] for value in self._untrusted}
             report.checks += checks.judge(outputs, Candidate(launch.variant, local))
-        return JobResult(report, arrays, kept, printed)
+        return JobResult(report, arrays, kept, printed, self._graph.outputs, Contender(executor, self._inputs))
 
     def _note_values_not_finite(self, arrays: dict[Value, Array], report: Report) -> None:
         for message in not_finite(self._graph, self._inputs.values(), arrays):

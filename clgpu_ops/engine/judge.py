@@ -9,6 +9,7 @@ import numpy as np
 from clgpu_ops.checks.compare import compare
 from clgpu_ops.checks.report import Check
 from clgpu_ops.checks.tolerance import FLOAT16, NumberType, Tolerance, coarser_type, typical_size
+from clgpu_ops.engine.accuracy import OwnTolerance
 from clgpu_ops.engine.retest import Rerun, Retest
 from clgpu_ops.engine.sensitivity import ByName, Function, Sensitivity, float_names, instability, measure, wide
 from clgpu_ops.errors import keyword
@@ -41,7 +42,7 @@ class Judge:
     """The reference on one set of inputs. It can judge any number of runs, and measures the reference at most once.
 
     `expected` is what `function` gives for `inputs`. A `tolerance` is applied as it stands. With None, the default
-    one is fitted to each element, as docs/checks.md describes.
+    one is fitted to each element, as docs/checks.md describes. For the outputs in `own` it starts from an operator's.
     """
 
     def __init__(
@@ -51,9 +52,10 @@ class Judge:
         expected: ByName,
         tolerance: Tolerance | None,
         sweep: SweepRules = NO_SWEEP,
+        own: Mapping[str, OwnTolerance] | None = None,
     ) -> None:
         self.function, self.inputs, self.expected = function, inputs, expected
-        self._tolerance, self._sweep = tolerance, sweep
+        self._tolerance, self._sweep, self._own = tolerance, sweep, own or {}
 
     @cached_property
     def sensitivity(self) -> dict[str, Sensitivity]:
@@ -76,41 +78,29 @@ class Judge:
         return expected
 
     def _check(self, name: str, actual: Array, type: TensorType, rerun: Rerun | None) -> Check:
-        expected = self.expected_of(name, actual)
+        expected, own = self.expected_of(name, actual), self._own.get(name)
         if self._tolerance or actual.shape != expected.shape or actual.dtype.kind != "f":
             return compare("reference", actual, expected, self._tolerance, type)
         kind = coarser_type(actual, expected)
-        least_atol, _ = self._atol_range(kind, typical_size(expected))
-        check = compare("reference", actual, expected, Tolerance(kind.rtol, least_atol), type)
-        return check if check["ok"] else self._check_with_rounding(name, actual, expected, type, rerun)
+        rtol, least_atol, _ = self._usual(name, kind, typical_size(expected))
+        check = compare("reference", actual, expected, Tolerance(rtol, least_atol), type)
+        if not check["ok"] and (own is None or own.rounds):
+            check = self._check_with_rounding(name, actual, expected, type, rerun)
+        if not check["ok"] and np.allclose(wide(actual), wide(expected), kind.rtol, kind.atol):
+            cause = "the operator's own tolerance is tighter" if own else "so are the values"
+            usual = keyword(rtol=kind.rtol, atol=kind.atol)
+            check["message"] += f" The errors are small, but {cause}. To pass them, give {usual}."
+        return check
 
     def _check_with_rounding(
         self, name: str, actual: Array, stored: Array, type: TensorType, rerun: Rerun | None
     ) -> Check:
-        expected, sensitivity = wide(stored), self.sensitivity[name]
-        kind, size = coarser_type(actual, stored), typical_size(expected)
-        is_long_sum, roundoff = sensitivity.terms >= _LONG_SUM, self._roundoff(kind)
-        least_atol, atol = self._atol_range(kind, size)
-        if (residue_atol := self._residue_atol(kind, size, sensitivity)) is not None:
-            least_atol = atol = residue_atol
-        elif not is_long_sum:
-            least_atol = atol
-        relative, part_of_a_term = kind.rtol * np.abs(expected), sensitivity.one_term / 32
-        plain = relative + np.clip(part_of_a_term, least_atol, atol)
-        plain = plain + self._tail_allowance(expected, sensitivity, kind)
-        if self._sweep.awkward_values:
-            plain = plain + self._awkward_allowance(name, expected, kind)
-
-        # An allowance must not be able to hide a term. Where all have one sign, a term is the result over their number.
-        likely = sensitivity.likely_error(expected, roundoff)
-        most = np.minimum(part_of_a_term, size / sensitivity.terms / 4)
-        if not is_long_sum:  # Nor the whole result, as it would that of a difference between close values.
-            most = np.fmax(np.abs(expected), size) / 100
-        if self._sweep.awkward_values:  # The user's own inputs have shown that no term is missing.
-            most = likely
-        allowed, error = np.maximum(plain, np.minimum(likely, most)), np.abs(wide(actual) - expected)
-        retested = False
-        if rerun and is_long_sum and (error > allowed).any():
+        expected, sensitivity, kind = wide(stored), self.sensitivity[name], coarser_type(actual, stored)
+        tolerance, plain = self._plain_allowance(name, expected, kind)
+        likely = sensitivity.likely_error(expected, roundoff := self._roundoff(kind))
+        allowed = np.maximum(plain, np.minimum(likely, self._most_rounding(expected, sensitivity)))
+        error, retested = np.abs(wide(actual) - expected), False
+        if rerun and sensitivity.terms >= _LONG_SUM and (error > allowed).any():
             possible = plain + sensitivity.possible_error(expected, roundoff)
             if not (error > possible).any():
                 retest = Retest(self.function, rerun, self.inputs, name, roundoff, kind.rtol)
@@ -118,14 +108,45 @@ class Judge:
                 retested = (not is_biased or retest.loses_its_bias(sensitivity)) and retest.takes_every_term()
                 allowed = possible if retested else allowed
 
-        tolerance, slack = Tolerance(kind.rtol, least_atol), allowed - (relative + least_atol)
+        slack = allowed - (tolerance.rtol * np.abs(expected) + tolerance.atol)
         check = compare("reference", actual, stored, tolerance, type, slack)
         if (rounded := (error > plain) & (error <= allowed)).any():
             _record_rounding(check, int(rounded.sum()), float(allowed[rounded].max()), sensitivity.terms, retested)
-        if not check["ok"] and (error <= kind.atol + relative).all():
-            usual = keyword(rtol=kind.rtol, atol=kind.atol)
-            check["message"] += f" The errors are small, but so are the values. To pass them, give {usual}."
         return check
+
+    def _usual(self, name: str, kind: NumberType, size: float) -> tuple[float, float, float]:
+        """The rtol for an output of a typical `size`, and the least and the most that its atol becomes."""
+        least, most = self._atol_range(kind, size)
+        if name not in self._own:
+            return kind.rtol, least, most
+        own = self._own[name].tolerance
+        # An operator's atol follows its inputs' largest values, and must not pass zeros for small results.
+        atol = min(own.atol, max(most, size / 100))
+        return own.rtol, atol, atol
+
+    def _plain_allowance(self, name: str, expected: Array, kind: NumberType) -> tuple[Tolerance, Array]:
+        """The tolerance to report, and what each element may be off by before any rounding of a sum is counted."""
+        sensitivity, size = self.sensitivity[name], typical_size(expected)
+        rtol, least_atol, atol = self._usual(name, kind, size)
+        if (residue_atol := self._residue_atol(kind, size, sensitivity)) is not None:
+            least_atol = atol = residue_atol
+        elif sensitivity.terms < _LONG_SUM:
+            least_atol = atol
+        plain = rtol * np.abs(expected) + np.clip(sensitivity.one_term / 32, least_atol, atol)
+        plain = plain + self._tail_allowance(expected, sensitivity, kind)
+        if self._sweep.awkward_values:
+            plain = plain + self._awkward_allowance(name, expected, kind)
+        return Tolerance(rtol, least_atol), plain
+
+    def _most_rounding(self, expected: Array, sensitivity: Sensitivity) -> Array | float:
+        """An allowance for rounding must not be able to hide a term."""
+        if self._sweep.awkward_values:  # The user's own inputs have shown that no term is missing.
+            return np.inf
+        size = typical_size(expected)
+        if sensitivity.terms < _LONG_SUM:  # Nor the whole result, as it would that of a difference of close values.
+            return np.asarray(np.fmax(np.abs(expected), size) / 100)
+        # Where all have one sign, a term is the result over their number.
+        return np.asarray(np.minimum(sensitivity.one_term / 32, size / sensitivity.terms / 4))
 
     def _tail_allowance(self, expected: Array, sensitivity: Sensitivity, kind: NumberType) -> Array:
         """For the steep tail of a function such as GELU, where right kernels take 1 + tanh(x) and lose the result."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import NamedTuple
 
-from clgpu_ops.checks.report import Check
+from clgpu_ops.checks.report import Check, Json
 from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.graph.graph import Value
 from clgpu_ops.tensors.arrays import Array
@@ -25,6 +25,7 @@ class Checks(NamedTuple):
     verify: bool = False
     expected: Sequence[Expectation] = ()
     tolerance: Tolerance | None = None
+    first_step: int = 1  # The number of the graph's first node, in a longer pipeline.
     # The rest are for kernels that may be faulty.
     # Given their outputs by name, and the launch that made them.
     judge: Callable[[Mapping[str, Array], Candidate], list[Check]] | None = None
@@ -47,3 +48,5 @@ class Speed(NamedTuple):
     no_tuned: bool = False
     on_progress: Callable[[float], None] = lambda share: None
     baseline: Baseline | None = None
+    # No option: it takes each winner in place of the tuning file, for a job that is one part of what must pass.
+    store_winner: Callable[[str, Candidate | None, Json], None] | None = None

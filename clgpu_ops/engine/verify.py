@@ -19,7 +19,12 @@ from clgpu_ops.tensors.shapes import json_number, plural
 
 
 def verify(
-    graph: Graph, arrays: Mapping[Value, Array], tolerance: Tolerance | None, device: Device, report: Report
+    graph: Graph,
+    arrays: Mapping[Value, Array],
+    tolerance: Tolerance | None,
+    device: Device,
+    report: Report,
+    first_step: int,
 ) -> None:
     """A node is checked on the inputs that it really had, so the first to fail is at fault."""
     inputs = {value: numeric(on_host(data)) for value, data in graph.inputs.items()}
@@ -38,9 +43,10 @@ def verify(
             step["ok"] = not failed
             step["error"] = _drift([actual[each] for each in node.outputs], [unrounded[each] for each in node.outputs])
             if all(each["ok"] for each in verdict):
-                where = f"step {index + 1} ({node.op.name}) is the first to depart" if failed else "every step matches"
+                number = first_step + index
+                where = f"step {number} ({node.op.name}) is the first to depart" if failed else "every step matches"
                 shown = [failed] if failed else checks
-                verdict = [each | {"step": index + 1, "message": f"{where}: {each['message']}"} for each in shown]
+                verdict = [each | {"step": number, "message": f"{where}: {each['message']}"} for each in shown]
     if verdict and verdict[-1]["ok"]:
         verdict[-1]["message"] += f" {_describe_drift(report.steps)}"
     report.checks += verdict

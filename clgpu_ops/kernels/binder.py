@@ -66,7 +66,7 @@ class Binder:
     ) -> None:
         self.kernel, self.variants, self._limits, self._load = kernel, variants, limits, load
         self.phase_ms: dict[str, float] = {}
-        fallback = self._input_precision(call)
+        fallback = call.default_precision or self._input_precision(call)
         self._build = cache(partial(build, kernel, device, call.precision, fallback, max_image=limits.max_image))
         with timed(self.phase_ms, "build", "total"):
             self.built = self._build(variants[0])

@@ -35,6 +35,7 @@ class Call(NamedTuple):
     order: Order | None = None
     mem: str | None = None  # With "buffer", the format is for buffers as well as images.
     known: Scope = MappingProxyType({})  # More names for arithmetic: variables, and the sizes of earlier tensors.
+    default_precision: Precision | None = None  # In place of the first input's.
     # Given the inputs' types and the names so far, the default shapes of the first outputs.
     output_shapes: Callable[[Mapping[str, TensorType], Scope], Sequence[Shape]] | None = None
 

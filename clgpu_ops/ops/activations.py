@@ -39,6 +39,7 @@ class Scale(Formula):
     """
 
     name = "scale"
+    multiplies_and_adds = True
     examples = ("in.npy --scale 2 --bias 1", "a.npy b.npy --scale 0.5 --precision fp16 --out-dir halved")
 
     scale: float = option(1.0, "The factor.", "S")
@@ -133,6 +134,7 @@ class HardSigmoid(Formula):
     """clip(alpha * x + beta, 0, 1)."""
 
     name = "hard-sigmoid"
+    multiplies_and_adds = True
 
     alpha: float = option(0.2, "The slope.", "A")
     beta: float = option(0.5, "The value at zero.", "B")

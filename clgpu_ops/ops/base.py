@@ -36,6 +36,8 @@ class Operator(ABC):
     inputs: ClassVar[tuple[str, ...]] = ("INPUT",)
     # Whether the result has the bits of NumPy's in float32. Otherwise the reference is computed in float64.
     exact: ClassVar[bool] = True
+    # Whether an exact operator multiplies and then adds. A user's compiler may fuse the two, and round only once.
+    multiplies_and_adds: ClassVar[bool] = False
     # False if the kernels may be faulty, as a user's may. Then the host packs their tensors, and watches for faults.
     trusted: ClassVar[bool] = True
     # Whether the launches suit any `TensorType.axis_names`, such as a framework's. Otherwise they get the neutral ones.

@@ -1,6 +1,7 @@
 """Times launches by the device's events, and puts the figures into a report."""
 
 import math
+from typing import NamedTuple
 
 from clgpu_ops.checks.report import Report
 from clgpu_ops.plan.executor import Executor, Inputs
@@ -10,6 +11,13 @@ from clgpu_ops.tensors.shapes import gigabytes_per_second, show_bytes
 _WARM_UP_MS = 20
 _MOST_QUEUED = 128
 _NOISY = 0.1
+
+
+class Contender(NamedTuple):
+    """A plan with its launches settled, and its inputs."""
+
+    executor: Executor
+    inputs: Inputs
 
 
 def time_launch(executor: Executor, sized: SizedLaunch, count: int, warm_up: int | None = None) -> list[float]:

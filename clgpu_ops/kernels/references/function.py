@@ -19,25 +19,15 @@ from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.engine.judge import NO_SWEEP, Judge, SweepRules
 from clgpu_ops.engine.sensitivity import ByName
 from clgpu_ops.errors import InputError, keyword
-from clgpu_ops.kernels.binding import Binding, BoundInput
-from clgpu_ops.kernels.expressions import Number
-from clgpu_ops.kernels.isolation import Isolation
-from clgpu_ops.plan.memory import as_values, on_host
+from clgpu_ops.kernels.bound_case import BoundCase, stored_values
+from clgpu_ops.kernels.references.base import Offer, Reference
+from clgpu_ops.kernels.references.isolation import Isolation
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import check_dtype
 from clgpu_ops.tensors.shapes import plural
 
 
-def reference_inputs(bound: Mapping[str, BoundInput]) -> dict[str, Array]:
-    """The values that the kernel gets, with halves as float32."""
-    inputs = {}
-    for name, (type, data, _) in bound.items():
-        stored = as_values(on_host(data), type).reshape(type.shape)
-        inputs[name] = np.asarray(stored, np.float32 if type.dtype == "float16" else None)
-    return inputs
-
-
-class Reference:
+class UserFunction:
     """A function, or the text `FILE.py:FUNCTION`."""
 
     def __init__(self, given: Callable[..., Any] | str) -> None:
@@ -47,15 +37,16 @@ class Reference:
         if not callable(given):
             self._path, _, name = self._name.rpartition(":")
             if not self._path or not name.isidentifier():
-                raise InputError(f"{keyword('reference')} takes a function, as FILE.py:FUNCTION, not {given!r}.")
+                forms = "a function, as FILE.py:FUNCTION, or an operator, as 'conv2d --pads 1,1,1,1'"
+                raise InputError(f"{keyword('reference')} takes {forms}, not {given!r}.")
             if not os.path.isfile(self._path):
                 raise InputError(f"{self._path}: no such file.")
             self._isolation = Isolation(str(Path(self._path).resolve().parent))
-            with self._running():
+            with self.running():
                 function = runpy.run_path(self._path, run_name="reference").get(name)
             if not callable(function):
                 raise InputError(f"{self._path} defines no function {name!r}.")
-        self._function = function
+        self.function = function
 
     @property
     def imported_files(self) -> list[str]:
@@ -68,7 +59,7 @@ class Reference:
         return sorted(self._isolation.opened) if self._isolation else []
 
     @contextmanager
-    def _running(self) -> Iterator[None]:
+    def running(self) -> Iterator[None]:
         """A file may import its neighbours, and what it prints stays out of the report."""
         try:
             with ExitStack() as stack, np.errstate(all="ignore"):
@@ -83,55 +74,58 @@ class Reference:
             where = f" at line {lines[-1]}" if lines else ""
             raise InputError(f"the reference {self._name} failed{where}: {type(error).__name__}: {error}") from error
 
-    def judge(self, binding: Binding, tolerance: Tolerance | None = None, sweep: SweepRules = NO_SWEEP) -> Judge:
-        """Calls the function on the inputs of `binding`."""
-        inputs = reference_inputs(binding.inputs)
-        return Judge(partial(self._quietly, binding), inputs, self._expected(binding, inputs), tolerance, sweep)
 
-    def _quietly(self, binding: Binding, inputs: ByName) -> dict[str, Array]:
+class FunctionReference(Reference):
+    """The function's parameters name the inputs and numbers that it wants."""
+
+    def __init__(self, function: UserFunction, offer: Offer) -> None:
+        self._user, self._offer = function, offer
+
+    def judge(self, case: BoundCase, tolerance: Tolerance | None = None, sweep: SweepRules = NO_SWEEP) -> Judge:
+        inputs = stored_values(case.inputs)
+        return Judge(partial(self._quietly, case), inputs, self._expected(case, inputs), tolerance, sweep)
+
+    def _quietly(self, case: BoundCase, inputs: ByName) -> dict[str, Array]:
         """A call on inputs of our own making, about which the function's remarks would only confuse."""
         with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
-            return self._expected(binding, inputs)
+            return self._expected(case, inputs)
 
-    def _expected(self, binding: Binding, inputs: ByName) -> dict[str, Array]:
+    def _expected(self, case: BoundCase, inputs: ByName) -> dict[str, Array]:
         """The value of each output that the function gives. It may change its arguments, and reuse its results."""
-        in_order, by_name = self._arguments(binding, {name: array.copy() for name, array in inputs.items()})
-        with self._running():
-            result = self._function(*in_order, **by_name)
+        in_order, by_name = self._arguments(case, {name: array.copy() for name, array in inputs.items()})
+        with self._user.running():
+            result = self._user.function(*in_order, **by_name)
             if result is None:
                 raise ValueError("it returned nothing")
             if not isinstance(result, Mapping):
-                count = len(binding.outputs)
+                count = len(case.outputs)
                 parts = result if isinstance(result, tuple) or (isinstance(result, list) and count > 1) else (result,)
                 if len(parts) != count:
                     raise ValueError(f"it gave {plural(len(parts), 'array')} for {plural(count, 'output')}")
-                result = dict(zip(binding.outputs, parts, strict=True))
-            if not result or result.keys() - binding.outputs.keys():
-                raise ValueError(f"it gave {list(result)}, and the outputs are {list(binding.outputs)}")
+                result = dict(zip(case.outputs, parts, strict=True))
+            if not result or result.keys() - case.outputs.keys():
+                raise ValueError(f"it gave {list(result)}, and the outputs are {list(case.outputs)}")
             expected = {name: np.asarray(value).copy() for name, value in result.items()}
         for name, array in expected.items():
             check_dtype(array.dtype, f"the reference's {name}")
         return expected
 
-    def _arguments(self, binding: Binding, inputs: dict[str, Array]) -> tuple[list[Array], dict[str, Any]]:
+    def _arguments(self, case: BoundCase, inputs: dict[str, Array]) -> tuple[list[Array], dict[str, Any]]:
         """Parameters get what they name. A NumPy ufunc, whose parameters have no names, gets the inputs in order."""
-        if isinstance(self._function, np.ufunc):
-            return list(inputs.values())[: self._function.nin], {}
-        offered = {name: _as_the_kernel_got_it(binding, name) for name in binding.numbers} | inputs
+        function, owner = self._user.function, "pipeline" if self._offer.is_pipeline else "kernel"
+        if isinstance(function, np.ufunc):
+            return list(inputs.values())[: function.nin], {}
+        aliased = {alias: inputs[name] for alias, name in self._offer.aliases.items() if alias.isidentifier()}
+        offered: dict[str, Any] = {**case.numbers, **aliased, **inputs}
         arguments: dict[str, Any] = {}
-        for name, parameter in inspect.signature(self._function).parameters.items():
+        for place, (name, parameter) in enumerate(inspect.signature(function).parameters.items()):
+            is_required = parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL
             if parameter.kind is parameter.VAR_KEYWORD:
                 arguments = inputs | arguments
             elif (known := name if name in offered else name.removesuffix("_")) in offered:
                 arguments[name] = offered[known]
-            elif parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL:
-                raise InputError(f"the reference takes {name}, and the kernel's arguments are {', '.join(offered)}.")
+            elif is_required and not place and self._offer.is_pipeline:
+                arguments[name] = next(iter(inputs.values()))
+            elif is_required:
+                raise InputError(f"the reference takes {name}, and the {owner}'s arguments are {', '.join(offered)}.")
         return [], arguments
-
-
-def _as_the_kernel_got_it(binding: Binding, name: str) -> Number | tuple[Number, ...]:
-    """A number, or a tuple for a vector or a struct, even where one number filled it."""
-    numbers, count = binding.numbers[name], len(binding.signature.find(name).scalars)
-    if len(numbers) > 1:
-        return tuple(numbers)
-    return numbers[0] if count == 1 else (numbers[0],) * count
