@@ -1,0 +1,84 @@
+"""A built-in operator as the reference of a user's kernel."""
+
+import shlex
+
+import numpy as np
+import pytest
+from helpers import DATA, ROOT, cli, normal
+
+from clgpu_ops import Conv2d, InputError, Kernel, Scale
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+X, W = normal(2, 5, 6, 7), normal(6, 5, 3, 3, seed=1)
+CONV = ROOT / "examples/kernels/conv.cl"
+MENDED = {"K": 3, "MENDED": 1}
+
+
+def convolve(runner, reference, defines=MENDED, stride=2, inputs=None, **options):
+    args = {"size": "x.w,x.h", "out_size": "y.w,y.h", "stride": stride, "pad": 1}
+    kernel, inputs = Kernel(CONV, "conv", defines=defines), inputs or {"x": X, "w": W}
+    return runner.launch(kernel, inputs, ["y"], args, global_size="blocks", reference=reference, **options)
+
+
+@pytest.mark.parametrize(
+    "reference",
+    [
+        Conv2d(pads=(1, 1, 1, 1), strides=(2, 2)),
+        "conv2d --pads K//2,w.w//2,1,1 --strides x.n,2",
+        "conv2d x w --pads 1,1,1,1 --strides 2,2",
+        (Conv2d(pads=(1, 1, 1, 1), strides=(2, 2)), "x", W),
+    ],
+    ids=["object", "arithmetic", "named", "own filter"],
+)
+def test_it_gives_the_shape_and_the_values(runner, reference):
+    result = convolve(runner, reference).check()
+    assert result.array.shape == (2, 6, 3, 4)
+    assert result.array[1, 2, 1, 1] == pytest.approx(np.sum(X[1, :, 1:4, 1:4] * W[2]), rel=1e-4)
+    assert [check["name"] for check in result.report.checks] == ["reference"]
+
+
+def test_a_wrong_kernel_fails(runner):
+    with pytest.raises(AssertionError, match="elements wrong"):
+        convolve(runner, "conv2d --pads 1,1,1,1 --strides 2,2", {"K": 3}).check()
+
+
+def test_the_inputs_go_by_name_if_they_are_named(runner):
+    inputs = {"w": W, "x": X}
+    assert convolve(runner, "conv2d x w --pads 1,1,1,1", stride=1, inputs=inputs).report.ok
+
+
+def test_it_has_the_operators_own_tolerance(runner):
+    """Scale is exact, so an error in the last place fails, although it would pass against a function."""
+    nearly = float(np.nextafter(np.float32(3), np.float32(4)))
+
+    def passes(by, reference, **options):
+        kernel = Kernel(DATA / "steps.cl", "times")
+        return runner.launch(kernel, {"x": X}, ["y"], {"by": by}, reference=reference, **options).report.ok
+
+    assert passes(3, Scale(scale=3))
+    assert passes(nearly, lambda x: 3 * x)
+    assert passes(nearly, Scale(scale=3), rtol=1e-6)
+    assert not passes(3.001, Scale(scale=3))
+
+
+@pytest.mark.parametrize(
+    ("reference", "words"),
+    [
+        ("relu", "The inputs are x, w. Name those that it takes, as in 'relu x'"),
+        ("conv2d x weights", "weights is neither a file nor one of the inputs, which are x, w"),
+        ("conv2d --pad 1", "Did you mean --pads"),
+        ("conv2d --pads Q,1,1,1", "Q"),
+        ("split x --num-outputs 2 --axis 0", "gives 2 outputs"),
+    ],
+)
+def test_mistakes_are_named(runner, reference, words):
+    with pytest.raises(InputError, match=words):
+        convolve(runner, reference)
+
+
+def test_a_file_that_it_reads_is_not_written_over():
+    np.save("b.npy", X)
+    line = "--kernel times --in x=random:2x5x6x7 --out y=b.npy --arg by=1 --reference 'add x b.npy'"
+    cli("run", DATA / "steps.cl", *shlex.split(line)).fails(2, "b.npy", "the reference reads")
+    np.testing.assert_array_equal(np.load("b.npy"), X)
