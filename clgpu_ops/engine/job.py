@@ -13,7 +13,7 @@ from clgpu_ops.device.base import Device
 from clgpu_ops.engine.accuracy import variant_tolerances
 from clgpu_ops.engine.faults import FaultFinder
 from clgpu_ops.engine.finite import not_finite
-from clgpu_ops.engine.reporting import new_report, record_launches
+from clgpu_ops.engine.reporting import bytes_moved, new_report, record_launches
 from clgpu_ops.engine.reruns import Reruns
 from clgpu_ops.engine.settings import Checks, Speed
 from clgpu_ops.engine.verify import verify
@@ -28,7 +28,7 @@ from clgpu_ops.tensors.packing import pack, unpack
 from clgpu_ops.tensors.types import Tensor
 from clgpu_ops.tuning.search import Candidate
 from clgpu_ops.tuning.store import Store
-from clgpu_ops.tuning.timer import Contender, time_plan
+from clgpu_ops.tuning.timer import Contender, time_plan, warn_of_cache, warn_of_noise
 from clgpu_ops.tuning.tuner import StepTuner, identify, size_candidate
 
 
@@ -166,6 +166,9 @@ class Job:
             repeated = time_plan(executor, self._inputs, repeat) if repeat and not execution.overruns else None
         report.add_times(execution.phase_ms)
         record_launches(report, self._graph, self._lowered.fused, executor, execution, repeated, self._tuned)
+        if repeated and not self._speed.is_part:
+            warn_of_noise(report)
+            warn_of_cache(report, bytes_moved(self._graph), self._device.info.cache_size)
 
         if self._untrusted:
             tensors = {value: self._lowered.downloads[value] for value in self._untrusted}

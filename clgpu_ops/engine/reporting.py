@@ -21,6 +21,11 @@ def new_report(graph: Graph) -> Report:
     )
 
 
+def bytes_moved(graph: Graph) -> int:
+    """What a graph must read and write."""
+    return sum(each.nbytes for _, each in _inputs_as_read(graph)) + sum(each.type.nbytes for each in graph.outputs)
+
+
 def _inputs_as_read(graph: Graph) -> list[tuple[Value, TensorType]]:
     """Each input of the graph, with the layout in which the first node to read it does so."""
     operands = {
@@ -66,8 +71,7 @@ def record_launches(
     if not samples:
         return
     totals = [sum(each) for each in zip(*samples, strict=True)]
-    nbytes = sum(each.nbytes for _, each in _inputs_as_read(graph)) + sum(each.type.nbytes for each in graph.outputs)
     flops = sum(node.op.flops(node.operands, [value.type for value in node.outputs]) for node in graph.nodes)
-    record_speed(report, nbytes, totals, flops)
+    record_speed(report, bytes_moved(graph), totals, flops)
     if repeated:
-        record_repeats(report, totals, copy_bandwidth(executor.device), nbytes, graph.limits.device.cache_size)
+        record_repeats(report, totals, copy_bandwidth(executor.device))

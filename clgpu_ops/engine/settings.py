@@ -48,5 +48,7 @@ class Speed(NamedTuple):
     no_tuned: bool = False
     on_progress: Callable[[float], None] = lambda share: None
     baseline: Baseline | None = None
-    # No option: it takes each winner in place of the tuning file, for a job that is one part of what must pass.
+    # The rest are no options, but for a job that is one stage of a pipeline.
+    is_part: bool = False  # Only the whole is warned of noise.
+    # It takes each winner in place of the tuning file, since the whole must pass first.
     store_winner: Callable[[str, Candidate | None, Json], None] | None = None

@@ -50,8 +50,8 @@ def record_speed(report: Report, nbytes: int, samples: list[float], flops: int =
         report.gflops = flops / ms / 1e6
 
 
-def record_repeats(report: Report, samples: list[float], copy_gbs: float | None, nbytes: int, cache: int) -> None:
-    """Adds the spread and the share of copy bandwidth, and warns of what makes them unreliable."""
+def record_repeats(report: Report, samples: list[float], copy_gbs: float | None) -> None:
+    """Adds the spread and the share of copy bandwidth."""
     median, speed = quantile(samples, 0.5), report.bandwidth_gbs
     report.repeat = {
         "count": len(samples),
@@ -63,11 +63,18 @@ def record_repeats(report: Report, samples: list[float], copy_gbs: float | None,
         "share_of_copy": speed / copy_gbs if speed and copy_gbs else None,
         "samples_ms": samples,
     }
-    if report.repeat["spread"] > _NOISY:
+
+
+def warn_of_noise(report: Report) -> None:
+    if report.repeat and report.repeat["spread"] > _NOISY:
         report.warnings.append(
             f"the run is noisy: its spread is {report.repeat['spread']:.0%}. Stop other work, or use a larger tensor."
         )
-    if nbytes <= cache and not report.gflops:
+
+
+def warn_of_cache(report: Report, nbytes: int, cache: int) -> None:
+    """`nbytes` are those that the job reads and writes."""
+    if report.repeat and nbytes <= cache and not report.gflops:
         report.warnings.append(
             f"the data ({show_bytes(nbytes)}) fits in the device's cache ({show_bytes(cache)}), so the bandwidth "
             "is not that of its memory."
