@@ -1,6 +1,7 @@
 """The failures that clops explains. A message gives the cause with its numbers, then the remedy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 
 
@@ -36,6 +37,15 @@ class ImageLimitError(DeviceError):
 
 class BuildError(DeviceError):
     """A program did not compile. The message is the compiler's log."""
+
+
+@contextmanager
+def naming(title: str) -> Iterator[None]:
+    """Starts the message of any failure with the name of the part that it is about, such as a step."""
+    try:
+        yield
+    except ClopsError as error:
+        raise type(error)(f"{title}: {error}") from None
 
 
 def _as_python(name: str, value: object) -> str:

@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping
 from os import PathLike
 from typing import Any, cast
 
-from clgpu_ops.api.options import LaunchOptions
+from clgpu_ops.api.options import OWN_OPTIONS, LaunchOptions, checked
 from clgpu_ops.checks.report import Json
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.kernels.call import Call, TensorArgument
+from clgpu_ops.kernels.kernel import Kernel
 from clgpu_ops.plan.memory import Resident, on_host
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.sources import KERNEL_INPUT_KEYS, KERNEL_OUTPUT_KEYS, split_keys
@@ -41,6 +42,20 @@ def make_call(
         [(str(name), value) for name, value in _pairs(args, "args")],
         **{name: value for name, value in cast(Json, options).items() if name in Call._fields},
     )
+
+
+def kernel_with_call(given: Any, role: str) -> tuple[Kernel, tuple[Any, Any, Any], Any] | None:
+    """The kernel, the inputs, outputs and args, and the options, if `given` is a kernel or `(kernel, keywords)`."""
+    kernel, *rest = given if isinstance(given, tuple) and given else (given,)
+    if not isinstance(kernel, Kernel):
+        return None
+    if len(rest) > 1 or not all(isinstance(each, Mapping) for each in rest):
+        raise InputError(f"{role} is a Kernel, or a tuple of one and a dict of the keywords of launch.")
+    own = dict(rest[0]) if rest else {}
+    inputs, outputs, args = (own.pop(name, ()) for name in ("inputs", "outputs", "args"))
+    if unknown := [name for name in own if name not in OWN_OPTIONS]:
+        raise InputError(f"{role} cannot have its own {keyword(unknown[0])}, but only {', '.join(OWN_OPTIONS)}.")
+    return kernel, (inputs, outputs, args), checked(own, LaunchOptions)
 
 
 def _pairs(given: Any, option: str) -> list[tuple[str | None, Any]]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from clgpu_ops.api.rerunning import KernelRerunner
 from clgpu_ops.api.settings import limits_of
+from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.device.child import ChildDevice
 from clgpu_ops.engine.job import Job, JobResult
 from clgpu_ops.engine.settings import Checks, Speed
@@ -47,6 +48,7 @@ class KernelCall:
     ) -> None:
         self._kernel, self.device, self._options, self._load = kernel, device, options, load
         self._limits, self._variants = limits_of(device, options), macro_variants(options.get("tune_define") or ())
+        self.tolerance = Tolerance.given(options)
         if both := [name for name in variables if f" {name}=" in f" {self._variants[0]}"]:
             raise InputError(f"{keyword('vary', 'tune_define')} both name {both[0]}. Keep one.")
         self._binders: dict[str, Binder] = {}  # By the macros, which may depend on the variables.
@@ -74,7 +76,7 @@ class KernelCall:
     def run(self, bound: BoundCall, speed: Speed, keep: bool, **checks: Any) -> JobResult:
         """Runs the kernel, and looks for its faults. `checks` are further fields of `Checks`."""
         binding, text = bound.binding, self._options.get("sanitize") and bound.binding.built.text
-        checks.setdefault("padding", self._options.get("check_padding", False))
+        checks = {"padding": self._options.get("check_padding", False), "tolerance": self.tolerance, **checks}
         sanitizer = (lambda: sanitizer_check(self.device.take_sanitizer_log(), text)) if text else None
         job = Job(bound.graph, self.device, self.unjudged._replace(sanitizer=sanitizer, **checks), speed, (), keep)
         try:

@@ -8,7 +8,6 @@ from clgpu_ops.api.settings import goldens_by_name
 from clgpu_ops.api.subject import Case, Subject, Trial
 from clgpu_ops.api.verdicts import Verdicts
 from clgpu_ops.checks.report import Report
-from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.device.child import ChildDevice
 from clgpu_ops.engine.job import JobResult
 from clgpu_ops.kernels.bound_case import BoundCase
@@ -24,7 +23,7 @@ class Launcher(Subject):
     def __init__(self, kernel: Kernel, call: Call, device: ChildDevice, options: Mapping[str, Any]) -> None:
         super().__init__(options)
         self._kernel = KernelCall(kernel, call, device, options, self.files, self.first_values)
-        self._tolerance = Tolerance.given(options)
+        self._tolerance = self._kernel.tolerance
         self.own_case = Case(inputs := self._kernel.call.inputs, self.first_values)
         aliases = {alias: str(each.name) for each in inputs[:1] for alias in ("@", "@input")}
         self._offer = Offer(inputs, aliases, call.order, self.files)
@@ -56,7 +55,6 @@ class Launcher(Subject):
             trial.speed,
             trial.keep,
             judge=Verdicts(facts, self._kernel.rerunner(bound), goldens, judge, self._tolerance),
-            tolerance=self._tolerance,
             finite=trial.rules.awkward_values and not self.has_oracle,
         )
         result.report.notes += notes

@@ -47,13 +47,9 @@ class Options(CommonOptions, total=False):
     on_step: Callable[[int, Operator, list[Array]], None] | None
 
 
-class LaunchOptions(CommonOptions, total=False):
-    """For a user's kernel."""
+class CheckOptions(TypedDict, total=False):
+    """For users' kernels, alone or in a chain."""
 
-    global_size: str | int | Sequence[int | str] | None
-    local: str | int | Sequence[int | str] | None
-    round_global: bool
-    expect: Array | Sequence[Array] | Mapping[Any, Array] | None
     reference: Callable[..., Any] | Operator | tuple[Any, ...] | str | None
     sweep: bool
     sweep_values: bool
@@ -63,7 +59,28 @@ class LaunchOptions(CommonOptions, total=False):
     sanitize: bool
     allow_unwritten: bool
     timeout: float | None
+
+
+class ChainOptions(Options, CheckOptions, total=False):
+    """For a chain."""
+
+
+class LaunchOptions(CommonOptions, CheckOptions, total=False):
+    """For a user's kernel."""
+
+    global_size: str | int | Sequence[int | str] | None
+    local: str | int | Sequence[int | str] | None
+    round_global: bool
+    expect: Array | Sequence[Array] | Mapping[Any, Array] | None
     tune_define: Mapping[str, Iterable[object]] | Sequence[str] | None
+    versus: Any  # A kernel or an operator, or a tuple of one and what differs, or a list of those.
+
+
+# Those that a chain's step, or a rival, may have for itself.
+OWN_OPTIONS = (
+    *("global_size", "local", "round_global", "precision", "format", "order", "mem"),
+    *("tune_define", "allow_unwritten", "timeout"),
+)
 
 
 _CHOICES = {"precision": get_args(Precision), "order": get_args(Order), "mem": get_args(MemoryChoice)}
@@ -85,7 +102,7 @@ def checked(options: Mapping[str, Any], kind: Any = Options) -> Any:
     for name, needed in _NEEDS.items():
         if name in result and not result.get(needed):
             raise InputError(f"{keyword(name)} does nothing alone. Add {keyword(needed)}.")
-    if kind is Options and result.get("tune") and "local" in result:
+    if kind is not LaunchOptions and result.get("tune") and "local" in result:
         raise InputError(f"{keyword('tune')} searches for the work-group size that {keyword('local')} fixes. Keep one.")
     return result
 
@@ -100,7 +117,7 @@ def require_a_check(options: Mapping[str, Any], *checks: str, also: Sequence[str
 def _checked_value(name: str, value: Any, kind: Any) -> Any:
     option = keyword(name)
     if name == "format":
-        return format_name(str(value), FORMATS if kind is Options else ALL_FORMATS)
+        return format_name(str(value), FORMATS if kind in (Options, ChainOptions) else ALL_FORMATS)
     if name in ("verify", "tune", "keep"):
         return bool(value)
     if name in _CHOICES and value not in _CHOICES[name]:
@@ -115,7 +132,7 @@ def _checked_value(name: str, value: Any, kind: Any) -> Any:
         raise InputError(f"{option} takes a finite number of 0 or more, not {value!r}.")
     if name in _ABOVE_ZERO and not (isinstance(value, Real) and 0 < float(value) < _ABOVE_ZERO[name]):
         raise InputError(f"{option} takes a number above 0 and below {_ABOVE_ZERO[name]:,.0f}, not {value!r}.")
-    if name in _SIZES and (kind is Options or name != "local"):  # A user's kernel takes arithmetic there.
+    if name in _SIZES and (kind is not LaunchOptions or name != "local"):  # A user's kernel takes arithmetic there.
         value, (lengths, form) = whole_numbers(value, name), _SIZES[name]
         if len(value) not in lengths or min(value) < 1:
             raise InputError(f"{option} takes {form}, each 1 or more, not {show_ints(value)!r}.")

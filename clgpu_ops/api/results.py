@@ -70,10 +70,9 @@ class Result:
     def tensor(self) -> DeviceTensor:
         """The first output, on the device."""
         if not self.tensors:
-            cause = (
-                "a sweep has no output" if self.report.sweep else "the output has left the device. Run with keep=True"
-            )
-            raise InputError(f"{cause}.")
+            if self.arrays:
+                raise InputError("the output has left the device. Run with keep=True.")
+            raise InputError("a sweep has no output." if self.report.sweep else "a step failed, so there is no output.")
         return self.tensors[0]
 
     def check(self) -> Self:

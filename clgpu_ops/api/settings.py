@@ -8,9 +8,12 @@ from clgpu_ops.api.results import as_array
 from clgpu_ops.device.base import Device
 from clgpu_ops.engine.settings import Expectation, Speed
 from clgpu_ops.errors import InputError, keyword
-from clgpu_ops.graph.graph import Value
+from clgpu_ops.graph.graph import Graph, Value
 from clgpu_ops.plan.limits import Limits
+from clgpu_ops.plan.memory import Resident
 from clgpu_ops.tensors.arrays import Array
+from clgpu_ops.tensors.dtypes import default_precision
+from clgpu_ops.tensors.layout import DTYPES, LAYOUTS, Storage, is_for_buffers
 from clgpu_ops.tensors.loaded import Loaded
 from clgpu_ops.tensors.matching import matched_golden
 from clgpu_ops.tensors.shapes import plural
@@ -20,6 +23,21 @@ from clgpu_ops.tuning.baseline import DEFAULT_REPEAT, DEFAULT_SLOWDOWN, Baseline
 
 def limits_of(device: Device, options: Mapping[str, Any]) -> Limits:
     return Limits(device.info, options.get("max_image"), options.get("max_work_group"))
+
+
+def new_graph(name: str, device: Device, first: Array | Resident, layout: str, options: Mapping[str, Any]) -> Graph:
+    """For operators. The first input sets the default precision, and if it is on the device, the default format."""
+    if isinstance(first, Resident) and first.tensor.format in LAYOUTS:
+        layout = first.tensor.given_format
+    layout, precision = options.get("format") or layout, options.get("precision") or default_precision(first.dtype)
+    mem: Storage = "buffer" if is_for_buffers(layout) or options.get("mem") == "buffer" else "image"
+    default = TensorType((), "nchw", layout, DTYPES[precision], mem)
+    return Graph(name, limits_of(device, options), default, options.get("mem") == "image", by_step=name == "chain")
+
+
+def operand(data: Array | Resident) -> Array | Resident:
+    """An operator's input. A device tensor that no built-in kernel can read, such as integers, is fetched."""
+    return data.to_array() if isinstance(data, Resident) and not data.tensor.converts_to(TensorType(())) else data
 
 
 def speed_of(options: Mapping[str, Any]) -> Speed:

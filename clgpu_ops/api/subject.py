@@ -121,8 +121,10 @@ class Subject(ABC):
             report.warnings += [each for each in again.warnings if each not in report.warnings]
         if not self.has_oracle:
             report.warnings.append(sharing_warning(seeds))
-        elif report.ok:
-            report.add_failures(again or self._run_trial(reseeded, once).report, partial(reseeded_failure, seeds))
+        elif report.ok or any(each["ok"] for each in report.versus):
+            again = again or self._run_trial(reseeded, once).report
+            report.add_failures(again, partial(reseeded_failure, seeds))
+            report.versus = [own if new["ok"] else new for own, new in zip(report.versus, again.versus, strict=True)]
         return result
 
 

@@ -70,7 +70,9 @@ class Binder:
         self._build = cache(partial(build, kernel, device, call.precision, fallback, max_image=limits.max_image))
         with timed(self.phase_ms, "build", "total"):
             self.built = self._build(variants[0])
-        self.signature = self.built.signature(kernel.name)
+        has_likely = any(each.name == call.likely_kernel for each in self.built.signatures)
+        self._name = kernel.name or (call.likely_kernel if has_likely else None)
+        self.signature = self.built.signature(self._name)
         if self.signature.problem:
             raise InputError(f"kernel {self.signature.name} cannot be run: {self.signature.problem}")
         self.call = resolve_names(self.signature, call)
@@ -102,7 +104,7 @@ class Binder:
 
     def _bind(self, call: Call, variant: str) -> Binding:
         built, fix_samplers = self._build(variant), self.kernel._mends_samplers
-        signature, default = built.signature(self.kernel.name), replace(self._default, widened=built.emulated)
+        signature, default = built.signature(self._name), replace(self._default, widened=built.emulated)
         scope, max_width = self._numbers(variant), self._limits.image_size[0]
         binding = Binding(built, signature, call, default, scope, self._load, fix_samplers, max_width)
         device = self._limits.device

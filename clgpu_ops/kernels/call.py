@@ -38,11 +38,16 @@ class Call(NamedTuple):
     default_precision: Precision | None = None  # In place of the first input's.
     # Given the inputs' types and the names so far, the default shapes of the first outputs.
     output_shapes: Callable[[Mapping[str, TensorType], Scope], Sequence[Shape]] | None = None
+    # Given the signature and this call, the call with the parts that the user may leave out.
+    completed: Callable[[Signature, "Call"], "Call"] | None = None
+    likely_kernel: str | None = None  # Which of several to take, if the user has chosen none.
 
 
 def resolve_names(signature: Signature, call: Call) -> Call:
     """`call` with a parameter's name on every part, checked to bind each parameter once."""
     with signature.appended_to_errors():
+        if call.completed:
+            call = call.completed(signature, call._replace(completed=None))
         args = [(signature.find(name).name, value) for name, value in call.args]
         given = [each.name for each in (*call.inputs, *call.outputs) if each.name is not None]
         taken = {name for name, _ in args} | {signature.find(name).name for name in given}
@@ -64,6 +69,13 @@ def resolve_names(signature: Signature, call: Call) -> Call:
         if not outputs:
             raise InputError(f"there is no output to look at. Name one with {keyword('outputs')}.")
     return call._replace(inputs=inputs, outputs=outputs, args=args)
+
+
+def free_tensors(signature: Signature, call: Call) -> list[Parameter]:
+    """The images and buffers that `call` does not name."""
+    given = [*(each.name for each in (*call.inputs, *call.outputs)), *(name for name, _ in call.args)]
+    taken = {signature.find(name).name for name in given if name is not None}
+    return [each for each in signature.parameters if each.kind in ("image", "buffer") and each.name not in taken]
 
 
 def _named_tensor(signature: Signature, tensor: TensorArgument, taken: set[str], option: str) -> TensorArgument:

@@ -12,6 +12,7 @@ from clgpu_ops.kernels.syntax.facts import Dialect, FileFacts
 from clgpu_ops.ops.sources import KERNEL_FOLDER
 
 NOTE = "half is emulated: half storage and float arithmetic. Rounding and overflow inside the kernel are those of fp32."
+NO_ROUNDING = {"clops_round": ""}  # With this macro, the float build does not round what it stores either.
 _FILE = "<fp16 emulation>"
 _HALF_LITERAL = re.compile(r"(?<![\w.])((?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+)[hH]\b")
 

@@ -15,6 +15,10 @@ from clgpu_ops.tensors.shapes import parse_ints
 from clgpu_ops.tensors.sources import split_words
 from clgpu_ops.tensors.text_limits import check_digits
 
+# The options that an operator may have beside its own, as a chain's step and as a rival.
+STEP_SETTINGS = ("order", "out")
+RIVAL_SETTINGS = ("order", "format", "mem", "precision", "local")
+
 
 @dataclass(frozen=True)
 class OperatorCall:

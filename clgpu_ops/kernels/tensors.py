@@ -68,6 +68,12 @@ def keys_of_storage(keys: Mapping[str, Any], type: TensorType) -> dict[str, Any]
     return {key: value for key, value in keys.items() if key in ("format", "order")} | {"dtype": type.dtype}
 
 
+def inherited_keys(keys: Mapping[str, Any], type: TensorType, parameter: Parameter) -> dict[str, Any]:
+    """Those of a tensor's `keys` that another kernel's `parameter` takes over: none from an image to a buffer."""
+    stored = keys_of_storage(keys, type) if parameter.kind == type.mem else {}
+    return {key: value for key, value in stored.items() if key in keys and key != "order"}
+
+
 def converted(given: InputData, type: TensorType, name: str, notes: list[str], warnings: list[str]) -> Array | Resident:
     """An input's values in the shape and element type of `type`. A device tensor stays there if it can."""
     data, label = given.data, given.source.name if given.source else name

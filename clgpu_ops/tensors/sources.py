@@ -62,6 +62,11 @@ def split_keys(text: str, known: tuple[str, ...]) -> tuple[str, dict[str, str]]:
     return text, keys
 
 
+def names_a_tensor(data: object) -> bool:
+    """Whether an input is `@` or `@NAME`. A file of that name comes first."""
+    return isinstance(data, str) and data.startswith("@") and not os.path.lexists(split_keys(data, KEYS)[0])
+
+
 def split_name(text: str) -> tuple[str | None, str]:
     """`[NAME=]REST`."""
     found = re.fullmatch(r"(\w+)=(.*)", text, re.S)

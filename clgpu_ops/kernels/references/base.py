@@ -29,6 +29,10 @@ class Reference(ABC):
     # The inputs that must keep their values, since the reference has a file of its own in their place.
     fixed_inputs: Collection[str] = ()
 
+    def reads(self, name: str, case: BoundCase) -> bool:
+        """Whether its results depend on that input."""
+        return name not in self.fixed_inputs
+
     def output_shapes(self, inputs: Mapping[str, TensorType], scope: Scope) -> Sequence[Shape]:
         """The shapes of its results, if it can tell them without the values."""
         return ()

@@ -81,6 +81,11 @@ class FunctionReference(Reference):
     def __init__(self, function: UserFunction, offer: Offer) -> None:
         self._user, self._offer = function, offer
 
+    def reads(self, name: str, case: BoundCase) -> bool:
+        marks = {str(each.name): np.empty(0) for each in self._offer.inputs}
+        in_order, by_name = self._arguments(case, marks)
+        return any(each is marks[name] for each in (*in_order, *by_name.values()))
+
     def judge(self, case: BoundCase, tolerance: Tolerance | None = None, sweep: SweepRules = NO_SWEEP) -> Judge:
         inputs = stored_values(case.inputs)
         return Judge(partial(self._quietly, case), inputs, self._expected(case, inputs), tolerance, sweep)

@@ -1,8 +1,7 @@
 """A built-in operator as the reference: its NumPy form gives the values, and its declaration the shapes."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.engine.accuracy import reference_tolerance
 from clgpu_ops.engine.judge import NO_SWEEP, Judge, SweepRules
 from clgpu_ops.engine.sensitivity import ByName
-from clgpu_ops.errors import InputError, keyword
+from clgpu_ops.errors import InputError, keyword, naming
 from clgpu_ops.kernels.bound_case import BoundCase, stored_values
 from clgpu_ops.kernels.call import TensorArgument
 from clgpu_ops.kernels.expressions import Scope
@@ -47,9 +46,11 @@ class OperatorReference(Reference):
         self._call, self._offer, self._title = call, offer, f"{role} {call.kind.name}"
         names = [str(each.name) for each in offer.inputs]
         self._operands: list[str | TensorArgument] = [] if call.inputs else list(names)
-        with self._naming_itself():
+        with naming(self._title):
             for word in call.inputs:
                 self._operands.append(self._operand(word))
+            if call.inputs and names and self._leaves_out_the_first(names[0]):
+                self._operands.insert(0, names[0])
             try:
                 call.kind.check_input_count(len(self._operands))
             except InputError as error:
@@ -62,7 +63,7 @@ class OperatorReference(Reference):
         return self.resolved(inputs, scope).shapes
 
     def resolved(self, inputs: Mapping[str, TensorType], scope: Scope) -> Resolved:
-        with self._naming_itself():
+        with naming(self._title):
             op, first = self._call.operator(scope), self._operands[0]
             order = self._order(inputs[first] if isinstance(first, str) else None)
             operands = [
@@ -89,6 +90,14 @@ class OperatorReference(Reference):
         }
         return Judge(function, inputs, expected, tolerance, sweep, own)
 
+    def _leaves_out_the_first(self, first: str) -> bool:
+        """Whether the inputs are written as in a chain's step, where 'conv2d w.npy' has the first input before w."""
+        declared, count, head = self._call.kind.inputs, len(self._operands), self._call.inputs[0]
+        has_room = count < len(declared) or declared[-1].endswith("...")
+        is_by_name = isinstance(head, str) and head.removeprefix("@") == self._operands[0]
+        is_too_few = count < sum(not name.startswith("[") for name in declared)
+        return first not in self._operands and has_room and (is_too_few or not is_by_name)
+
     def _operand(self, given: object) -> str | TensorArgument:
         """One of the offered inputs, by its name or as it was written. Anything else is the operator's own."""
         names = {str(each.name): str(each.name) for each in self._offer.inputs}
@@ -112,20 +121,11 @@ class OperatorReference(Reference):
             return first.order
         return self._offer.order or self._call.kind.default_order
 
-    @contextmanager
-    def _naming_itself(self) -> Iterator[None]:
-        try:
-            yield
-        except InputError as error:
-            raise InputError(f"{self._title}: {error}") from None
-
 
 def parse_reference(given: object) -> OperatorCall:
     """`given` is an operator, its command line, or a tuple of one and its inputs."""
-    try:
+    with naming(keyword("reference")):
         return operator_call(given, ["order"])
-    except InputError as error:
-        raise InputError(f"{keyword('reference')}: {error}") from None
 
 
 def _rounded_to_half(operand: str | Array) -> str | Array:
