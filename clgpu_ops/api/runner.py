@@ -4,37 +4,35 @@ import os
 import threading
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Union, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from clgpu_ops.api.options import LaunchOptions, Options, checked, require_a_check
+from clgpu_ops.api.options import ChainOptions, CheckOptions, LaunchOptions, Options, checked, require_a_check
 from clgpu_ops.api.results import DeviceTensor, Result, as_array
-from clgpu_ops.api.settings import expectations, limits_of, speed_of
+from clgpu_ops.api.settings import expectations, new_graph, operand, speed_of
 from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.device.base import Device, DeviceInfo
 from clgpu_ops.engine.job import Job, JobResult
 from clgpu_ops.engine.settings import Checks, Speed
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.graph.chain import ChainLink, add_chain
-from clgpu_ops.graph.graph import Graph
 from clgpu_ops.ops.base import Operator
 from clgpu_ops.plan.memory import Resident, restart_keeping_tensors
 from clgpu_ops.tensors.arrays import Array
-from clgpu_ops.tensors.dtypes import default_precision
-from clgpu_ops.tensors.layout import DTYPES, LAYOUTS, Order, Precision, Storage, is_for_buffers
-from clgpu_ops.tensors.types import TensorType
+from clgpu_ops.tensors.layout import Precision
 from clgpu_ops.tuning import ceilings
 
 if TYPE_CHECKING:
+    from clgpu_ops.api.subject import Subject
     from clgpu_ops.device.child import ChildDevice
     from clgpu_ops.kernels.built import BuiltKernel
     from clgpu_ops.kernels.kernel import Kernel
 
 Input = ArrayLike | DeviceTensor
-# An operator, or a tuple of one, its further inputs, and perhaps {"order": ...}.
-ChainStep = Operator | tuple[Operator, *tuple[Input | Mapping[str, Order | None], ...]]
+# An operator, its command line or a kernel, or a tuple of one and what it takes.
+ChainStep = Union[Operator, str, "Kernel", tuple[Any, ...]]
 
 
 class Runner:
@@ -88,11 +86,22 @@ class Runner:
         _require_operator(op).check_input_count(len(inputs))
         return self._run_steps(op.name, inputs[0], [ChainLink(op, inputs[1:])], checked(options))
 
-    def chain(self, x: Input, /, *steps: ChainStep, **options: Unpack[Options]) -> Result:
-        """Runs `steps` one after another on the device. A step with more inputs is a tuple, as `(Add(), b)`."""
+    def chain(self, x: Input, /, *steps: ChainStep, **options: Unpack[ChainOptions]) -> Result:
+        """Runs `steps` one after another on the device.
+
+        An operator with more inputs is a tuple, as `(Add(), b)`. A user's kernel comes with keywords of `launch`, as
+        `(kernel, {"inputs": {"x": "@"}})`. "@", "@input" and "@NAME" stand for earlier tensors.
+        """
         if not steps:
             raise InputError("a chain needs at least one step.")
-        return self._run_steps("chain", x, list(map(_split_step, steps)), checked(options))
+        links, given = [link for link in map(_plain_link, steps) if link], checked(options, ChainOptions)
+        if (
+            len(links) < len(steps)
+            or isinstance(x, str | os.PathLike)
+            or any(map(given.get, CheckOptions.__annotations__))
+        ):
+            return self._run_pipeline(x, steps, given)
+        return self._run_steps("chain", x, links, given)
 
     def launch(
         self,
@@ -110,17 +119,15 @@ class Runner:
         """
         from clgpu_ops.api.calls import make_call
         from clgpu_ops.api.launching import Launcher
-        from clgpu_ops.api.sweeping import Sweeper
-        from clgpu_ops.device.child import ChildDevice
+        from clgpu_ops.api.versus.contest import Versus
 
         kernel, options = _require_kernel(kernel), checked(options, LaunchOptions)
         require_a_check(options, "expect", "reference", also=("tune", "tune_define", "versus"))
         with self._lock:
-            device = ChildDevice("", "", sanitize=True) if options.get("sanitize") else self._child
-            launcher = Launcher(kernel, make_call(inputs, outputs, args, options, self._data), device, options)
-            if options.get("sweep") or options.get("sweep_values"):
-                return Result((), (), Sweeper(launcher).run())
-            return self._result(launcher.run())
+            call, device = make_call(inputs, outputs, args, options, self._data), self._kernel_device(options)
+            if options.get("versus"):
+                return self._run_subject(Versus(kernel, call, device, options, self._data))
+            return self._run_subject(Launcher(kernel, call, device, options))
 
     def build(self, kernel: "Kernel", /, precision: Precision | None = None) -> "BuiltKernel":
         """Builds a kernel's file, to learn its `signatures` and `notes`."""
@@ -150,7 +157,7 @@ class Runner:
         """`x` on the device, under the options precision, format, order and mem."""
         array, options = as_array(x), checked(options)
         with self._lock:
-            graph = _new_graph("upload", self._operator_device, array, Operator.default_format, options)
+            graph = new_graph("upload", self._operator_device, array, Operator.default_format, options)
             graph.outputs = [value := graph.add_input(array, options.get("order"))]
             value.type = graph.place(value.type, "input")
             return self._result(Job(graph, self._operator_device, Checks(), Speed(), (), keep=True).run()).tensor
@@ -160,9 +167,34 @@ class Runner:
             # The host unpacks what a user's kernel wrote, since our kernels cannot read every type that it may have.
             if resident.tensor.dirty_lanes:
                 return resident.to_array()
-            graph = _new_graph("download", resident.device, resident, Operator.default_format, {})
+            graph = new_graph("download", resident.device, resident, Operator.default_format, {})
             graph.outputs = [value := graph.add_input(resident)]
             return Job(graph, resident.device, Checks(), Speed(), [value], keep=False).run().arrays[value]
+
+    def _kernel_device(self, options: Mapping[str, Any]) -> "ChildDevice":
+        from clgpu_ops.device.child import ChildDevice
+
+        return ChildDevice("", "", sanitize=True) if options.get("sanitize") else self._child
+
+    def _run_subject(self, subject: "Subject") -> Result:
+        from clgpu_ops.api.sweeping import Sweeper
+
+        if subject.options.get("sweep") or subject.options.get("sweep_values"):
+            return Result((), (), Sweeper(subject).run())
+        return self._result(subject.run())
+
+    def _run_pipeline(self, x: Any, steps: Sequence[ChainStep], options: ChainOptions) -> Result:
+        from clgpu_ops.api.pipelines.pipeline import Pipeline
+        from clgpu_ops.api.pipelines.steps import read_step
+        from clgpu_ops.kernels.input_files import tensor_argument
+
+        require_a_check(options, "verify", "expect", "reference", also=("tune",))
+        if isinstance(x, DeviceTensor) and x._order:
+            options = {"order": x._order, **options}
+        with self._lock:
+            first = tensor_argument("input", x if isinstance(x, str | os.PathLike) else self._data(x))
+            read = [read_step(number, step, options, self._data) for number, step in enumerate(steps, start=1)]
+            return self._run_subject(Pipeline(first, read, self._kernel_device(options), options))
 
     def _run_steps(self, name: str, x: Input, steps: Sequence[ChainLink], options: Options) -> Result:
         require_a_check(options, "verify", "expect")
@@ -174,7 +206,7 @@ class Runner:
             elsewhere = {each.device for each in (first, *others) if isinstance(each, Resident)}
             elsewhere.discard(self._operator_device)
             device = self._child if elsewhere and self._child in elsewhere else self._operator_device
-            graph = _new_graph(name, device, first, steps[0].op.default_format, options)
+            graph = new_graph(name, device, first, steps[0].op.default_format, options)
             order = options.get("order") or (x._order if isinstance(x, DeviceTensor) else None)
             add_chain(graph, graph.add_input(first, order), steps)
             tolerance = Tolerance.given(options)
@@ -205,19 +237,7 @@ class Runner:
         return x._resident
 
     def _operand(self, x: Input) -> Array | Resident:
-        """An operator's input. A device tensor that no built-in kernel can read, such as integers, is fetched."""
-        data = self._data(x)
-        return data.to_array() if isinstance(data, Resident) and not data.tensor.converts_to(TensorType(())) else data
-
-
-def _new_graph(name: str, device: Device, first: Array | Resident, layout: str, options: Options) -> Graph:
-    """The first input sets the default precision, and if it is on the device, the default format."""
-    if isinstance(first, Resident) and first.tensor.format in LAYOUTS:
-        layout = first.tensor.given_format
-    layout, precision = options.get("format") or layout, options.get("precision") or default_precision(first.dtype)
-    mem: Storage = "buffer" if is_for_buffers(layout) or options.get("mem") == "buffer" else "image"
-    default = TensorType((), "nchw", layout, DTYPES[precision], mem)
-    return Graph(name, limits_of(device, options), default, options.get("mem") == "image", by_step=name == "chain")
+        return operand(self._data(x))
 
 
 def _require_operator(op: object) -> Operator:
@@ -237,9 +257,12 @@ def _require_kernel(kernel: object) -> "Kernel":
     return kernel
 
 
-def _split_step(step: Any) -> ChainLink:
+def _plain_link(step: Any) -> ChainLink | None:
+    """A step that is an operator with its further inputs. None for any other, which needs a pipeline."""
     op, *more = step if isinstance(step, tuple) and step else (step,)
     own = more.pop() if more and isinstance(more[-1], Mapping) else {}
+    if not isinstance(op, Operator) or "out" in own or any(isinstance(each, str | os.PathLike) for each in more):
+        return None
     if own.keys() - {"order"}:
         raise InputError(f"a step may have its own {keyword('order')}; every other option belongs to the chain.")
-    return ChainLink(_require_operator(op), more, checked(own).get("order"))
+    return ChainLink(op, more, checked(own).get("order"))
