@@ -4,11 +4,12 @@ import os
 from glob import escape, glob
 
 from clgpu_ops.cli.files import MODULE, REFERENCE
+from clgpu_ops.cli.kernel_line import operator_files
 from clgpu_ops.cli.session import Session
 from clgpu_ops.kernels.operator_call import OperatorCall, names_an_operator
 from clgpu_ops.kernels.references.function import UserFunction
 from clgpu_ops.kernels.references.operator import parse_reference
-from clgpu_ops.tensors.sources import KERNEL_INPUT_KEYS, split_keys
+from clgpu_ops.tensors.sources import parse_source
 
 _READ_BY_REFERENCE = "a file that the reference reads"
 
@@ -18,8 +19,7 @@ def protect_reference(session: Session, text: str | None) -> None:
     if text is None:
         return
     if names_an_operator(text):
-        paths = [split_keys(each, KERNEL_INPUT_KEYS)[0] for each in parse_reference(text).inputs]
-        session.files.reads(_READ_BY_REFERENCE, *filter(os.path.lexists, paths))
+        session.files.reads(_READ_BY_REFERENCE, *map(parse_source, operator_files(parse_reference(text))))
     elif script := text.rpartition(":")[0]:
         session.files.reads(REFERENCE, script)
         session.files.reads(MODULE, *glob(os.path.join(escape(os.path.dirname(script)), "*.py")))
