@@ -103,7 +103,7 @@ class _Run:
         from clgpu_ops.tensors.npy import save_npy
 
         make_folder(str(self.dump))
-        for path, array in zip(_dump_paths(str(self.dump), number, op), arrays, strict=True):
+        for path, array in zip(dump_paths(str(self.dump), number, op.name, len(arrays)), arrays, strict=True):
             save_npy(path, array)
 
 
@@ -130,12 +130,14 @@ def save_outputs(result: "Result", paths: Sequence[str | None]) -> None:
                 save_npy(path, array)
 
 
-def _dump_paths(folder: str, number: int, op: Operator) -> list[str]:
-    return numbered(os.path.join(folder, f"{number:02}-{op.name}.npy"), op.output_count)
+def dump_paths(folder: str, number: int, name: str, count: int) -> list[str]:
+    """For the `count` outputs of a chain's step."""
+    return numbered(os.path.join(folder, f"{number:02}-{name}.npy"), count)
 
 
-def _add_dump_files(session: Session, folder: str, steps: list[FileStep]) -> None:
-    paths = [path for number, step in enumerate(steps, start=1) for path in _dump_paths(folder, number, step.op)]
+def add_dump_files(session: Session, folder: str, steps: Sequence[tuple[str, int]]) -> None:
+    """`steps` has each one's name and number of outputs."""
+    paths = [path for number, step in enumerate(steps, start=1) for path in dump_paths(folder, number, *step)]
     session.files.writes("the --dump file", *paths)
     if others := sorted(set(glob.glob("[0-9][0-9]-*.npy", root_dir=folder)) - set(map(os.path.basename, paths))):
         session.warnings.append(f"{folder} also holds steps of another chain, such as {others[0]}.")
@@ -167,7 +169,7 @@ def run_files(
     if (goldens or "baseline" in options) and run.batch:
         raise InputError("--expect and --baseline check one input, and several were given. Use 'clops test'.")
     if dump is not None:
-        _add_dump_files(session, dump, steps)
+        add_dump_files(session, dump, [(step.op.name, step.op.output_count) for step in steps])
     # The sample brings its own options, and has no output to write.
     count = steps[-1].op.output_count if sources else 0
     targets = destinations(session, sources, name, output, out_dir, no_output, count)

@@ -4,9 +4,10 @@ import shlex
 
 from clgpu_ops.checks.report import Json
 from clgpu_ops.checks.rows import printable
+from clgpu_ops.cli.kernel_line import Values, protect_source
 from clgpu_ops.cli.params import flag
 from clgpu_ops.cli.session import Session
-from clgpu_ops.cli.user_kernel import Values, open_kernel, protect_source
+from clgpu_ops.cli.user_kernel import open_kernel
 from clgpu_ops.kernels.suggestions import suggestion
 
 

@@ -15,8 +15,8 @@ import click
 from clgpu_ops import __version__
 from clgpu_ops.cli.files import Files
 from clgpu_ops.cli.help import Command, show_and_exit
-from clgpu_ops.cli.operators import QUOTE_HINT, operator_command
-from clgpu_ops.cli.params import flag
+from clgpu_ops.cli.operators import operator_command
+from clgpu_ops.cli.params import QUOTE_HINT, flag
 from clgpu_ops.cli.session import Session
 from clgpu_ops.errors import InputError, spelling
 from clgpu_ops.ops import find_operator, operators
@@ -24,7 +24,7 @@ from clgpu_ops.tensors.sources import STDIN_WITH_KEYS
 
 # Each is the function of that name in the module of cli/ that is given.
 _TOOLS = {
-    "chain": "operators",
+    "chain": "chain",
     "run": "run",
     "compile": "run",
     "compare": "compare",

@@ -43,6 +43,7 @@ _FLAGS = {
     "global_size": "--global",
 }
 _ITS_OWN = "the operator's or preset's"
+QUOTE_HINT = " Quote a step with its inputs and options, as 'scale --scale 2'."
 INPUT_HELP = (
     "INPUT is a .npy, .npz, .safetensors or ONNX .pb file, numbers in text, a PNG or JPEG picture, - for standard "
     "input, or random:2x5x3x7. Add :key=NAME for a member of an archive, :dtype=T:shape=S for a raw dump or text, "

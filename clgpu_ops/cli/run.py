@@ -4,92 +4,29 @@ from typing import Any
 
 import click
 
-from clgpu_ops.cli import params
+from clgpu_ops.cli import kernel_params, params
 from clgpu_ops.cli.help import Command, Option
 from clgpu_ops.cli.session import Session
-from clgpu_ops.kernels.presets import BASE_PRESETS, PRESETS
-from clgpu_ops.tensors.layout import ALL_FORMATS
 
-
-def _complete_preset(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
-    """The frameworks, and once one of those is typed, its variants."""
-    start = start.lower()
-    return [
-        name
-        for name in (PRESETS if start.partition("-")[0] in BASE_PRESETS else BASE_PRESETS)
-        if name.startswith(start)
-    ]
-
-
-def _build_options() -> list[Option]:
-    option = params.in_section("Building")
-    return [
-        option(
-            "--preset",
-            metavar="NAME",
-            shell_complete=_complete_preset,
-            help=f"The macros and layout of {', '.join(BASE_PRESETS)}. mnn-high, mnn-normal and mnn-low are MNN's "
-            "precision modes. Add -fast for the framework's math flags.",
-        ),
-        option("-I", "include", type=params.PATH, multiple=True, metavar="DIR", help="Look for includes here."),
-        option("-D", "defines", multiple=True, metavar="NAME[=VALUE]", help="Define a macro."),
-        option("--build-option", "build_options", multiple=True, metavar="FLAG", help="Pass a flag to the compiler."),
-        option("--fix-samplers", is_flag=True, help="Mend normalized samplers used with integer coordinates."),
-        params.precision_option(),
-        option(
-            "--half", type=params.choice("real", "wide"), help="Half arithmetic in half (the default), or in float."
-        ),
-    ]
-
-
-def _call_options() -> list[Option]:
-    option, check = params.in_section("Options"), params.in_section("Checks")
-    return [
-        option("--kernel", "name", metavar="NAME", help="Needed if the file has several."),
-        option("--list", "listing", is_flag=True, help="Show each signature, and a command to start from."),
-        option("--in", "inputs", multiple=True, metavar="NAME=INPUT", help="An image or buffer to read."),
-        option("--out", "outputs", multiple=True, metavar="NAME[=FILE]", help="One to write; it may also be an --in."),
-        option(
-            "--arg", "args", multiple=True, metavar="NAME=VALUE", help="Numbers, a sampler, local bytes, or 'unused'."
-        ),
-        option(
-            "--global",
-            "global_size",
-            default="image",
-            metavar="SIZES",
-            help="image (the default), blocks, or X[,Y[,Z]].",
-        ),
-        option("--local", metavar="X,Y[,Z]", help="The work-group size. Default: the driver's."),
-        option("--round-global", is_flag=True, help="Round the global size up to --local."),
-        check("--expect", multiple=True, metavar="[NAME=]FILE", help="Check an output against this tensor."),
-        check("--reference", metavar="OPERATOR|FILE.py:FUNCTION", help="Check against 'relu' or your function."),
-        *params.tolerance_options("Checks"),
-        check("--sweep", is_flag=True, help="Find the smallest shape of the first input that fails."),
-        check("--sweep-values", is_flag=True, help="Find the mildest large, tiny or odd values that fail."),
-        check("--vary", multiple=True, metavar="NAME=A,B|A..B", help="A variable for arithmetic; a sweep varies it."),
-        check("--where", multiple=True, metavar="CONDITION", help="Sweep only the cases where this holds."),
-        check("--check-padding", is_flag=True, help="Fail if garbage in unused lanes changes the result."),
-        check("--sanitize", is_flag=True, help="Run in Oclgrind, to find invalid accesses and races."),
-        check("--allow-unwritten", is_flag=True, help="Permit output elements that are never written."),
-        check(
-            "--timeout", type=params.FLOAT, metavar="SECONDS", help="For one launch. Default: 60; 600 with --sanitize."
-        ),
-        *params.speed_options(),
-        params.in_section("Speed")(
-            "--tune-define", multiple=True, metavar="NAME=A,B", help="Also try these values of a macro."
-        ),
-    ]
+_option, _check = params.in_section("Options"), params.in_section("Checks")
 
 
 @click.command(
     cls=Command,
     params=[
-        *_call_options(),
-        *_build_options(),
-        *params.layout_options(None, None, ALL_FORMATS),
-        params.in_section("Layout")(
-            "--mem", type=params.choice("image", "buffer"), help="With buffer, --format is for float buffers too."
+        _option("--list", "listing", is_flag=True, help="Show each signature, and a command to start from."),
+        *kernel_params.call_options(),
+        _check("--expect", multiple=True, metavar="[NAME=]FILE", help="Check an output against this tensor."),
+        *kernel_params.check_options(),
+        *kernel_params.fault_options(),
+        *params.tolerance_options("Checks"),
+        params.in_section("Speed")(
+            "--versus", multiple=True, metavar="'FILE OPTIONS'", help="Check and time another kernel, or an operator."
         ),
+        *params.speed_options(),
+        kernel_params.tune_define_option(),
+        *kernel_params.build_options(),
+        *kernel_params.layout_options(),
         params.in_section("Output")("-o", "--output", "output", type=params.PATH, help="The first output's file."),
         params.no_output_option(),
         *params.report_options(),
@@ -101,6 +38,7 @@ def _call_options() -> list[Option]:
         "run relu.cl --in input=x.npy --out output=y.npy --expect golden.npy",
         "run pool.cl --in x=random:2x5x4x8 --out y:shape=x.n,x.c,x.h//2,x.w//2 \\\n"
         "    --arg width=x.w --global blocks --reference ref.py:pool --sweep",
+        "run relu.cl --in x=random:1x64x56x56 --out y --reference relu --versus 'fast.cl --local 8,8'",
     ),
 )
 @click.argument("file", type=params.PATH)
@@ -125,7 +63,8 @@ def run(session: Session, /, **values: Any) -> int:
     cls=Command,
     params=[
         Option(["-o", "--output", "output"], type=params.PATH, required=True, help="The file to write."),
-        *_build_options(),
+        *kernel_params.build_options(),
+        params.precision_option(),
         *params.report_options(),
         *params.device_options(),
     ],

@@ -6,22 +6,26 @@ from collections.abc import Iterator
 from clgpu_ops.checks.diagnosis import check_rows
 from clgpu_ops.checks.report import LaunchRecord, Report, StepRecord, TuningRecord
 from clgpu_ops.checks.rows import Row, Styled, columns
+from clgpu_ops.cli.versus_report import versus_rows
 from clgpu_ops.tensors.shapes import show_ints, show_shape
 
 _EMULATED = ", with half storage and float arithmetic"
 
 
 def report_rows(report: Report) -> list[Row]:
-    device = report.device
+    device, has_kernels = report.device, any("kernel" in step for step in report.steps)
+    tuning = [*report.tuning, *(each for rival in report.versus for each in rival["tuning"])]
     return [
         ("op", Styled(report.op, "bold"), f" in {report.precision}", _EMULATED * report.fp16_emulated),
         ("device", f"{device['name']} ({device['type']})"),
         *_tensor_rows(report),
-        *(_step_rows(report.steps) if report.steps else (_launch_row(each, report.op) for each in report.launches)),
-        *(row for each in report.tuning for row in _tuning_rows(each)),
+        *(_launch_row(each, report.op) for each in report.launches if has_kernels or not report.steps),
+        *(_step_rows(report.steps) if report.steps else ()),
+        *(row for each in tuning for row in _tuning_rows(each)),
         *_speed_rows(report),
         *_phase_rows(report.timings_ms),
         *(row for check in report.checks for row in check_rows(check)),
+        *(versus_rows(report) if report.versus else ()),
     ]
 
 
@@ -36,14 +40,15 @@ def _step_rows(steps: list[StepRecord]) -> Iterator[Row]:
         error = step.get("error", "")
         ms = "fused" if step["fused"] else _figure(step["ms"])
         error = f"{error:.1e}" if isinstance(error, float) else error
-        return step["op"], step["order"], show_shape(step["shape"]), ms, error
+        return step.get("kernel", step["op"]), step["order"], show_shape(step["shape"]), ms, error
 
-    heading, *lines = columns(
-        [("operator", "order", "output", "ms", "error so far" * ("error" in steps[0])), *map(cells, steps)]
-    )
+    titles = "operator", "order", "output", "ms", "error so far" * ("error" in steps[0])
+    sum_of_all = "", "", "", _figure(sum(step["ms"] for step in steps)), ""
+    heading, *lines, total = columns([titles, *map(cells, steps), sum_of_all])
     yield "step", Styled(heading, "dim")
     for number, (step, line) in enumerate(zip(steps, lines, strict=True), start=1):
         yield str(number), line, Styled("" if step.get("ok", True) else "  FAILED", "bold red")
+    yield "total", total
 
 
 def _tuning_rows(tuning: TuningRecord) -> Iterator[Row]:

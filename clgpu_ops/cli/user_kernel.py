@@ -1,53 +1,47 @@
 """Carries out `clops run` and `clops compile`."""
 
 import os
-import re
 import sys
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from clgpu_ops import Kernel
 from clgpu_ops.api.options import LaunchOptions
 from clgpu_ops.cli.destinations import add_chosen_outputs
-from clgpu_ops.cli.files import HEADER, KERNEL
+from clgpu_ops.cli.files import HEADER
 from clgpu_ops.cli.jobs import save_outputs
+from clgpu_ops.cli.kernel_line import Values, make_kernel, protect_source, read_call, read_rivals
 from clgpu_ops.cli.references import open_reference, protect_imports, protect_reference
 from clgpu_ops.cli.run_report import report_rows
 from clgpu_ops.cli.session import Session
 from clgpu_ops.cli.sweep_report import report_sweep
 from clgpu_ops.errors import InputError
-from clgpu_ops.kernels.built import is_compiled
-from clgpu_ops.kernels.includes import named_headers
 from clgpu_ops.tensors.output import open_output
-from clgpu_ops.tensors.sources import KERNEL_INPUT_KEYS, KERNEL_OUTPUT_KEYS, RANDOM, split_keys, split_name
+from clgpu_ops.tensors.sources import split_name
 
 if TYPE_CHECKING:
     from clgpu_ops import Runner
 
-Values = dict[str, Any]
-
 
 def open_kernel(session: Session, values: Values) -> tuple["Runner", Kernel]:
-    building = "preset", "defines", "include", "build_options", "fix_samplers", "half"
-    kernel = Kernel(values["file"], values.get("name"), **{key: values[key] for key in building})
-    return session.runner(values["platform"], values["device"], isolate=True), kernel
+    return session.runner(values["platform"], values["device"], isolate=True), make_kernel(values)
 
 
 def run_kernel(session: Session, values: Values) -> int:
     options = {key: values[key] for key in LaunchOptions.__annotations__ if key in values and key != "expect"}
-    inputs, outputs = list(map(split_name, values["inputs"])), list(map(_parse_output, values["outputs"]))
-    if nameless := [text for text in values["args"] if "=" not in text]:
-        raise InputError(f"--arg {nameless[0]} is not NAME=VALUE.")
+    call, rivals = read_call(values), read_rivals(values)
     named = [(None, text) if os.path.lexists(text) else split_name(text) for text in values["expect"]]
     if len(dict(named)) < len(named):
         raise InputError("--expect is given twice for one output. Give NAME=FILE once for each that you check.")
-    files = [_input_file(text) for _, text in inputs if not text.startswith(RANDOM)]
+    # A rival may name the first kernel's own file, which is read once.
+    files = call.files + [path for rival in rivals for path in rival.files if path not in call.files]
     goldens = session.sources(*files, goldens=[text for _, text in named])[len(files) :]
     protect_source(session, values)
+    for rival in filter(None, (each.values for each in rivals)):
+        protect_source(session, rival)
     protect_reference(session, values["reference"])
     session.add_speed_files(values)
     sweeps = values["sweep"] or values["sweep_values"]
-    paths = [] if sweeps else _output_paths(values, [path for _, path, _ in outputs])
+    paths = [] if sweeps else _output_paths(values, list(call.paths))
     add_chosen_outputs(session, paths, in_place=True)
     session.begin_work()
     for path in paths:
@@ -57,12 +51,10 @@ def run_kernel(session: Session, values: Values) -> int:
     reference = options["reference"] = open_reference(session, values["reference"])
 
     runner, kernel = open_kernel(session, values)
-    args = [tuple(text.split("=", 1)) for text in values["args"]]
+    options["versus"] = [each.given for each in rivals]
     with session.progress_bar("sweep" if sweeps else "tune", sweeps or values["tune"]) as show:
-        result = runner.launch(
-            kernel, inputs, [(name, keys) for name, _, keys in outputs], args, **options, on_progress=show
-        )
-    session.files.reads(HEADER, *kernel.files_read)
+        result = runner.launch(kernel, call.inputs, call.outputs, call.args, **options, on_progress=show)
+    session.files.reads(HEADER, *kernel.files_read, *(path for each in rivals for path in each.files_read))
     protect_imports(session, reference)  # A function may import more when it is called.
     report = result.report
     if report.sweep:
@@ -71,33 +63,6 @@ def run_kernel(session: Session, values: Values) -> int:
     save_outputs(result, paths)
     session.report(report.to_dict(), lambda: report_rows(report))
     return session.verdict(report.checks)
-
-
-def protect_source(session: Session, values: Values) -> None:
-    """A compiled file has a role of its own, since an earlier case of a suite may write it."""
-    path, is_source = values["file"], False
-    if os.path.isfile(path):  # A pipe can be read only once.
-        with suppress(OSError), open(path, "rb") as stream:
-            is_source = not is_compiled(stream.read(256))
-    session.files.reads(KERNEL if is_source else "the kernel's file", path)
-    session.files.reads(HEADER, *(named_headers(path, values["include"]) if is_source else ()))
-
-
-def _input_file(text: str) -> str:
-    """The file of an --in and its member, without the keys that may hold arithmetic."""
-    path, keys = split_keys(text, KERNEL_INPUT_KEYS)
-    return f"{path}:key={keys['key']}" if "key" in keys else path
-
-
-def _parse_output(text: str) -> tuple[str | None, str | None, dict[str, str]]:
-    """The name, file and keys of `[NAME=]FILE[:key=value...]` or `NAME[:key=value...]`."""
-    fileless = re.fullmatch(r"(\w+)(:.*|)", text, re.S)
-    name, rest = (fileless[1], fileless[2]) if fileless else split_name(text)
-    # The stand-in lets keys follow an empty path.
-    path, keys = split_keys("?" + rest if rest.startswith(":") else rest, KERNEL_OUTPUT_KEYS)
-    if unknown := re.search(r":(\w+)=", path):
-        raise InputError(f"--out {text}: unknown key {unknown[1]!r}. The keys are {', '.join(KERNEL_OUTPUT_KEYS)}.")
-    return name, None if rest.startswith(":") else path or None, keys
 
 
 def _output_paths(values: Values, paths: list[str | None]) -> list[str | None]:
