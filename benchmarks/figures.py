@@ -11,6 +11,7 @@ import sys
 import checks
 import kernels
 import process
+import versus
 import whole
 from measuring import Bench
 
@@ -24,9 +25,10 @@ ON_A_GPU = [
     whole.transfers,
     whole.files,
     whole.gate,
+    versus.versus,
     process.process,
 ]
-ON_A_CPU = [whole.cpu, whole.gate, process.process, checks.comparing, checks.folders, checks.suite]
+ON_A_CPU = [whole.cpu, whole.gate, versus.versus, process.process, checks.comparing, checks.folders, checks.suite]
 CHARTED = [
     "scale",
     "relu",
