@@ -105,7 +105,7 @@ class Lowering:
             if not trusted:
                 return source
         if not source.converts_to(wanted):
-            raise InputError(f"a {source.dtype} tensor in {source.format} cannot become {wanted.dtype} on the device.")
+            raise InputError(f"a {source.storage} cannot become a {wanted.storage} on the device.")
         needs_cleaning = source.dirty_lanes and source.has_unused_lanes and not wanted.dirty_lanes
         if source.same_bytes(wanted) and not needs_cleaning:
             return replace(wanted, guarded=source.guarded).new(source.id)

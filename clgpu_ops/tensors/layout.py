@@ -16,13 +16,37 @@ Precision = Literal["fp32", "fp16"]
 Storage = Literal["image", "buffer"]
 
 PLAIN = "plain"
+TEXELS = "texels"  # The format of an array that is the image itself.
 DTYPES: dict[Precision, str] = {"fp32": "float32", "fp16": "float16"}
+
+# The types of image that a user's kernel may take, each with its number of axes.
+IMAGE_RANKS = {"image1d_t": 1, "image1d_buffer_t": 1, "image2d_t": 2, "image2d_array_t": 3, "image3d_t": 3}
+CHANNELS = {"r": 1, "rg": 2, "rgba": 4}
+# The integer types that a kernel sees as fractions of their greatest value, each with the type that is stored.
+NORMALIZED = {"unorm8": "uint8", "unorm16": "uint16", "snorm8": "int8", "snorm16": "int16"}
+
+
+class ImageKind(NamedTuple):
+    """What kind of image holds a tensor. The default is the built-in kernels' own, and buffers have it too."""
+
+    type: str = "image2d_t"
+    channels: str = "rgba"
+    normalized: bool = False
+
+    @property
+    def rank(self) -> int:
+        return IMAGE_RANKS[self.type]
+
+    @property
+    def lanes(self) -> int:
+        """The values in a texel."""
+        return CHANNELS[self.channels]
 
 
 class Layout(NamedTuple):
     """The axes that run down and across an image, slowest first. `s` counts blocks of four channels.
 
-    A buffer holds the image's rows one after another.
+    A buffer or a 1-D image holds the rows one after another. An array or 3-D image has H of them in each layer.
     """
 
     down: str

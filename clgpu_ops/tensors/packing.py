@@ -10,21 +10,23 @@ from clgpu_ops.tensors.types import TensorType
 
 
 def pack(array: Array, tensor: TensorType, padding: float = 0) -> Array:
-    """The (height, width, 4) texels of `array`, with `padding` in the unused lanes. A plain tensor is flattened."""
-    if tensor.format == PLAIN:
+    """The (height, width, lanes) texels of `array`, with `padding` in the unused lanes. A plain buffer is flat."""
+    if not tensor.has_texels:
         return np.ascontiguousarray(array).reshape(-1)
     texels = np.full(tensor.stored_shape, padding, array.dtype)
-    if tensor.has_split_axes:
+    if tensor.format == PLAIN:
+        texels.reshape(-1)[: tensor.size] = array.reshape(-1)
+    elif tensor.has_split_axes:
         texels[_positions(tensor)] = array.reshape(tensor.shape)
-        return texels
-    for channels, lane in _lanes(array, texels, tensor):
-        lane[...] = channels
+    else:
+        for channels, lane in _lanes(array, texels, tensor):
+            lane[...] = channels
     return texels
 
 
 def unpack(texels: Array, tensor: TensorType) -> Array:
     if tensor.format == PLAIN:
-        return texels.reshape(tensor.shape)
+        return (texels.reshape(-1)[: tensor.size] if tensor.has_texels else texels).reshape(tensor.shape)
     texels = texels.reshape(tensor.stored_shape)
     if tensor.has_split_axes:
         return np.ascontiguousarray(texels[_positions(tensor)])
@@ -47,10 +49,10 @@ def _positions(tensor: TensorType) -> tuple[Array, Array, Array]:
 
 def _lanes(array: Array, texels: Array, tensor: TensorType) -> Iterator[tuple[Array, Array]]:
     """For each lane, its elements as an (N, S, H, W) view of `array`, and of `texels`."""
-    sizes, (down, across) = tensor.extents, tensor.layout
+    sizes, (down, across), lanes = tensor.extents, tensor.layout, tensor.kind.lanes
     nchw = array.reshape([sizes[axis] for axis in tensor.axes]).transpose([tensor.axes.index(axis) for axis in "nchw"])
-    split = texels.reshape([*(sizes[axis] for axis in down + across), 4])
+    split = texels.reshape([*(sizes[axis] for axis in down + across), lanes])
     nshw = split.transpose([*((down + across).index(axis) for axis in "nshw"), 4])
-    for lane in range(4):
-        channels = nchw[:, lane::4]
+    for lane in range(lanes):
+        channels = nchw[:, lane::lanes]
         yield channels, nshw[:, : channels.shape[1], ..., lane]

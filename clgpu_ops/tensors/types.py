@@ -14,9 +14,12 @@ from clgpu_ops.tensors.layout import (
     DTYPES,
     FRAMEWORKS,
     LAYOUTS,
+    NORMALIZED,
     PLAIN,
     SPLITS,
+    TEXELS,
     Filter,
+    ImageKind,
     Layout,
     Order,
     Precision,
@@ -45,6 +48,7 @@ class TensorType:
     widened: bool = False  # Halves are stored as floats, for a kernel whose half arithmetic is emulated.
     guarded: bool = False  # The buffer has guard regions on both sides, which show a write past its ends.
     dirty_lanes: bool = False  # Unused lanes may hold anything, as after a user's kernel. Otherwise they are zero.
+    kind: ImageKind = ImageKind()  # noqa: RUF009
 
     def __post_init__(self) -> None:
         if self.format in FRAMEWORKS:
@@ -91,7 +95,7 @@ class TensorType:
         sizes, groups = dict.fromkeys(self.axes, 1), group_count(self.format) or 1
         for axis, size in zip(self.axis_names, self.view or self.shape, strict=True):
             sizes[axis] *= size
-        return {**sizes, "s": groups * ceil_div(sizes["c"] // groups, 4)}
+        return {**sizes, "s": groups * ceil_div(sizes["c"] // groups, self.kind.lanes)}
 
     @property
     def named_shape(self) -> tuple[Shape, str]:
@@ -113,7 +117,19 @@ class TensorType:
         """The image layout. A plain buffer counts as one row, in the file's order."""
         if self.format == PLAIN:
             return Layout("", self.axes.replace("c", "s"))
+        if self.format == TEXELS:  # Its last axis is one block of channels, or in nchw it has no such axis.
+            return LAYOUTS["nhwc4" if self.order == "nhwc" else "nc4hw4"]
         return self.filter.layout if self.filter else LAYOUTS[self.format]
+
+    @property
+    def has_texels(self) -> bool:
+        """False for a plain buffer. A plain 1-D image has the same values, cut into texels."""
+        return self.format != PLAIN or self.kind.rank == 1
+
+    @property
+    def is_usual_kind(self) -> bool:
+        """Whether it is a buffer, or a 2-D image as the frameworks have them: RGBA, packed and not normalized."""
+        return self.kind == ImageKind() and self.format != TEXELS
 
     @property
     def has_split_axes(self) -> bool:
@@ -129,10 +145,20 @@ class TensorType:
 
     @cached_property
     def image(self) -> tuple[int, int]:
-        """Width and height in texels."""
+        """The layout's width and height in texels."""
+        if self.format == PLAIN and self.has_texels:
+            return ceil_div(self.size, self.kind.lanes), 1
         extents = self._layout_extents
         height, width = (prod(extents[axis] for axis in axes) for axes in self.layout)
         return width, height
+
+    @property
+    def image_size(self) -> Shape:
+        """The size of an image of its `kind` with those texels: width, and as far as it has them, height and depth."""
+        (width, rows), height = self.image, self.extents["h"]
+        if self.kind.rank == 3:
+            return width, height, rows // height
+        return (width, rows) if self.kind.rank == 2 else (width * rows,)
 
     @property
     def size(self) -> int:
@@ -143,13 +169,25 @@ class TensorType:
         return "float32" if self.widened else self.dtype
 
     @property
+    def given_dtype(self) -> str:
+        """The name that gives this element type, such as unorm8 for normalized uint8."""
+        names = (name for name, stored in NORMALIZED.items() if stored == self.dtype)
+        return next(names) if self.kind.normalized else self.dtype
+
+    @property
+    def storage(self) -> str:
+        """For a message, as "float32 nhc4w4 image" or "unorm8 nc4hw4 rg image3d_t"."""
+        holder = self.mem if self.is_usual_kind else f"{self.kind.channels} {self.kind.type}"
+        return f"{self.given_dtype} {self.format} {holder}"
+
+    @property
     def precision(self) -> Precision:
         return "fp16" if self.stored_dtype == "float16" else "fp32"
 
     @property
     def stored_shape(self) -> Shape:
         """The shape of the values in device memory: rows of texels, or one flat run for a plain buffer."""
-        return (self.size,) if self.format == PLAIN else (*self.image[::-1], 4)
+        return (*self.image[::-1], self.kind.lanes) if self.has_texels else (self.size,)
 
     @property
     def nbytes(self) -> int:
@@ -175,19 +213,34 @@ class TensorType:
         return f"{framework.title} has no layout for rank {rank}, so the axes are {self.format}'s: {self.axis_names}."
 
     def texel(self, index: Sequence[Any]) -> tuple[Any, Any, Any]:
-        """The x, y and lane of the element at `index`, whose parts may be arrays."""
+        """The x, y and lane in the layout of the element at `index`, whose parts may be arrays."""
         at: dict[str, Any] = dict.fromkeys("nchw", 0)
         for axis, i, size in zip(self.axis_names, index, self.shape, strict=True):
             at[axis] = at[axis] * size + i
         if groups := group_count(self.format):
             group, within = divmod(at["c"], each := self.extents["c"] // groups)
-            at["c"] = group * round_up(each, 4) + within
-        at["s"], lane = divmod(at["c"], 4)
+            at["c"] = group * round_up(each, self.kind.lanes) + within
+        at["s"], lane = divmod(at["c"], self.kind.lanes)
         for axis, (blocks, within, size) in SPLITS.items():
             at[blocks], at[within] = divmod(at[axis], size)
         extents = self._layout_extents
         y, x = (sum(at[axis] * step for axis, step in strides(axes, extents).items()) for axes in self.layout)
         return x, y, lane
+
+    def coordinates(self, index: Sequence[int]) -> dict[str, int] | None:
+        """Where a kernel finds the element at `index`: x, y, perhaps z, and lane. None in a plain buffer."""
+        if not self.has_texels:
+            return None
+        if self.format == PLAIN:
+            x, lane = divmod(int(np.ravel_multi_index(tuple(index), self.shape)), self.kind.lanes)
+            return {"x": x, "y": 0, "lane": lane}
+        x, y, lane = self.texel(index)
+        if self.kind.rank == 3:
+            z, y = divmod(y, self.extents["h"])
+            return {"x": x, "y": y, "z": z, "lane": lane}
+        if self.kind.rank == 1:
+            x, y = y * self.image[0] + x, 0
+        return {"x": x, "y": y, "lane": lane}
 
     @property
     def type(self) -> "TensorType":
@@ -195,7 +248,7 @@ class TensorType:
 
     def as_plain(self) -> "TensorType":
         axes_of = self.format if find_filter(self.format) else self.axes_of
-        return replace(self.type, format=PLAIN, mem="buffer", axes_of=axes_of)
+        return replace(self.type, format=PLAIN, mem="buffer", axes_of=axes_of, kind=ImageKind())
 
     def resized(self, **sizes: int) -> "TensorType":
         """A type of rank 4 like this one, with other sizes for some of n, c, h and w."""
@@ -223,13 +276,24 @@ class TensorType:
 
     def same_bytes(self, other: "TensorType") -> bool:
         """Whether memory of this type can be read as the other with no conversion."""
-        mine, theirs = ((each.format, each.dtype, each.widened, each.mem) for each in (self, other))
+        mine, theirs = ((each.format, each.dtype, each.widened, each.mem, each.kind) for each in (self, other))
         return mine == theirs and self.same_elements(other)
+
+    def can_alias(self, other: "TensorType") -> bool:
+        """Whether an app could use one memory object for both. An image1d_buffer_t is a view of a buffer."""
+        in_buffers = all(each.mem == "buffer" or each.kind.type == "image1d_buffer_t" for each in (self, other))
+        mine, theirs = ((each.format, each.stored_dtype, each.nbytes) for each in (self, other))
+        is_alike = mine == theirs and (self.format == PLAIN or self.same_elements(other))
+        return self.same_bytes(other) or (in_buffers and is_alike)
+
+    @property
+    def suits_built_ins(self) -> bool:
+        """Whether the built-in kernels can read and write it."""
+        return self.dtype in DTYPES.values() and self.is_usual_kind and not (self.has_split_axes or self.widened)
 
     def converts_to(self, other: "TensorType") -> bool:
         """Whether a tensor of this type can become one of the other without leaving the device."""
-        floats = all(each.dtype in DTYPES.values() and not each.has_split_axes for each in (self, other))
-        return (floats or self.same_bytes(other)) and not (self.widened or other.widened)
+        return (self.suits_built_ins and other.suits_built_ins) or (self.same_bytes(other) and not self.widened)
 
     def new(self, id: int | None = None) -> "Tensor":
         """A tensor of this type in memory of its own, or given another tensor's `id`, in that one's."""

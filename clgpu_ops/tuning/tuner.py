@@ -178,7 +178,7 @@ class StepTuner:
 
     def _device_comparison(self, out: Tensor) -> SizedLaunch | None:
         """A launch of cl/mismatch.cl, for a large tensor of floats."""
-        if out.nbytes < _WORTH_COMPARING_THERE or not out.converts_to(out):
+        if out.nbytes < _WORTH_COMPARING_THERE or not out.suits_built_ins:
             return None
         expected, flag = out.new(), TensorType((1,), format=PLAIN, mem="buffer").new()
         tolerance = self._tolerances[out]
