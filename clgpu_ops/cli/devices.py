@@ -53,7 +53,8 @@ def _describe(device: DeviceInfo, default: bool, check: bool) -> Json:
 
     names = ("index", "name", "type", "driver", "version", "compute_units")
     limits = ("global_memory", "max_allocation", "max_image", "max_work_group", "max_work_items", "fp16")
-    facts = {key: getattr(device, key) for key in names + limits}
+    images = ("max_image_sizes", "writes_3d_images")
+    facts = {key: getattr(device, key) for key in names + limits + images}
     problem = try_device(device) if check else device.problem
     passed = problem is None if check else None
     return {**facts, "images": device.max_image is not None, "default": default, "problem": problem, "check": passed}
@@ -71,6 +72,10 @@ def _rows(listing: list[Json]) -> Iterator[Row]:
             yield "    driver", f"{device['driver']}, {plural(device['compute_units'], 'compute unit')}"
             yield "    memory", f"{show_bytes(device['global_memory'])}, {show_bytes(device['max_allocation'])} at once"
             yield "    images", f"up to {show_shape(device['max_image'])}" if device["images"] else "none"
+            for type, size in device["max_image_sizes"].items():
+                if type not in ("image1d_t", "image2d_t"):
+                    is_read_only = type == "image3d_t" and not device["writes_3d_images"]
+                    yield "", f"{type} up to {show_shape(size)}" + ", read only" * is_read_only
             yield "    groups", f"up to {device['max_work_group']} items; {show_ints(device['max_work_items'])} by axis"
             yield "    fp16", "cl_khr_fp16" if device["fp16"] else "no cl_khr_fp16; clops supplies its built-ins"
             if device["check"] is not None:

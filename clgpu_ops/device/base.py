@@ -1,8 +1,8 @@
 """`Device`, which is all that the rest of clops knows of OpenCL, and the plain data that passes through it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from clgpu_ops.tensors.arrays import Array
@@ -15,6 +15,16 @@ OCLGRIND = "Oclgrind"  # The platform of the simulator that finds invalid access
 # OpenCL's cl_channel_type for each element type that an image can hold.
 _IMAGE_DTYPES = ("int8", "int16", "int32", "uint8", "uint16", "uint32", "float16", "float32")
 CHANNEL_TYPES = {name: code for code, name in enumerate(_IMAGE_DTYPES, start=0x10D7)}
+CHANNEL_TYPES |= {"unorm8": 0x10D2, "unorm16": 0x10D3, "snorm8": 0x10D0, "snorm16": 0x10D1}
+# Its cl_channel_order and cl_mem_object_type.
+CHANNEL_ORDERS = {"r": 0x10B0, "rg": 0x10B2, "rgba": 0x10B5}
+IMAGE_TYPES = {
+    "image1d_t": 0x10F4,
+    "image1d_buffer_t": 0x10F6,
+    "image2d_t": 0x10F1,
+    "image2d_array_t": 0x10F3,
+    "image3d_t": 0x10F2,
+}
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,14 @@ class DeviceInfo:
     extensions: Sequence[str]  # With the optional features of OpenCL C 3.0.
     spirv: bool
     problem: str | None  # Why it cannot be used.
+    # For each type of image that it has, the largest size along each axis.
+    max_image_sizes: Mapping[str, Sequence[int]] = field(default_factory=dict, hash=False)
+    # For each of those, its channels and element types, as "rg unorm8". Only an open device can tell.
+    image_formats: Mapping[str, Sequence[str]] | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def writes_3d_images(self) -> bool:
+        return "cl_khr_3d_image_writes" in self.extensions or "__opencl_c_3d_image_writes" in self.extensions
 
     @property
     def fp16(self) -> bool:
@@ -84,13 +102,20 @@ class Built(NamedTuple):
 
 
 class Memory(NamedTuple):
-    """A buffer to allocate, or with a width, an RGBA image."""
+    """A buffer to allocate, or with a width, an image."""
 
     nbytes: int
     guard: int = 0  # Bytes on each side of a buffer, which `read` and `write` reach by their offset.
     width: int = 0
     height: int = 0
     channel_type: int = 0
+    channel_order: int = CHANNEL_ORDERS["rgba"]
+    image_type: int = IMAGE_TYPES["image2d_t"]
+    depth: int = 0  # Or the number of layers. An image's size along an axis that it lacks is 0.
+
+    @property
+    def image_size(self) -> Shape:
+        return tuple(filter(None, (self.width, self.height, self.depth)))
 
 
 class LocalMemory(NamedTuple):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar, cast
 
-from clgpu_ops.device.base import DeviceInfo
+from clgpu_ops.device.base import CHANNEL_ORDERS, CHANNEL_TYPES, IMAGE_TYPES, DeviceInfo
 from clgpu_ops.device.driver import cl, starting_drivers
 from clgpu_ops.device.obstacles import no_device_advice, obstacle
 from clgpu_ops.errors import DeviceError
@@ -80,7 +80,43 @@ def _device(platform_index: int, index: int, handle: cl.Device) -> DeviceInfo:
         extensions=tuple(dict.fromkeys(extensions)),
         spirv="SPIR-V" in languages,
         problem=obstacle(handle),
+        max_image_sizes=_max_image_sizes(handle) if handle.image_support else {},
     )
+
+
+def _max_image_sizes(handle: cl.Device) -> dict[str, tuple[int, ...]]:
+    flat = handle.image2d_max_width, handle.image2d_max_height
+    sizes: dict[str, tuple[int, ...]] = {
+        "image2d_t": flat,
+        "image3d_t": (handle.image3d_max_width, handle.image3d_max_height, handle.image3d_max_depth),
+    }
+    with suppress(cl.Error):  # OpenCL 1.1 has no others.
+        sizes["image2d_array_t"] = *flat, handle.image_max_array_size
+        sizes["image1d_buffer_t"], sizes["image1d_t"] = (handle.image_max_buffer_size,), flat[:1]
+    return {type: size for type, size in sorted(sizes.items()) if all(size)}
+
+
+def image_formats(context: cl.Context, info: DeviceInfo) -> dict[str, list[str]]:
+    """For each type of image, those of the driver's formats that clops can bind."""
+    names = {
+        (order, channel_type): f"{channels} {dtype}"
+        for channels, order in CHANNEL_ORDERS.items()
+        for dtype, channel_type in CHANNEL_TYPES.items()
+    }
+    found: dict[str, list[str]] = {type: [] for type in info.max_image_sizes}
+    for type in found:
+        code: Any = IMAGE_TYPES[type]
+        with suppress(cl.Error):
+            listed = cl.get_supported_image_formats(context, access_flags(info, code), code)
+            pairs = {(int(each.channel_order), int(each.channel_data_type)) for each in listed}
+            found[type] = [name for pair, name in names.items() if pair in pairs]
+    return found
+
+
+def access_flags(info: DeviceInfo, image_type: int) -> Any:
+    """The flags with which clops makes that type of image."""
+    is_read_only = image_type == IMAGE_TYPES["image3d_t"] and not info.writes_3d_images
+    return cl.mem_flags.READ_ONLY if is_read_only else cl.mem_flags.READ_WRITE
 
 
 def driver_device(info: DeviceInfo) -> cl.Device:

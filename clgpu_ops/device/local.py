@@ -6,14 +6,27 @@ import weakref
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, cast
 
-from clgpu_ops.device.base import Built, Copy, Device, DeviceInfo, Fill, Handle, LocalMemory, Memory, Program, Sampler
-from clgpu_ops.device.discovery import driver_device, select
+from clgpu_ops.device.base import (
+    IMAGE_TYPES,
+    Built,
+    Copy,
+    Device,
+    DeviceInfo,
+    Fill,
+    Handle,
+    LocalMemory,
+    Memory,
+    Program,
+    Sampler,
+)
+from clgpu_ops.device.discovery import access_flags, driver_device, image_formats, select
 from clgpu_ops.device.driver import cl, driver_errors
 from clgpu_ops.device.programs import build_program, describe_kernel
-from clgpu_ops.device.transfers import WORTH_STAGING, Staging
+from clgpu_ops.device.transfers import WORTH_STAGING, Staging, copy_to_image, read_image, write_image
 from clgpu_ops.errors import InputError, KernelFault, KernelTimeout
 from clgpu_ops.tensors.arrays import Array, np
 from clgpu_ops.tensors.shapes import Shape
@@ -25,12 +38,12 @@ _CHECKSUM_PIECE = 1 << 20
 
 class _Memory(NamedTuple):
     request: Memory
-    whole: Any  # With the guards.
+    whole: Any  # With the guards. For an image1d_buffer_t it is the buffer behind the image.
     argument: Any  # What a kernel gets.
 
-    def region(self, prefix: str = "") -> dict[str, Any]:
-        """The keywords with which pyopencl copies a whole image."""
-        return {f"{prefix}origin": (0, 0), "region": (self.request.width, self.request.height)}
+    @property
+    def is_image(self) -> bool:
+        return isinstance(self.whole, cl.Image)
 
 
 class _Program(NamedTuple):
@@ -57,6 +70,7 @@ class LocalDevice(Device):
         self.context = cl.Context([self._device])
         self.queue = cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
         self._built: dict[Program, Built] = {}
+        self._info = replace(self._info, image_formats=image_formats(self.context, self._info))
 
     @property
     def info(self) -> DeviceInfo:
@@ -77,7 +91,8 @@ class LocalDevice(Device):
 
     def _shares(self, memory: Memory) -> bool:
         """Whether the memory is NumPy's own, whose huge pages spare most page faults, and which needs no copy."""
-        return self.info.type == "cpu" and memory.nbytes >= _WORTH_SHARING and not memory.guard
+        is_simple = memory.image_type == IMAGE_TYPES["image2d_t"] and not memory.guard
+        return self.info.type == "cpu" and memory.nbytes >= _WORTH_SHARING and is_simple
 
     def _stages(self, memory: Memory) -> bool:
         return not (self.info.shares_host_memory or memory.width or memory.guard) and memory.nbytes >= WORTH_STAGING
@@ -88,17 +103,22 @@ class LocalDevice(Device):
 
     @driver_errors()
     def allocate(self, memory: Memory) -> _Memory:
-        flags: Any = cl.mem_flags.READ_WRITE
-        host = None
+        flags, host = access_flags(self.info, memory.image_type), None
         if self._shares(memory):
             block = np.empty(memory.nbytes + _PAGE, np.uint8)
             flags, host = flags | cl.mem_flags.USE_HOST_PTR, block[-block.ctypes.data % _PAGE :][: memory.nbytes]
         if memory.width:
-            texels = cl.ImageFormat(cl.channel_order.RGBA, cast(Any, memory.channel_type))
-            image = cl.create_image(self.context, flags, texels, shape=(memory.width, memory.height), hostbuf=host)
-            return _Memory(memory, image, image)
+            return self._image(memory, flags, host)
         buffer = cl.Buffer(self.context, flags, memory.nbytes + 2 * memory.guard, host)
         return _Memory(memory, buffer, buffer.get_sub_region(memory.guard, memory.nbytes) if memory.guard else buffer)
+
+    def _image(self, memory: Memory, flags: Any, host: Array | None) -> _Memory:
+        texels = cl.ImageFormat(cast(Any, memory.channel_order), cast(Any, memory.channel_type))
+        has_buffer = memory.image_type == IMAGE_TYPES["image1d_buffer_t"]
+        is_array = memory.image_type == IMAGE_TYPES["image2d_array_t"]
+        buffer = cl.Buffer(self.context, flags, memory.nbytes) if has_buffer else None
+        image = cl.create_image(self.context, flags, texels, memory.image_size, None, host, is_array, buffer)
+        return _Memory(memory, buffer if has_buffer else image, image)
 
     @driver_errors()
     def upload(self, memory: Memory, data: Array, borrow: bool = False) -> Handle:
@@ -111,9 +131,10 @@ class LocalDevice(Device):
     def write(self, memory: _Memory, data: Array, offset: int = 0) -> None:
         if self._stages(memory.request):
             self._staging.copy(memory.whole, data, upload=True)
+        elif memory.is_image:
+            write_image(self.queue, memory.whole, memory.request, data.reshape(-1))
         else:
-            where = memory.region() if memory.request.width else {"dst_offset": memory.request.guard + offset}
-            cl.enqueue_copy(self.queue, memory.whole, data.reshape(-1), **where)
+            cl.enqueue_copy(self.queue, memory.whole, data.reshape(-1), dst_offset=memory.request.guard + offset)
 
     @driver_errors()
     def read(self, memory: _Memory, nbytes: int, offset: int = 0, borrow: bool = False) -> Array:
@@ -127,14 +148,15 @@ class LocalDevice(Device):
         data = np.empty(nbytes, np.uint8)
         if self._stages(memory.request) and not offset:
             self._staging.copy(memory.whole, data, upload=False)
+        elif memory.is_image:
+            read_image(self.queue, memory.whole, memory.request, data)
         else:
-            where = memory.region() if memory.request.width else {"src_offset": memory.request.guard + offset}
-            cl.enqueue_copy(self.queue, data, memory.whole, **where)
+            cl.enqueue_copy(self.queue, data, memory.whole, src_offset=memory.request.guard + offset)
         return data
 
     def checksum(self, memory: _Memory, nbytes: int, offset: int = 0) -> int:
         """A buffer is read in pieces, since fresh pages for all of it would take longer than the sum."""
-        piece, total = nbytes if memory.request.width else _CHECKSUM_PIECE, 0
+        piece, total = nbytes if memory.is_image else _CHECKSUM_PIECE, 0
         for start in range(0, nbytes, piece):
             total = zlib.crc32(self.read(memory, min(piece, nbytes - start), offset + start).data, total)
         return total
@@ -168,15 +190,16 @@ class LocalDevice(Device):
     def _enqueue(self, command: Fill | Copy | _ReadyKernel) -> Any:
         if isinstance(command, _ReadyKernel):
             return cl.enqueue_nd_range_kernel(self.queue, command.kernel, *command.sizes)
-        target, (nbytes, guard, width, *_) = command.target, command.target.request
+        target, (nbytes, guard, *_) = command.target, command.target.request
         if isinstance(command, Copy):
+            if target.is_image:
+                return copy_to_image(self.queue, target.whole, target.request, command.source.whole)
             where = {"src_offset": command.source.request.guard, "dst_offset": guard, "byte_count": nbytes}
-            where = target.region("src_") | target.region("dest_") if width else where
             return cl.enqueue_copy(self.queue, target.whole, command.source.whole, **where)
         # Filling an image converts the value, and loses a NaN's payload. So an image's bits come from a buffer.
-        buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes) if width else target.whole
+        buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes) if target.is_image else target.whole
         event = cl.enqueue_fill_buffer(self.queue, buffer, np.full(1, command.bits, f"u{command.size}"), guard, nbytes)
-        return cl.enqueue_copy(self.queue, target.whole, buffer, **target.region() | {"offset": 0}) if width else event
+        return copy_to_image(self.queue, target.whole, target.request, buffer) if target.is_image else event
 
     def _wait(self, events: list[cl.Event], commands: object, timeout: float | None) -> None:
         """The driver's own wait sees neither Ctrl-C nor a time limit, so another thread makes it."""

@@ -1,4 +1,4 @@
-"""Large copies to and from a GPU, through small pinned buffers.
+"""The copies that take more than `enqueue_copy`: whole images, and large buffers through small pinned ones.
 
 A driver copies ordinary memory slowly, and pinning a whole tensor costs more than it saves. So several threads
 each move pieces through a pinned buffer of their own, which also spreads the page faults of fresh memory.
@@ -6,16 +6,39 @@ each move pieces through a pinned buffer of their own, which also spreads the pa
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from clgpu_ops.device.base import Memory
 from clgpu_ops.device.driver import cl
 from clgpu_ops.tensors.arrays import Array
 
 WORTH_STAGING = 64 << 20
 _PIECE = 2 << 20
 _MOST_THREADS = 8
+# pyopencl's `enqueue_copy` refuses 1-D images, though the functions behind it take them.
+_IMAGE_CALLS: Any = cast(Any, cl)._cl
+_ORIGIN = 0, 0, 0
+
+
+def write_image(queue: cl.CommandQueue, image: cl.Image, memory: Memory, data: Array) -> None:
+    _IMAGE_CALLS._enqueue_write_image(queue, image, _ORIGIN, _region(memory), data)
+
+
+def read_image(queue: cl.CommandQueue, image: cl.Image, memory: Memory, data: Array) -> None:
+    _IMAGE_CALLS._enqueue_read_image(queue, image, _ORIGIN, _region(memory), data)
+
+
+def copy_to_image(queue: cl.CommandQueue, image: cl.Image, memory: Memory, source: cl.Image | cl.Buffer) -> Any:
+    """Queues a copy into `image`, and returns its event."""
+    if isinstance(source, cl.Image):
+        return _IMAGE_CALLS._enqueue_copy_image(queue, source, image, _ORIGIN, _ORIGIN, _region(memory))
+    return _IMAGE_CALLS._enqueue_copy_buffer_to_image(queue, source, image, 0, _ORIGIN, _region(memory))
+
+
+def _region(memory: Memory) -> tuple[int, ...]:
+    return (*memory.image_size, 1, 1)[:3]
 
 
 class Staging:

@@ -77,6 +77,7 @@ class Graph:
 
     def place(self, type: TensorType, role: str, movable: bool = True) -> TensorType:
         """`type` within the device's limits: an image that does not fit becomes a buffer, if it is `movable`."""
+        self.limits.check_kind(type, role)
         if type.mem == "image" and type.size and (problem := self.limits.image_problem(type, role)):
             if self.insist_on_images or not movable:
                 remedy = keyword(mem="auto") if movable else "a smaller tensor"

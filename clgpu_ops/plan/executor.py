@@ -17,6 +17,7 @@ from clgpu_ops.plan.memory import (
     Resident,
     bits_of,
     find_overrun,
+    garbage_for,
     holds,
     memory_for,
     pattern_of,
@@ -25,14 +26,11 @@ from clgpu_ops.plan.memory import (
 from clgpu_ops.plan.plan import Batch, Plan
 from clgpu_ops.plan.sizing import SizedLaunch, preferred_variants, size_launch
 from clgpu_ops.tensors.arrays import Array
-from clgpu_ops.tensors.layout import PLAIN
 from clgpu_ops.tensors.packing import pack
 from clgpu_ops.tensors.shapes import ceil_div
 from clgpu_ops.tensors.types import Tensor
 
 Inputs = Mapping[Tensor, Array | Resident]
-
-_INTEGER_GARBAGE = 100  # For the unused lanes of an integer input. Every integer type holds it.
 
 
 @dataclass
@@ -205,10 +203,9 @@ class Executor:
         return commands
 
     def _upload(self, tensor: Tensor, array: Array, padding: float, phase_ms: dict[str, float]) -> None:
-        if tensor.format != PLAIN or tensor.widened:
+        if tensor.has_texels or tensor.widened:
             with timed(phase_ms, "pack"):
-                lanes = padding if array.dtype.kind == "f" or not padding else _INTEGER_GARBAGE
-                array = pack(array.astype(tensor.stored_dtype, copy=False), tensor, lanes)
+                array = pack(array.astype(tensor.stored_dtype, copy=False), tensor, garbage_for(tensor, padding))
         with timed(phase_ms, "upload"):
             if tensor in self._memory:
                 self.device.write(self._memory[tensor], array)

@@ -5,7 +5,7 @@ from math import prod
 from typing import NamedTuple
 
 from clgpu_ops.device.base import DeviceInfo
-from clgpu_ops.errors import DeviceError
+from clgpu_ops.errors import DeviceError, keyword
 from clgpu_ops.tensors.host_memory import require_host_memory
 from clgpu_ops.tensors.shapes import show_bytes, show_shape
 from clgpu_ops.tensors.types import TensorType
@@ -32,12 +32,36 @@ class Limits(NamedTuple):
         """Why the tensor cannot be an image, or None. `role` names it."""
         if self.device.max_image is None:
             return f"the {role} needs an image, and {self.device.name} supports none"
-        limit = self.image_size
-        if all(size <= most for size, most in zip(tensor.image, limit, strict=True)):
+        size, limit = tensor.image_size, self._largest(tensor.kind.type)
+        if all(each <= most for each, most in zip(size, limit, strict=True)):
             return None
-        return (
-            f"the {role}'s {tensor.format} image is {show_shape(tensor.image)}, past the limit of {show_shape(limit)}"
-        )
+        image = "image" if tensor.kind.type == "image2d_t" else tensor.kind.type
+        return f"the {role}'s {tensor.format} {image} is {show_shape(size)}, past the limit of {show_shape(limit)}"
+
+    def _largest(self, type: str) -> Sequence[int]:
+        """`max_image` lowers each width and height, but for that of a buffer's image, which is far larger on phones."""
+        if type == "image2d_t":
+            return self.image_size
+        lowered = () if type == "image1d_buffer_t" else self.max_image or ()
+        return [min((most, *lowered[axis : axis + 1])) for axis, most in enumerate(self.device.max_image_sizes[type])]
+
+    def check_kind(self, tensor: TensorType, role: str) -> None:
+        """Refuses an image whose type, channels or element type the driver does not list."""
+        device, (type, channels, _), dtype = self.device, tensor.kind, tensor.given_dtype
+        if tensor.is_usual_kind or device.max_image is None:  # Those formats are in every driver that has images.
+            return
+        formats = None if device.image_formats is None else device.image_formats.get(type)
+        if type not in device.max_image_sizes or formats == []:
+            raise DeviceError(
+                f"the {role} is an {type}, which {device.name} lacks. Choose another {keyword('device')}."
+            )
+        if formats and f"{channels} {dtype}" not in formats:
+            others = [each.split()[0] for each in formats if each.split()[1] == dtype]
+            remedy = f"It has {dtype} with {' or '.join(others)}." if others else f"It has no {dtype} at all there."
+            raise DeviceError(
+                f"the {role} is an {type} of {dtype} with the channels {channels} (CL_{channels.upper()}), "
+                f"which {device.name} lacks. {remedy}"
+            )
 
     def check_object(self, tensor: TensorType, role: str) -> None:
         """Refuses a tensor that is too large for one allocation, or for the kernels' indexes."""

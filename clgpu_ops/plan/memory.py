@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from clgpu_ops.device.base import CHANNEL_TYPES, Device, Handle, Memory
+from clgpu_ops.device.base import CHANNEL_ORDERS, CHANNEL_TYPES, IMAGE_TYPES, Device, Handle, Memory
 from clgpu_ops.errors import DeviceError
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.packing import unpack
@@ -18,6 +18,7 @@ from clgpu_ops.tensors.types import Tensor, TensorType
 # NaNs with payloads that no arithmetic makes. Integers hold 0xA5 in every byte.
 _POISON = {"float16": 0x7EC5, "float32": 0x7FC5A5A5, "float64": 0x7FFCA5A5A5A5A5A5}
 _LEAST_GUARD, _MOST_GUARD = 1 << 16, 1 << 22
+_INTEGER_GARBAGE = 100  # Every integer type holds it.
 _MIXED_PERIOD = 4099  # A prime, so that no stride meets the same value each time.
 
 # What an output may start as. "mixed" is small numbers that differ from one element to the next.
@@ -26,7 +27,9 @@ Content = Literal["poison", "zero", "least", "greatest", "mixed"]
 
 def memory_for(tensor: TensorType) -> Memory:
     if tensor.mem == "image":
-        return Memory(tensor.nbytes, 0, *tensor.image, CHANNEL_TYPES[tensor.dtype])
+        (width, height, depth, *_), kind = (*tensor.image_size, 0, 0), tensor.kind
+        codes = CHANNEL_TYPES[tensor.given_dtype], CHANNEL_ORDERS[kind.channels], IMAGE_TYPES[kind.type]
+        return Memory(tensor.nbytes, 0, width, height, *codes, depth)
     guard = round_up(min(max(tensor.nbytes, _LEAST_GUARD), _MOST_GUARD), _LEAST_GUARD)
     return Memory(tensor.nbytes, guard if tensor.guarded else 0)
 
@@ -49,6 +52,17 @@ def pattern_of(content: Content, dtype: str, seed: int) -> Array:
         return np.array([bits_of(None, dtype)], f"u{np.dtype(dtype).itemsize}").view(dtype)
     limits = np.finfo(dtype) if is_float else np.iinfo(dtype)
     return np.array([{"zero": 0, "least": limits.min, "greatest": np.inf if is_float else limits.max}[content]], dtype)
+
+
+def garbage_for(tensor: TensorType, garbage: float) -> float:
+    """What stands for `garbage` in the unused lanes of a tensor, whose type may not hold that."""
+    if not garbage or "float" in tensor.dtype:
+        return garbage
+    if not tensor.kind.normalized:
+        return _INTEGER_GARBAGE
+    # Its values fill the whole range, so only the ends are sure to win a maximum or a minimum.
+    limits = np.iinfo(tensor.dtype)
+    return limits.min if garbage < 0 and limits.min else limits.max
 
 
 def is_poison(array: Array) -> Array:
