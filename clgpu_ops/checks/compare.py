@@ -11,13 +11,17 @@ from clgpu_ops.checks.places import Pattern
 from clgpu_ops.checks.report import Check
 from clgpu_ops.checks.statistics import Statistics
 from clgpu_ops.checks.tolerance import INTEGER, Tolerance, coarser_type, has_integers
+from clgpu_ops.errors import keyword
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import boxes, numeric
-from clgpu_ops.tensors.layout import PLAIN
+from clgpu_ops.tensors.layout import PLAIN, TEXELS, ImageKind
 from clgpu_ops.tensors.shapes import Shape, plural, show_shape
 from clgpu_ops.tensors.types import TensorType
 
 Difference = tuple[tuple[slice, ...], Pair, Array | None]
+
+# How far, in stored steps, OpenCL lets a normalized value lie from the exact one. Whole numbers must thus be equal.
+_NORMALIZED_TOLERANCE = Tolerance(atol=0.6)
 
 
 def default_tolerance(actual: Array, expected: Array) -> Tolerance:
@@ -55,17 +59,38 @@ def compare(
 
     `slack` is a further absolute allowance for each element, on top of `tolerance`. It broadcasts to `expected`.
     """
-    tolerance = tolerance or default_tolerance(actual, expected)
+    is_rounded = tensor.kind.normalized and tolerance is None
+    tolerance = tolerance or (_NORMALIZED_TOLERANCE if is_rounded else default_tolerance(actual, expected))
+    if tensor.kind.normalized:
+        actual, expected = (_with_one_minus_one(each, tensor.dtype) for each in (actual, expected))
     # A tensor that is laid out under another shape has no texel to name.
     tensor = tensor.type if tensor.view is None else replace(tensor.type, view=None, format=PLAIN)
     with np.errstate(all="ignore"):
         if actual.shape == expected.shape:
             facts, patterns = _compare_elements(actual, expected, tolerance, tensor, slack)
         else:
-            facts, patterns = _compare_shapes(actual, expected, tolerance, tensor)
+            facts, patterns = _compare_shapes(actual, expected, tolerance, _for_patterns(tensor))
+    if is_rounded and not facts["ok"] and facts["max_abs_error"] == 1:
+        facts["message"] += (
+            " None is off by more than 1, as when a driver rounds a near tie the other way. "
+            f"Compare with unrounded values to tell, or give {keyword(atol=1)}."
+        )
     check = {"name": name, **facts, "elements": actual.size, "shapes": [list(actual.shape), list(expected.shape)]}
     check |= {"tolerance": asdict(tolerance), "patterns": [{"kind": kind, "message": text} for kind, text in patterns]}
     return cast(Check, check)
+
+
+def _with_one_minus_one(array: Array, dtype: str) -> Array:
+    """In a signed normalized type both -128 and -127 mean -1, and a driver may write either."""
+    least, values = np.iinfo(dtype).min, numeric(array)
+    is_least = (least <= values) & (values < least + 1)
+    return np.where(is_least, least + 1, values) if least and is_least.any() else array
+
+
+def _for_patterns(tensor: TensorType) -> TensorType:
+    """The patterns know 2-D images of four lanes. To them any other texels are a plain tensor."""
+    is_packed = tensor.kind.lanes == 4 and tensor.format != TEXELS
+    return replace(tensor, kind=ImageKind()) if is_packed else tensor.as_plain()
 
 
 def _compare_shapes(
@@ -85,7 +110,7 @@ def _compare_elements(
     from clgpu_ops.checks.patterns import PatternFinder  # Here, since a job with no check need not load them all.
 
     statistics = Statistics(coarser_type(actual, expected), has_integers(actual, expected))
-    finder, (shape, _) = PatternFinder(actual, expected, tolerance, tensor), tensor.named_shape
+    finder, (shape, _) = PatternFinder(actual, expected, tolerance, _for_patterns(tensor)), tensor.named_shape
     for box, pair, wrong in differences(actual, expected, tolerance, shape, slack):
         if wrong is None:
             statistics.add_equal(pair.a)
@@ -113,7 +138,7 @@ def _element(actual: Array, expected: Array, flat_index: int, tensor: TensorType
     a, e = (reported(numeric(array[(*index, None)]).item(), integers) for array in (actual, expected))
     return {
         "index": list(index),
-        "texel": None if tensor.format == PLAIN else dict(zip(("x", "y", "lane"), tensor.texel(index), strict=True)),
+        "texel": tensor.coordinates(index),
         "actual": a,
         "expected": e,
     }

@@ -43,16 +43,17 @@ def _detail_rows(check: Check) -> Iterator[Row]:
         bar = "#" * max(1, round(_BAR * count / check["elements"]))
         yield "" if index else "errors", f"{line}  ", Styled(bar, "dim")
     if check["worst"]:
-        table = [("index", "texel x,y", "lane", "actual", "expected"), *map(_element_cells, check["worst"])]
+        axes = "x,y,z" if "z" in (check["worst"][0]["texel"] or ()) else "x,y"
+        table = [("index", f"texel {axes}", "lane", "actual", "expected"), *map(_element_cells, check["worst"])]
         heading, *lines = columns(table if check["worst"][0]["texel"] else [(row[0], *row[3:]) for row in table])
         yield "worst", Styled(heading, "dim")
         yield from (("", line) for line in lines)
 
 
 def _element_cells(element: Json) -> tuple[str, ...]:
-    x, y, lane = element["texel"].values() if element["texel"] else ("", "", "")
+    *at, lane = element["texel"].values() if element["texel"] else ("",)
     sides = element["actual"], element["expected"]
     # Every digit, beside an integer or where eight would not tell the two apart.
     in_full = any(isinstance(side, int) for side in sides) or show_figure(sides[0], 8) == show_figure(sides[1], 8)
     values = (str(side) if in_full else show_figure(side, 8) for side in sides)
-    return f"[{show_ints(element['index'])}]", f"{x},{y}", str(lane), *values
+    return f"[{show_ints(element['index'])}]", show_ints(at), str(lane), *values

@@ -23,6 +23,9 @@ class TensorRecord(TypedDict):
     axes: str  # Which of n, c, h and w each axis is laid out as.
     mem: str
     image: list[int] | None
+    # These two are left out for a buffer, and for a packed RGBA image2d_t that is not normalized.
+    image_type: NotRequired[str]
+    channels: NotRequired[str]
     name: NotRequired[str]  # The argument of a user's kernel.
     source: NotRequired[str]  # An input's file.
     path: NotRequired[str | None]  # An output's file.
@@ -176,13 +179,15 @@ class Report:
 def describe_tensor(tensor: TensorType, name: str | None = None) -> TensorRecord:
     record: TensorRecord = {
         "shape": list(tensor.shape),
-        "dtype": tensor.dtype,
+        "dtype": tensor.given_dtype,
         "order": tensor.order,
         "format": tensor.format,
         "axes": tensor.axis_names,
         "mem": tensor.mem,
-        "image": list(tensor.image) if tensor.mem == "image" else None,
+        "image": list(tensor.image_size) if tensor.mem == "image" else None,
     }
+    if not tensor.is_usual_kind:
+        record["image_type"], record["channels"] = tensor.kind.type, tensor.kind.channels
     return record if name is None else {"name": name, **record}
 
 

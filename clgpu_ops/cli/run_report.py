@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from clgpu_ops.checks.diagnosis import check_rows
-from clgpu_ops.checks.report import LaunchRecord, Report, StepRecord, TuningRecord
+from clgpu_ops.checks.report import LaunchRecord, Report, StepRecord, TensorRecord, TuningRecord
 from clgpu_ops.checks.rows import Row, Styled, columns
 from clgpu_ops.cli.versus_report import versus_rows
 from clgpu_ops.tensors.shapes import show_ints, show_shape
@@ -69,8 +69,12 @@ def _tuning_rows(tuning: TuningRecord) -> Iterator[Row]:
         yield "", Styled(f"{each['status']}: {each['variant']}{local}: {each['reason']}", "dim")
 
 
-def _storage(image: list[int] | None) -> str:
-    return "buffer" if image is None else f"image {show_shape(image)}"
+def _storage(tensor: TensorRecord) -> str:
+    if (size := tensor["image"]) is None:
+        return "buffer"
+    if "image_type" not in tensor:
+        return f"image {show_shape(size)}"
+    return f"{tensor['image_type']} {show_shape(size)} {tensor['channels']} {tensor['dtype']}"
 
 
 def _local(size: list[int] | None) -> str:
@@ -85,9 +89,7 @@ def _figure(value: float) -> str:
 
 def _tensor_rows(report: Report) -> Iterator[Row]:
     tensors = [("input", each) for each in report.inputs] + [("output", each) for each in report.outputs]
-    cells = [
-        (show_shape(each["shape"]), each["order"], f"{each['format']} {_storage(each['image'])}") for _, each in tensors
-    ]
+    cells = [(show_shape(each["shape"]), each["order"], f"{each['format']} {_storage(each)}") for _, each in tensors]
     names = max(len(each.get("name", "")) for _, each in tensors)
     for (role, each), text in zip(tensors, columns(cells), strict=True):
         text = f"{each['name']:{names}}  {text}" if names else text

@@ -10,7 +10,6 @@ from clgpu_ops.errors import KernelFault, keyword
 from clgpu_ops.graph.graph import Graph, Value
 from clgpu_ops.plan.memory import Content, is_poison
 from clgpu_ops.tensors.arrays import Array
-from clgpu_ops.tensors.layout import PLAIN
 from clgpu_ops.tensors.packing import count_dirty_lanes, pack, unpack
 from clgpu_ops.tensors.shapes import plural, show_ints
 
@@ -179,8 +178,8 @@ def _located(value: Value, stored_mask: Array, what: str) -> Check:
     first = tuple(map(int, np.unravel_index(int(mask.argmax()), mask.shape)))
     spans = [np.flatnonzero(mask.any(tuple(set(range(mask.ndim)) - {axis}))) for axis in range(mask.ndim)]
     box = ",".join(":" if len(s) == size else f"{s[0]}:{s[-1] + 1}" for s, size in zip(spans, mask.shape, strict=True))
-    texel = None if tensor.format == PLAIN else dict(zip(("x", "y", "lane"), tensor.texel(first), strict=True))
-    at = "" if texel is None else f", texel {texel['x']},{texel['y']}"
+    texel = tensor.coordinates(first)
+    at = "" if texel is None else f", texel {show_ints([texel[axis] for axis in 'xyz' if axis in texel])}"
     message = (
         f"{count:,} of {plural(tensor.size, 'element')} of {value.name} {what}, all within [{box}]; "
         f"the first is [{show_ints(first)}]{at}."
