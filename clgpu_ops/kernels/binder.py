@@ -18,7 +18,7 @@ from clgpu_ops.kernels.inputs import Loader, read_input
 from clgpu_ops.kernels.kernel import Kernel, macro_value
 from clgpu_ops.kernels.operator import BoundKernel
 from clgpu_ops.kernels.presets import NO_PRESET, PRESETS
-from clgpu_ops.kernels.signature import require_memory
+from clgpu_ops.kernels.signature import require_3d_writes, require_memory
 from clgpu_ops.kernels.source import parse_defines
 from clgpu_ops.plan.limits import Limits
 from clgpu_ops.tensors.dtypes import default_precision
@@ -75,6 +75,7 @@ class Binder:
         self.signature = self.built.signature(self._name)
         if self.signature.problem:
             raise InputError(f"kernel {self.signature.name} cannot be run: {self.signature.problem}")
+        require_3d_writes(self.signature, limits.device)
         self.call = resolve_names(self.signature, call)
         preset = PRESETS.get(self.built.preset or "", NO_PRESET)
         # Oclgrind must see a buffer's true end, so there it has no guards.

@@ -15,10 +15,10 @@ from clgpu_ops.kernels.element_types import implied_dtype
 from clgpu_ops.kernels.expressions import Number, Scope, sizes
 from clgpu_ops.kernels.inputs import Loader, given_shape, read_input
 from clgpu_ops.kernels.signature import Parameter, Signature
-from clgpu_ops.kernels.tensors import converted, lay_out, size_names
+from clgpu_ops.kernels.tensors import converted, lay_out, natural_size, size_names, stride_warning
 from clgpu_ops.plan.memory import Resident
 from clgpu_ops.tensors.arrays import Array
-from clgpu_ops.tensors.layout import FRAMEWORKS, PLAIN
+from clgpu_ops.tensors.layout import FRAMEWORKS, NORMALIZED, PLAIN, TEXELS, ImageKind
 from clgpu_ops.tensors.shapes import Shape, show_ints
 from clgpu_ops.tensors.sources import Source
 from clgpu_ops.tensors.types import TensorType
@@ -68,7 +68,8 @@ class Binding:
     def _input(self, given: TensorArgument, load: Loader) -> BoundInput:
         found = read_input(given, self.scope, load, self._default.order)
         name, shape = str(given.name), given_shape(given, self.scope)
-        keys = {key: value for key, value in given.keys.items() if key != "dtype" or not found.raw}
+        describes_file = found.raw and given.keys.get("dtype", "").lower() not in NORMALIZED
+        keys = {key: value for key, value in given.keys.items() if key != "dtype" or not describes_file}
         with self.signature.appended_to_errors():
             is_random = found.source is not None and found.source.path is None
             type = self._type(
@@ -108,11 +109,12 @@ class Binding:
         if "dtype" not in keys:
             stated = self.call.precision is not None
             default = replace(default, dtype=implied_dtype(parameter, given, default.dtype, stated, self.warnings))
-        type = lay_out(parameter, {"format": self._default_format(parameter), **keys}, shape, default)
+        type = lay_out(parameter, keys, shape, default, self._default_format(parameter))
         if type.rank_note and type.rank_note not in self.notes:
             self.notes.append(type.rank_note)
         framework = FRAMEWORKS.get(type.given_format)
-        if framework and framework.too_wide and type.mem == "image" and type.image[0] > self._max_width:
+        is_2d = type.mem == "image" and type.kind.rank == 2
+        if framework and framework.too_wide and is_2d and type.image[0] > self._max_width:
             return replace(type, format=framework.too_wide)
         return type
 
@@ -136,7 +138,7 @@ class Binding:
 
     def _work_sizes(self) -> tuple[Shape, Shape | None]:
         first, given, option = next(iter(self.outputs.values())), self.call.global_size, keyword("global_size")
-        presets = {"image": (first.size,) if first.format == PLAIN else first.image, "blocks": first.default_work_size}
+        presets = {"image": natural_size(first), "blocks": first.default_work_size}
         grid = presets.get(str(given)) or sizes(given, self.scope, option)
         if not 1 <= len(grid) <= 3 or max(grid) >= 2**31:
             raise InputError(f"{option} takes image, blocks, or 1 to 3 sizes below 2^31, not {show_ints(grid)}.")
@@ -154,26 +156,40 @@ class Binding:
         if len(self.grid) < (rank := self.signature.grid_rank):
             yield f"get_global_id({rank - 1}) is always 0 here. Try {keyword(global_size='blocks')}."
         types = {name: each.type for name, each in self.inputs.items()} | self.outputs
-        calls = [
-            call for name in types if types[name].dtype == "float32" for call in self.signature.find(name).image_calls
-        ]
-        if any(call.endswith("h") for call in calls):
-            yield f"the kernel computes in half, and images are in fp32. Add {keyword(precision='fp16')}."
+        yield from self._image_mistakes({name: type for name, type in types.items() if type.mem == "image"})
         for name, type in types.items():
-            parameter = self.signature.find(name)
-            if type.format == PLAIN and parameter.size and type.nbytes % parameter.size:
-                yield f"{name} ends inside an element of {parameter.declaration}. An image's format would pad it."
+            if warning := stride_warning(self.signature.find(name), type):
+                yield warning
             is_first = name == next(iter(self.inputs), name)
-            if type.format != PLAIN and type.axis_names in ("w", "n") and not is_first:
+            if type.format != PLAIN and type.axis_names in ("w", "n") and type.kind.lanes > 1 and not is_first:
                 along = type.axis_names.upper()
                 yield f"{name} lies along {along} with one channel. For one value a channel, give it the format vector."
+
+    def _image_mistakes(self, images: Mapping[str, TensorType]) -> Iterator[str]:
+        call, first = self.call, next(iter(self.inputs), "")
+        keys = {each.name: each.keys for each in (*call.outputs, *call.inputs)}
+        in_half = [name for name in images if any(each.endswith("h") for each in self.signature.find(name).image_calls)]
+        if any(images[name].dtype == "float32" for name in in_half):
+            yield f"the kernel computes in half, and images are in fp32. Add {keyword(precision='fp16')}."
+        for name in in_half:
+            if (dtype := images[name].given_dtype) in ("unorm16", "snorm16"):
+                yield f"{name} is {dtype}, and passes through half, which moves its integers by up to 16."
+        is_stated = call.mem or any("format" in each for each in keys.values())
+        if call.format and images and not is_stated and all(each.kind.rank != 2 for each in images.values()):
+            yield f"{keyword('format')} is for 2-D images. Give any other image a format of its own, with ':format='."
+        if first in images and images[first].format == TEXELS:
+            for name in self.outputs:
+                if name in images and images[name].kind.rank > 1 and not keys[name].keys() & {"format", "shape"}:
+                    packed = images[name].format
+                    yield f"{name} has the shape of {first}'s texels, but is packed as {packed}. Add ':format=texels'."
 
     def _argument(self, parameter: Parameter, given: Any, fix_samplers: bool) -> None:
         name = parameter.name
         if parameter.kind in ("image", "buffer") and values.is_unused(given):
             guarded = self._default.guarded and not parameter.constant
-            buffer = TensorType((1024,), format=PLAIN, mem="buffer", guarded=guarded)
-            type = TensorType((1, 4, 1, 1)) if parameter.kind == "image" else buffer
+            type = TensorType((1024,), format=PLAIN, mem="buffer", guarded=guarded)
+            if parameter.kind == "image":
+                type = TensorType((1, 4, 1, 1), kind=ImageKind(parameter.image_type))
             self.placeholders[name] = BoundInput(type, np.zeros(type.shape, np.float32))
             return
         value = self.values[name] = values.argument(parameter, given, self.scope, self.built.emulated)

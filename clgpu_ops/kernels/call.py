@@ -88,7 +88,7 @@ def _named_tensor(signature: Signature, tensor: TensorArgument, taken: set[str],
         parameter = free[0]
     else:
         raise InputError(f"no argument is left for one of {keyword(option)}.")
-    if not suits(parameter):
+    if not suits(parameter) and parameter.kind != "unsupported":  # `resolve_names` refuses that kind by name.
         other = "args" if parameter.kind not in ("image", "buffer") else "outputs" if option == "inputs" else "inputs"
         raise InputError(
             f"{parameter.name} is {parameter.declaration}, so it takes {keyword(other)}, not {keyword(option)}."

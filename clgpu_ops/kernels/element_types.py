@@ -7,6 +7,7 @@ import numpy as np
 from clgpu_ops.errors import InputError
 from clgpu_ops.kernels.signature import Parameter
 from clgpu_ops.tensors.dtypes import dtype_name
+from clgpu_ops.tensors.layout import NORMALIZED
 
 _FLOATS = "float32", "float16"
 # The image types for which read_image and write_image are defined, by their suffix. The first holds every value.
@@ -19,9 +20,16 @@ def _image_types(parameter: Parameter) -> list[str]:
     return [dtype for suffix, dtypes in _IMAGE_TYPES.items() if suffix in suffixes for dtype in dtypes]
 
 
+def suits_calls(parameter: Parameter, dtype: str) -> bool:
+    """Whether an image of that type is defined for the kernel's calls. A normalized one is read as floats are."""
+    suitable = _image_types(parameter)
+    return not suitable or ("float32" if dtype in NORMALIZED else dtype) in suitable
+
+
 def require_suitable_call(parameter: Parameter, dtype: str) -> None:
-    if (suitable := _image_types(parameter)) and dtype not in suitable:
-        calls = " and ".join(parameter.image_calls)
+    if not suits_calls(parameter, dtype):
+        calls, suitable = " and ".join(parameter.image_calls), _image_types(parameter)
+        suitable += NORMALIZED if "float32" in suitable else ()
         raise InputError(
             f"{parameter.name} is given as {dtype}, and the kernel uses it with {calls}, which is undefined for that. "
             f"Leave out the dtype, or use {' or '.join(dict.fromkeys(suitable))}."

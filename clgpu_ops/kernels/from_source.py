@@ -13,7 +13,7 @@ from clgpu_ops.kernels.file_macros import FileMacros, choose_macros
 from clgpu_ops.kernels.includes import flatten
 from clgpu_ops.kernels.kernel import Kernel
 from clgpu_ops.kernels.real_half import with_half_builtins
-from clgpu_ops.kernels.signature import POCL_PREFIX, Signature, require_memory
+from clgpu_ops.kernels.signature import POCL_PREFIX, Signature, require_3d_writes, require_memory
 from clgpu_ops.kernels.source import Line, Text, define_lines
 from clgpu_ops.kernels.syntax import reader
 from clgpu_ops.kernels.syntax.facts import Dialect
@@ -173,6 +173,8 @@ class _SourceBuild:
 
     def _explained(self, log: str, signatures: list[Signature]) -> ClopsError:
         kernel, info, errors = self._kernel, self._device.info, self._facts.errors
+        for each in signatures:
+            require_3d_writes(each, info)
         advice, cause = "", _bad_options(kernel, log) or find_cause(errors, self._own, info, kernel.preset)
         if cause is None and not errors:
             for each in signatures:  # Some drivers refuse the whole file for this.

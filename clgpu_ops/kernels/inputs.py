@@ -11,7 +11,7 @@ from clgpu_ops.plan.memory import Resident
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.distribution import Distribution
 from clgpu_ops.tensors.kinds import Kind
-from clgpu_ops.tensors.layout import Order
+from clgpu_ops.tensors.layout import TEXELS, Order
 from clgpu_ops.tensors.loaded import Loaded
 from clgpu_ops.tensors.shapes import Shape
 from clgpu_ops.tensors.sources import RANDOM, RANDOM_KEYS, Source, parse_source, show_keys
@@ -39,7 +39,9 @@ def read_input(given: TensorArgument, scope: Scope, load: Loader, order: Order =
     if source.path is None:
         return InputData(load(source).stored, source)
     loaded = load(replace(source, dtype=given.keys.get("dtype"), shape=given_shape(given, scope)))
-    return InputData(loaded.array(given.keys.get("order", order).lower()), source, raw=loaded.kind is Kind.RAW)
+    is_texels = given.keys.get("format", "").lower() == TEXELS  # Then a picture's channels come last.
+    array = loaded.array("nhwc" if is_texels else given.keys.get("order", order).lower())
+    return InputData(array, source, raw=loaded.kind is Kind.RAW)
 
 
 def _evaluated(text: str, scope: Scope) -> object:

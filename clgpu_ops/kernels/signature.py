@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
-from clgpu_ops.errors import DeviceError, InputError
+from clgpu_ops.device.base import DeviceInfo
+from clgpu_ops.errors import DeviceError, InputError, keyword
+from clgpu_ops.tensors.layout import IMAGE_RANKS
 from clgpu_ops.tensors.shapes import round_up, show_bytes
 
 Kind = Literal["image", "buffer", "local", "value", "sampler", "unsupported"]
@@ -74,6 +76,11 @@ class Parameter:
     image_calls: tuple[str, ...] = ()  # For an image: the built-ins that read or write it, such as read_imagef.
 
     @property
+    def image_type(self) -> str:
+        """For an image, such as image3d_t."""
+        return self.declaration.split()[-1]
+
+    @property
     def dtype(self) -> str | None:
         """The one type of all its scalars."""
         types = {dtype for _, dtype in self.scalars}
@@ -115,9 +122,21 @@ class Signature:
     def from_dict(cls, data: dict[str, Any]) -> "Signature":
         def parameter(facts: dict[str, Any]) -> Parameter:
             scalars, image_calls = tuple(map(tuple, facts["scalars"])), tuple(facts.get("image_calls", ()))
-            return Parameter(**{**facts, "scalars": scalars, "image_calls": image_calls})
+            found = Parameter(**{**facts, "scalars": scalars, "image_calls": image_calls})
+            # An older file has every image but image2d_t as unsupported.
+            return replace(found, kind="image") if found.image_type in IMAGE_RANKS else found
 
         return cls(**{**data, "parameters": tuple(map(parameter, data["parameters"]))})
+
+
+def require_3d_writes(signature: Signature, device: DeviceInfo) -> None:
+    """Refuses a kernel that writes to a 3-D image, on a device that can only read them."""
+    for each in () if device.writes_3d_images else signature.parameters:
+        if each.kind == "image" and each.image_type == "image3d_t" and each.writable:
+            raise DeviceError(
+                f"kernel {signature.name} writes to the image3d_t {each.name}, and {device.name} lacks "
+                f"cl_khr_3d_image_writes. Use an image2d_array_t, or another {keyword('device')}."
+            )
 
 
 def require_memory(kind: str, nbytes: int, most: int, kernel: str) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable, Iterator
 
 from clgpu_ops.errors import InputError
 from clgpu_ops.kernels.signature import SCALARS, CType, Kind, Parameter, Signature, array_type, struct_type, vector_type
+from clgpu_ops.tensors.layout import IMAGE_RANKS
 
 MAGIC = b"\x03\x02\x23\x07"
 
@@ -13,6 +14,7 @@ _NAME, _ENTRY_POINT, _CONSTANT, _FUNCTION, _PARAMETER, _FUNCTION_END, _DECORATE 
 _INT, _FLOAT, _VECTOR, _IMAGE, _SAMPLER, _ARRAY, _STRUCT, _POINTER = 21, 22, 23, 25, 26, 28, 30, 32
 _FUNCTION_TYPE = 33
 _SPACES = {0: "__constant", 4: "__local", 5: "__global"}
+_DIMENSIONS = {0: "1d", 1: "2d", 2: "3d", 5: "1d_buffer"}
 _NO_WRITE, _PACKED = (38, 6), (10,)
 _WIDTHS = {_INT: (8, 16, 32, 64), _FLOAT: (16, 32, 64)}
 _VECTOR_LENGTHS = (2, 3, 4, 8, 16)
@@ -52,6 +54,14 @@ def _number(words: tuple[int, ...]) -> int:
 def _summary(shape: CType) -> CType:
     """The same type with one scalar of each kind, which is all that a buffer's binding needs."""
     return shape._replace(scalars=tuple({dtype: (offset, dtype) for offset, dtype in shape.scalars[::-1]}.values()))
+
+
+def _image(name: str, operands: tuple[int, ...]) -> Parameter:
+    _, dimension, depth, arrayed, multisampled, _, _, access = operands
+    type = f"image{_DIMENSIONS[dimension]}{'_array' * bool(arrayed)}{'_msaa' * bool(multisampled)}"
+    type += "_depth_t" if depth == 1 else "_t"
+    declaration = f"__{('read_only', 'write_only', 'read_write')[access]} {type}"
+    return Parameter(name, declaration, "image" if type in IMAGE_RANKS else "unsupported", access != 1, access != 0)
 
 
 class _Module:
@@ -110,10 +120,7 @@ class _Module:
         if opcode == _SAMPLER:
             return Parameter(name, "sampler_t", "sampler")
         if opcode == _IMAGE:
-            access = operands[7]
-            declaration = f"__{('read_only', 'write_only', 'read_write')[access]} image2d_t"
-            is_2d = operands[1] == 1 and not operands[3]
-            return Parameter(name, declaration, "image" if is_2d else "unsupported", access != 1, access != 0)
+            return _image(name, operands)
         space = _SPACES.get(operands[0]) if opcode == _POINTER else None
         target = operands[1] if opcode == _POINTER else type_id  # A struct by value is a private pointer.
         shape = self._type(target)

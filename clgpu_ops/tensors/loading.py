@@ -13,6 +13,7 @@ from clgpu_ops.tensors.dtypes import dtype_name, parse_dtype
 from clgpu_ops.tensors.file_bytes import FileBytes
 from clgpu_ops.tensors.host_memory import require_host_memory
 from clgpu_ops.tensors.kinds import TEXT_SUFFIXES, Kind, by_signature, has_header, identify, is_surely_text
+from clgpu_ops.tensors.layout import NORMALIZED
 from clgpu_ops.tensors.loaded import Loaded, Remarks
 from clgpu_ops.tensors.npy import MAGIC, as_array, parse_npy
 from clgpu_ops.tensors.pictures import read_picture
@@ -44,6 +45,10 @@ def load(source: Source, archive: Archive | None = None, for_kernel: bool = Fals
         kind, array = archive.kind, archive.read(source, remarks)
     else:
         file = FileBytes(source)
+        if for_kernel and (stored := NORMALIZED.get((source.dtype or "").lower())):
+            # A dump holds the stored integers. Text holds numbers, though uint8 would read its bytes.
+            is_text = identify(file) in (Kind.TEXT, Kind.WIDE_TEXT) and is_surely_text(file)
+            source = replace(source, dtype=None if is_text else stored)
         kind = reading_kind(file, source, for_kernel)
         array = _read(file, kind, replace(source, dtype=None) if for_kernel and kind is Kind.TEXT else source, remarks)
     try:
@@ -74,7 +79,7 @@ def _raw_itemsize(source: Source, size: int) -> int | None:
         return None
     try:
         itemsize = parse_dtype(source.dtype or "float32").itemsize
-    except InputError:  # The reader will refuse it, unless it is a type that only a kernel's image has.
+    except InputError:  # The reader will refuse it.
         return None
     fits = size % itemsize == 0 if source.shape is None else size == prod(source.shape) * itemsize
     return itemsize if fits else None

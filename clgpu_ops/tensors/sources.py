@@ -13,8 +13,9 @@ from clgpu_ops.tensors.shapes import Shape, parse_shape, show_shape
 
 RANDOM_KEYS = ("seed", *Distribution._fields)
 KEYS = ("key", "dtype", "shape", *RANDOM_KEYS)
-KERNEL_OUTPUT_KEYS = ("format", "order", "dtype", "shape")
-KERNEL_INPUT_KEYS = (*KEYS, "format", "order")
+LAYOUT_KEYS = ("format", "order", "channels")  # Of a kernel's tensor.
+KERNEL_OUTPUT_KEYS = (*LAYOUT_KEYS, "dtype", "shape")
+KERNEL_INPUT_KEYS = (*KEYS, *LAYOUT_KEYS)
 STDIN_WITH_KEYS = "<stdin>"
 RANDOM = "random:"
 

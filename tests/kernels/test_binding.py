@@ -107,7 +107,7 @@ def test_an_integer_buffer_updated_in_place_is_launched_once_for_its_result():
         ("--in x.npy --out y --arg k=1 --arg 2=1", "bound twice"),
         ("--in x.npy --out y --arg k=1,2", "takes 1 number"),
         ("--in x.npy --out y --arg k=1e39", "range of float32"),
-        ("--in x.npy --out y --arg k=x.depth", "x.width"),
+        ("--in x.npy --out y --arg k=x.length", "x.width"),
         ("--in x.npy --out y --in k=x.npy", "takes --arg"),
         ("--in y=x.npy --out x --arg k=1", "takes --out"),
         ("--arg x=3 --out y:shape=1 --arg k=1", "it is a tensor"),

@@ -6,6 +6,7 @@ from itertools import islice
 
 from clgpu_ops.kernels.signature import BUILT_IN_TYPES, Kind, Parameter
 from clgpu_ops.kernels.syntax.libclang import Cursor, Type, TypeKind, atomic_value_type
+from clgpu_ops.tensors.layout import IMAGE_RANKS
 
 _FLOATS = {TypeKind.HALF: "float16", TypeKind.FLOAT: "float32", TypeKind.DOUBLE: "float64"}
 _SIGNED = TypeKind.CHAR_S, TypeKind.SCHAR, TypeKind.SHORT, TypeKind.INT, TypeKind.LONG, TypeKind.ENUM
@@ -95,7 +96,7 @@ def describe(declaration: Cursor, position: int) -> Parameter:
     name, type = declaration.spelling or f"arg{position}", declaration.type
     spelled = type.get_canonical().spelling
     if image := re.search(r"__(read_only|write_only|read_write) (image\w+_t)", spelled):
-        kind: Kind = "image" if image[2] == "image2d_t" else "unsupported"
+        kind: Kind = "image" if image[2] in IMAGE_RANKS else "unsupported"
         return Parameter(name, image[0], kind, image[1] != "write_only", image[1] != "read_only")
     if kind_of(type.get_canonical()) == TypeKind.OCLSAMPLER:
         return Parameter(name, "sampler_t", "sampler")
@@ -110,6 +111,8 @@ def describe(declaration: Cursor, position: int) -> Parameter:
     constant, names = space == "constant", sorted(scalar_types(target) - {OPAQUE})
     text = f"__{space} {'const ' * (const and not constant)}{type_name(target)}*"
     size, scalars = max(target.get_size(), 0) if names else 0, tuple((0, each) for each in names)
+    if kind_of(target.get_canonical()) == TypeKind.EXTVECTOR:  # So that the gap after three scalars shows.
+        scalars = tuple(_scalars(target))
     if space == "local":
         return Parameter(name, text, "local", size=size, scalars=scalars)
     return Parameter(name, text, "buffer", True, not (const or constant), constant, size, scalars)
