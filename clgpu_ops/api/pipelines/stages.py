@@ -191,9 +191,9 @@ def _following(output: TensorArgument, inputs: Sequence[TensorArgument]) -> Tens
 
 
 def _conversion_warning(name: str, written: TensorType, read: TensorType) -> str | None:
-    if written.same_bytes(read):
+    if written.can_alias(read):
         return None
-    was, now = (f"{each.dtype} {each.format} {each.mem} of {list(each.shape)}" for each in (written, read))
+    was, now = (f"{each.storage} of {list(each.shape)}" for each in (written, read))
     return f"{name} was written as a {was} and is read as a {now}, so clops converts it. An app would not."
 
 
