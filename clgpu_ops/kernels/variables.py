@@ -68,6 +68,10 @@ def first_values(variables: Variables) -> dict[str, Number]:
     return {name: values[0] for name, values in variables.items()}
 
 
+def show_values(values: Mapping[str, Number]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in values.items())
+
+
 def macros_with(defines: Mapping[str, str], values: Mapping[str, Number]) -> dict[str, str]:
     """Macros with the variables in their values worked out. In one that is no arithmetic, each is put in its place."""
 
