@@ -177,10 +177,11 @@ class Runner:
         return ChildDevice("", "", sanitize=True) if options.get("sanitize") else self._child
 
     def _run_subject(self, subject: "Subject") -> Result:
-        from clgpu_ops.api.sweeping import Sweeper
+        from clgpu_ops.api.sweeping import Sweeper, require_conditions
 
         if subject.options.get("sweep") or subject.options.get("sweep_values"):
             return Result((), (), Sweeper(subject).run())
+        require_conditions(subject)
         return self._result(subject.run())
 
     def _run_pipeline(self, x: Any, steps: Sequence[ChainStep], options: ChainOptions) -> Result:

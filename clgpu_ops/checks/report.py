@@ -70,6 +70,21 @@ class RepeatRecord(TypedDict):
     samples_ms: list[float]
 
 
+class FailureRecord(TypedDict):
+    """The failing cases of a sweep that have something in common, and the smallest of them."""
+
+    when: str | None  # A condition that they all meet, if one was found.
+    where: str | None  # Its opposite, which leaves them out.
+    failed: int
+    passed: int  # Cases that meet `when` too.
+    shape: list[int]
+    variables: dict[str, int | float]
+    inputs: list[str | None]  # As `failing_inputs`.
+    checks: list[str]  # The names of those that the smallest fails.
+    versus: list[str]  # The names of the rivals that are wrong.
+    command: str | None
+
+
 class SweepRecord(TypedDict):
     passed: int
     skipped: int
@@ -82,7 +97,7 @@ class SweepRecord(TypedDict):
     failing_inputs: list[str | None] | None  # What replaces each input to show the failure. None keeps that one.
     failing_variables: dict[str, int | float] | None  # Their values in the smallest failing case.
     failed: int  # Cases of shapes and variables, as `passed` and `skipped` are.
-    failures: list[Json]  # Each kind: `when` it shows, its `count`, and its smallest `shape` and `variables`.
+    failures: list[FailureRecord]
 
 
 class VersusRecord(TypedDict):

@@ -132,6 +132,10 @@ class Pipeline(Subject):
             raise InputError(f"no step reads the chain's input. Give it to one, as {keyword(inputs={'x': '@input'})}.")
         if not self._kernels and (idle := [name for name in _FOR_KERNELS if self.options.get(name)]):
             raise InputError(f"{keyword(*idle)} is for your own kernels, and every step is a built-in operator.")
+        sweeps = [name for name in ("sweep", "sweep_values") if self.options.get(name)]
+        if sweeps and not (self._kernels or self.options.get("verify") or "reference" in self.options):
+            remedy = f"Add {keyword('verify')} or a {keyword('reference')}."
+            raise InputError(f"{keyword(sweeps[0])} has nothing to judge built-in operators by. {remedy}")
         if self.options.get("verify") and len(self._kernels) == len(self._stages):
             remedy = f"Give a {keyword('reference')}."
             raise InputError(f"{keyword('verify')} checks built-in operators, and every step is your own. {remedy}")

@@ -1,0 +1,56 @@
+"""`Sweeper`: runs the user's own inputs, then other shapes and variables, then other values."""
+
+from clgpu_ops.api.subject import Subject
+from clgpu_ops.api.sweeping.conditions import broken_condition, condition_scope
+from clgpu_ops.api.sweeping.shapes import ShapeSweep
+from clgpu_ops.api.sweeping.state import Outcome, Sweep
+from clgpu_ops.api.sweeping.values import AWKWARD, ValueSweep
+from clgpu_ops.checks.report import Report
+from clgpu_ops.engine.judge import NO_SWEEP
+from clgpu_ops.errors import InputError, keyword
+
+
+class Sweeper:
+    def __init__(self, subject: Subject) -> None:
+        self._subject, options = subject, subject.options
+        self._shapes, self._values = bool(options.get("sweep")), bool(options.get("sweep_values"))
+        if not subject.own_case.inputs or "expect" in options:
+            instead = f"{keyword('reference')} in place of {keyword('expect')}"
+            raise InputError(f"a sweep varies the first of {keyword('inputs')}, so it needs one, and {instead}.")
+        if "baseline" in options or options.get("tune"):
+            both = keyword("tune", "baseline")
+            raise InputError(f"a sweep tries many shapes or values, and {both} are for one case. Run them apart.")
+        self._sweep = Sweep(subject)
+        if self._values and not any("float" in each.type.dtype for each in self._sweep.own.inputs.values()):
+            raise InputError(f"{keyword('sweep_values')} varies float inputs, and this kernel has none. Leave it out.")
+
+    def run(self) -> Report:
+        sweep, report = self._sweep, self._sweep.report
+        own = self._try_own_inputs()
+        own_failure, stand_in = own if own and not own.passed else None, None
+        if self._shapes:  # Even if those fail, a smaller shape that fails is the better clue.
+            shapes = ShapeSweep(sweep)
+            shapes.run(0.5 if self._values else 1, has_failed=own_failure is not None)
+            stand_in = None if own else shapes.most_like_own()
+        if own_failure and report.ok:
+            name = "sweep" if self._shapes else "sweep-values"
+            sweep.fail(name, "your own inputs fail.", own_failure, {}, self._subject.own_case)
+            if self._shapes:
+                sweep.record["failing_shape"] = list(sweep.first_type.shape)
+        elif own_failure:
+            report.checks[0]["message"] += " Your own inputs fail too."
+        elif self._values and report.ok:
+            ValueSweep(sweep, stand_in).run()
+        return report
+
+    def _try_own_inputs(self) -> Outcome | None:
+        """None if they do not meet the conditions."""
+        sweep = self._sweep
+        if broken := broken_condition(sweep.conditions, condition_scope(sweep.own)):
+            sweep.report.notes.append(f"your own inputs do not meet {broken}, so they were not run.")
+            return None
+        # They are judged as in a plain run, but that with no reference a sweep of values takes NaN for a failure.
+        needs_finite = self._values and not self._subject.has_oracle
+        outcome = sweep.run(self._subject.own_case, AWKWARD if needs_finite else NO_SWEEP)
+        sweep.record["own_inputs_ok"] = outcome.passed
+        return outcome
