@@ -73,7 +73,7 @@ def run_pipeline(
         options["on_step"] = lambda *step: made.append(step)
     runner = session.runner(values["platform"], values["device"], isolate=True)
     try:
-        with session.progress_bar("sweep" if sweeps else "tune", sweeps or values["tune"]) as show:
+        with session.sweep_progress() if sweeps else session.progress_bar("tune", values["tune"]) as show:
             result = runner.chain(input, *(step.given for step in steps), **options, on_progress=show)
     finally:  # After a crash, the earlier steps' tensors are the way to its cause.
         kernels = [step.given[0] for step in steps if isinstance(step.given[0], Kernel)]

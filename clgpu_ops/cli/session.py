@@ -6,7 +6,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from itertools import count
 from typing import TYPE_CHECKING, Any, TextIO
@@ -213,13 +213,20 @@ class Session:
         if self.quiet or not wanted or not is_terminal(sys.stderr):
             yield lambda share: None
             return
-        from rich.console import Console
-        from rich.progress import Progress
+        from clgpu_ops.cli.progress import bar
 
-        console = Console(stderr=True, soft_wrap=True)
-        with Progress(console=console, transient=True, redirect_stdout=is_terminal(sys.stdout)) as bar:
-            task = bar.add_task(title, total=1)
-            yield lambda share: bar.update(task, completed=share)
+        with bar(title) as show:
+            yield show
+
+    def sweep_progress(self) -> AbstractContextManager[Callable[[float], None]]:
+        """Call what it gives after each case, with the share that is done. Off a terminal it prints a line at times."""
+        from clgpu_ops.cli.progress import bar, occasional_lines
+
+        if self.quiet:
+            return nullcontext(lambda share: None)
+        if is_terminal(sys.stderr):
+            return bar("sweep", counts_cases=True)
+        return nullcontext(occasional_lines(lambda line: self.say("sweep", line)))
 
     def _report_stream(self) -> AbstractContextManager[TextIO]:
         return _writing(sys.stderr if self.stdout_taken else sys.stdout, "the report", "Use --quiet.")

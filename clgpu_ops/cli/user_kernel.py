@@ -52,7 +52,7 @@ def run_kernel(session: Session, values: Values) -> int:
 
     runner, kernel = open_kernel(session, values)
     options["versus"] = [each.given for each in rivals]
-    with session.progress_bar("sweep" if sweeps else "tune", sweeps or values["tune"]) as show:
+    with session.sweep_progress() if sweeps else session.progress_bar("tune", values["tune"]) as show:
         result = runner.launch(kernel, call.inputs, call.outputs, call.args, **options, on_progress=show)
     session.files.reads(HEADER, *kernel.files_read, *(path for each in rivals for path in each.files_read))
     protect_imports(session, reference)  # A function may import more when it is called.
