@@ -254,7 +254,7 @@ CLOPS_ALL_WIDTHS(CLOPS_SIGNBIT, signbit)
 
 // ---- Functions across a sub-group, where the driver has them for floats ----
 
-#if defined(cl_khr_subgroups) || defined(__opencl_c_subgroups)
+#if defined(cl_khr_subgroups) || defined(cl_intel_subgroups) || defined(__opencl_c_subgroups)
 #define CLOPS_BROADCAST(F, N) \
   CLOPS_OVERLOAD half F(half _x, uint _lane) { return clops_narrow(F(clops_widen(_x), _lane)); }
 CLOPS_SCALAR(CLOPS_BROADCAST, sub_group_broadcast)
@@ -267,6 +267,18 @@ CLOPS_SCALAR(CLOPS_UNARY, sub_group_scan_exclusive_min)
 CLOPS_SCALAR(CLOPS_UNARY, sub_group_scan_inclusive_add)
 CLOPS_SCALAR(CLOPS_UNARY, sub_group_scan_inclusive_max)
 CLOPS_SCALAR(CLOPS_UNARY, sub_group_scan_inclusive_min)
+#endif
+#ifdef cl_khr_subgroup_shuffle
+CLOPS_SCALAR(CLOPS_BROADCAST, sub_group_shuffle)
+CLOPS_SCALAR(CLOPS_BROADCAST, sub_group_shuffle_xor)
+#endif
+#ifdef cl_intel_subgroups
+#define CLOPS_SHIFT(F, N) \
+  CLOPS_OVERLOAD half F(half _x, half _y, uint _by) { return clops_narrow(F(clops_widen(_x), clops_widen(_y), _by)); }
+CLOPS_SCALAR(CLOPS_BROADCAST, intel_sub_group_shuffle)
+CLOPS_SCALAR(CLOPS_BROADCAST, intel_sub_group_shuffle_xor)
+CLOPS_SCALAR(CLOPS_SHIFT, intel_sub_group_shuffle_down)
+CLOPS_SCALAR(CLOPS_SHIFT, intel_sub_group_shuffle_up)
 #endif
 
 // ---- The native_ functions ----

@@ -24,7 +24,8 @@ _SKIP_BODIES, _KEEP_GOING = 0x40, 0x200
 _CONTINUE, _RECURSE = 1, 2
 _INTEGER_RESULT = 1
 _REINTERPRETED = *BUILT_IN_TYPES, "size_t", "ptrdiff_t", "intptr_t", "uintptr_t"
-_PRELUDE_TEXT = Path(__file__).with_name("prelude.h").read_text("utf-8") + "".join(
+_HEADERS = "prelude.h", "intel_subgroups.h"
+_PRELUDE_TEXT = "".join(Path(__file__).with_name(name).read_text("utf-8") for name in _HEADERS) + "".join(
     f"#define as_{name}(...) __builtin_astype((__VA_ARGS__), {name})\n" for name in _REINTERPRETED
 )
 
