@@ -14,6 +14,7 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--device", help="the device to test: gpu, cpu, or part of a name")
     parser.addoption("--full", action="store_true", help="also run the tests marked full")
+    parser.addoption("--need-subgroups", action="store_true", help="fail the subgroup tests on a device without them")
 
 
 def pytest_configure(config):

@@ -10,6 +10,7 @@ from clgpu_ops.errors import BuildError, DeviceError, InputError, keyword
 from clgpu_ops.kernels import spirv
 from clgpu_ops.kernels.built import BuiltKernel, from_bytes, is_compiled, to_bytes
 from clgpu_ops.kernels.compile_errors import compile_error
+from clgpu_ops.kernels.features import feature_in_log
 from clgpu_ops.kernels.from_source import build_source
 from clgpu_ops.kernels.kernel import Kernel
 from clgpu_ops.kernels.presets import BASE_PRESETS
@@ -57,7 +58,8 @@ def build(
     try:
         kernels = device.build(built.program).kernels
     except BuildError as error:
-        raise compile_error(kernel.file, str(error)) from None
+        cause = feature_in_log(str(error), device.info, built.program.options)
+        raise compile_error(kernel.file, str(error), cause) from None
     if built.program.kind == "spirv":
         spirv.require_kernels(built.signatures, kernels, kernel.file)
     return built

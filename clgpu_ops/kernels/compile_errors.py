@@ -1,10 +1,11 @@
 """Explains why a kernel file does not compile. The driver's log gives the lines, and Clang's errors the cause."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from clgpu_ops.device.base import OCLGRIND, DeviceInfo
+from clgpu_ops.device.base import DeviceInfo
 from clgpu_ops.errors import InputError, keyword
+from clgpu_ops.kernels.features import missing_feature
 from clgpu_ops.kernels.includes import NOT_FOUND
 from clgpu_ops.kernels.presets import BASE_PRESETS, Host
 from clgpu_ops.kernels.source import Text
@@ -15,24 +16,6 @@ _MOST_MACROS = 6
 _UNKNOWN_NAME = re.compile(r"(?:undeclared identifier|unknown type name|undeclared function|of function|type) '(\w+)'")
 _MACRO_LIKE = re.compile(r"[A-Z][A-Z\d_]*[A-Z\d]|^[A-Z]\d*$")
 _OPENCLS_OWN = "CLK_", "M_PI"
-
-_POCL_OR_INTEL = "conda-forge's pocl or Intel's CPU runtime"
-# The names that belong to an optional feature; the feature; the extension that shows it; and a driver that has it.
-_FEATURES = [
-    (r"intel_sub_group\w+", "Intel's subgroups", "cl_intel_subgroups", "Intel's CPU runtime"),
-    (r"qcom_\w+|QCOM_\w+", "Qualcomm's extensions", "cl_qcom_", "Adreno's"),
-    (r"arm_\w+", "Arm's extensions", "cl_arm_", "Mali's"),
-    (r"amd_\w+", "AMD's extensions", "cl_amd_", "AMD's"),
-    (r"sub_group_(shuffle|ballot)\w*", "subgroup shuffles and ballots", "cl_khr_subgroup_shuffle", _POCL_OR_INTEL),
-    (r"sub_group_(non_uniform|clustered|rotate|elect)\w*", "extended subgroups", "cl_khr_subgroup_non", "Intel's"),
-    (r"sub_group_\w+|get_\w*sub_groups?(_\w+)?", "subgroups", "cl_khr_subgroups", _POCL_OR_INTEL),
-    (r"work_group_(?!barrier)\w+", "work-group functions", "__opencl_c_work_group_collective", _POCL_OR_INTEL),
-    (r"to_(global|local|private)|get_fence", "generic pointers", "__opencl_c_generic_address", _POCL_OR_INTEL),
-    (r"dot_(acc_sat|4x8packed)\w*", "integer dot products", "cl_khr_integer_dot_product", "Intel's CPU runtime"),
-    (r"enqueue_kernel|get_default_queue|queue_t|ndrange_\w+", "device queues", "__opencl_c_device_enqueue", "Intel's"),
-    (r"(read|write)_pipe|pipe", "pipes", "__opencl_c_pipes", "Intel's CPU runtime"),
-    (r"(convert_)?double\d*", "double precision", "cl_khr_fp64", "PoCL"),
-]
 
 
 def compile_error(path: str, log: str, cause: str | None = None, advice: str = "") -> InputError:
@@ -59,25 +42,38 @@ def find_cause(errors: Sequence[Diagnostic], text: Text, device: DeviceInfo, pre
             if "nested too deeply" in error.message:
                 return f"the include at {text.place(error.line)} is nested too deeply. Give its file an include guard."
             return f"{text.place(error.line)} stops with #error {error.message}. Check {keyword('defines')}."
-    unknown = {found[1]: error for error in reversed(errors) if (found := _UNKNOWN_NAME.search(error.message))}
-    names = sorted(unknown, key=lambda name: errors.index(unknown[name]))
-    # A name that the file uses as a variable belongs to no feature, and one that it defines further down needs no -D.
-    builtins = [name for name in names if not re.search(rf"\b{name}\s*[-+/;,=)\]]", text.line(unknown[name].line).text)]
-    macros = [name for name in names if not _is_defined_below(name, text, unknown[name].line)]
-    return next(_missing_features(builtins, device), None) or _missing_macros(macros, preset)
+    unknown = _unknown_names(errors)
+    # A name that the file defines further down needs no -D.
+    macros = [name for name, line in unknown.items() if not _is_defined_below(name, text, line)]
+    return feature_in_errors(errors, text, device) or _missing_macros(macros, preset)
+
+
+def feature_in_errors(errors: Sequence[Diagnostic], text: Text, device: DeviceInfo) -> str | None:
+    """A feature that the device lacks, if Clang's `errors` show one. A name that is used as a variable is of none."""
+    lines = {name: text.line(line).text for name, line in _unknown_names(errors).items()}
+    return missing_feature([name for name in lines if not re.search(rf"\b{name}\s*[-+/;,=)\]]", lines[name])], device)
+
+
+def bad_options(options: Sequence[str], log: str) -> str | None:
+    """The cause, if the driver's `log` blames the build options."""
+    if version := re.search(r"-cl-std specified OpenCL C version ([\d.]+)", log):  # PoCL has 1.2 and 3.0, but no 2.0.
+        return f"this driver has no OpenCL C {version[1]}. Leave out -cl-std, or give -cl-std=CL3.0."
+    refused = "INVALID_BUILD_OPTIONS" in log and options
+    return f"the driver refuses the build options {' '.join(options)}." if refused else None
+
+
+def _unknown_names(errors: Sequence[Diagnostic]) -> dict[str, int]:
+    """Each name that Clang does not know, with the line of its first use."""
+    lines: dict[str, int] = {}
+    for error in errors:
+        if found := _UNKNOWN_NAME.search(error.message):
+            lines.setdefault(found[1], error.line)
+    return lines
 
 
 def _is_defined_below(name: str, text: Text, line: int) -> bool:
     definition = re.compile(rf"(#\s*define\s+{name}\b|^\w[\w\s*]*\s{name}\s*\()")
     return any(definition.search(each.text) for each in text.lines[line - 1 :])
-
-
-def _missing_features(names: Sequence[str], device: DeviceInfo) -> Iterator[str]:
-    for name in names:
-        for pattern, feature, extension, driver in _FEATURES:
-            if re.fullmatch(pattern, name) and not any(each.startswith(extension) for each in device.extensions):
-                lacking = "Oclgrind" if device.platform == OCLGRIND else "this device"
-                yield f"{name} needs {feature}, which {lacking} lacks. Use a driver that has that, such as {driver}."
 
 
 def _missing_macros(names: Sequence[str], preset: str | None) -> str | None:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from clgpu_ops.device.base import OCLGRIND, Device, KernelInfo, Program
-from clgpu_ops.errors import BuildError, ClopsError, InputError, keyword
+from clgpu_ops.errors import BuildError, ClopsError, DeviceError, InputError, keyword
 from clgpu_ops.kernels import driver_macros, emulation
 from clgpu_ops.kernels.built import BuiltKernel
-from clgpu_ops.kernels.compile_errors import compile_error, find_cause
+from clgpu_ops.kernels.compile_errors import bad_options, compile_error, feature_in_errors, find_cause
+from clgpu_ops.kernels.features import feature_in_log
 from clgpu_ops.kernels.file_macros import FileMacros, choose_macros
 from clgpu_ops.kernels.includes import flatten
 from clgpu_ops.kernels.kernel import Kernel
@@ -46,7 +47,7 @@ def build_source(
         try:
             answers = driver_macros.ask_driver(device, assumed, kernel._compiler_options)
         except BuildError as error:
-            raise compile_error(kernel.file, str(error), _bad_options(kernel, str(error))) from None
+            raise compile_error(kernel.file, str(error), bad_options(kernel._compiler_options, str(error))) from None
         dialect, settled = dialect._replace(macros=dialect.macros + answers), settled | assumed
 
 
@@ -58,11 +59,6 @@ def _branches_on_fp16(text: Text) -> bool:
     """Whether more than the extension's pragma depends on its macro, which the user has left to the driver."""
     code = re.sub(r"#\s*if.*cl_khr_fp16.*\s+#\s*pragma.*\s+#\s*endif", "", text.code)
     return bool(re.search(r"#\s*(el)?if.*\bcl_khr_fp16\b", code)) and "#define cl_khr_fp16" not in code
-
-
-def _bad_options(kernel: Kernel, log: str) -> str | None:
-    refused = "INVALID_BUILD_OPTIONS" in log and kernel._compiler_options
-    return f"the driver refuses the build options {' '.join(kernel._compiler_options)}." if refused else None
 
 
 class _SourceBuild:
@@ -100,6 +96,10 @@ class _SourceBuild:
             if assumed and driver_macros.UNEXPECTED in str(error):
                 raise _UnexpectedMacro from None
             raise self._explained(text.relocated(str(error)), list(signatures.values())) from None
+        except DeviceError as error:  # Oclgrind declares functions that it does not have, and then crashes.
+            if cause := feature_in_errors(facts.errors, self._own, info):
+                raise compile_error(kernel.file, str(error), cause) from None
+            raise
 
         entries = {entry.removeprefix(POCL_PREFIX): entry for entry in found} | {entry: entry for entry in found}
         confirmed = [
@@ -175,7 +175,9 @@ class _SourceBuild:
         kernel, info, errors = self._kernel, self._device.info, self._facts.errors
         for each in signatures:
             require_3d_writes(each, info)
-        advice, cause = "", _bad_options(kernel, log) or find_cause(errors, self._own, info, kernel.preset)
+        advice, options = "", kernel._compiler_options
+        cause = bad_options(options, log) or find_cause(errors, self._own, info, kernel.preset)
+        cause = cause or feature_in_log(log, info, options, [each.message for each in errors])
         if cause is None and not errors:
             for each in signatures:  # Some drivers refuse the whole file for this.
                 require_memory("local", each.local_bytes, info.local_memory, each.name)

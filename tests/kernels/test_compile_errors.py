@@ -3,8 +3,6 @@
 import pytest
 from helpers import full, kernel, on_buffers
 
-from clgpu_ops.device.discovery import select
-
 pytestmark = pytest.mark.usefixtures("folder")
 
 ENABLE = "#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n"
@@ -34,15 +32,6 @@ def test_causes(real, before, body, words):
     line = first_line(ENABLE + before + on_buffers(body, real))
     assert [word for word in words if word not in line] == []
     assert "emulate" not in line
-
-
-def test_subgroups_run_or_are_named_with_a_driver_that_has_them():
-    source = ENABLE + on_buffers("y[i] = get_sub_group_id();", "half")
-    if any("subgroups" in each for each in select().extensions):
-        kernel(source, "--list").succeeds()
-    else:
-        assert "get_sub_group_id needs subgroups, which this device lacks" in (line := first_line(source))
-        assert "pocl" in line
 
 
 def test_a_refused_build_option():

@@ -121,14 +121,14 @@ def test_everything_builds_under_an_option(option):
 
 
 @pytest.mark.full
-def test_sub_group_functions():
+def test_sub_group_functions(request):
     calls = {f"{kind}_{how}(v.y)": 300 for kind in ("reduce", "scan_inclusive") for how in ("add", "min", "max")}
     calls |= {"scan_exclusive_add(h)": 0, "scan_exclusive_min(h)": math.inf, "scan_exclusive_max(h)": -math.inf}
     calls |= {"broadcast(v.z, 0)": -2}
     body = "".join(f"y[{at}] = sub_group_{call};" for at, call in enumerate(calls))
     guard = "#if defined(cl_khr_subgroups) || defined(__opencl_c_subgroups)"
     results = run(f"\n{guard}\n{body}\n#endif\n", len(calls))
-    if not any(results):
+    if not any(results) and not request.config.getoption("--need-subgroups"):
         pytest.skip("the device has no sub-groups")
     assert results == list(calls.values())
 
