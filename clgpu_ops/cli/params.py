@@ -57,8 +57,15 @@ def flag(name: str, value: object = None) -> str:
     if value is None or value is True:
         return word
     if isinstance(value, dict):
-        return " ".join(flag(name, key if each is None else f"{key}={each}") for key, each in value.items())
+        return " ".join(flag(name, _entry(key, each)) for key, each in value.items())
     return shlex.join([word, show_ints(value) if isinstance(value, list | tuple) else str(value)])
+
+
+def _entry(name: str, value: object) -> str:
+    """NAME, NAME=VALUE, or for a mapping of keys NAME:KEY=VALUE."""
+    if isinstance(value, dict):
+        return name + "".join(f":{key}={each}" for key, each in value.items())
+    return name if value is None else f"{name}={value}"
 
 
 def ints(text: str | tuple[int, ...]) -> tuple[int, ...]:
