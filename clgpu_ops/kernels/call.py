@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.kernels.expressions import Scope
 from clgpu_ops.kernels.signature import Parameter, Signature
-from clgpu_ops.kernels.suggestions import suggestion
+from clgpu_ops.kernels.suggestions import Suggestion, suggest
 from clgpu_ops.plan.memory import Resident
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.layout import Order, Precision
@@ -59,13 +59,9 @@ def resolve_names(signature: Signature, call: Call) -> Call:
                 raise InputError(f"argument {twice[0]} is bound twice.")
         if odd := [each for each in signature.parameters if each.kind == "unsupported"]:
             raise InputError(f"clops cannot pass {odd[0].name}, of type {odd[0].declaration}.")
-        if missing := [each for each in signature.parameters if each.name not in taken]:
-            hints: dict[str, Any] = {}
-            for option, entry in (suggestion(signature, each) for each in missing):
-                hints[option] = hints.get(option, {}) | entry
-            raise InputError(
-                f"no value for {', '.join(each.name for each in missing)}. Add, for example: {keyword(**hints)}"
-            )
+        keys = {str(each.name): each.keys for each in inputs}
+        if missing := suggest(signature, keys, [str(each.name) for each in outputs], dict(args)):
+            raise InputError(_no_value(missing))
         if not outputs:
             raise InputError(f"there is no output to look at. Name one with {keyword('outputs')}.")
     return call._replace(inputs=inputs, outputs=outputs, args=args)
@@ -76,6 +72,15 @@ def free_tensors(signature: Signature, call: Call) -> list[Parameter]:
     given = [*(each.name for each in (*call.inputs, *call.outputs)), *(name for name, _ in call.args)]
     taken = {signature.find(name).name for name in given if name is not None}
     return [each for each in signature.parameters if each.kind in ("image", "buffer") and each.name not in taken]
+
+
+def _no_value(missing: Sequence[Suggestion]) -> str:
+    hints: dict[str, Any] = {}
+    for each in missing:
+        hints[each.option] = hints.get(each.option, {}) | each.entry
+    names = ", ".join(each.parameter.name for each in missing)
+    guessed = ", ".join(each.parameter.name for each in missing if each.guessed)
+    return f"no value for {names}. Add, for example: {keyword(**hints)}" + f" (guessed: {guessed})" * bool(guessed)
 
 
 def _named_tensor(signature: Signature, tensor: TensorArgument, taken: set[str], option: str) -> TensorArgument:

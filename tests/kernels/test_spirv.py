@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from clgpu_ops import InputError
 from clgpu_ops.device import child
 from clgpu_ops.kernels.spirv import MAGIC, signatures
+from clgpu_ops.kernels.suggestions import suggest
 
 VALUES = (DATA / "values.spv").read_bytes()
 ENTRY_POINT, VOID, INT, FLOAT, VECTOR, ARRAY, STRUCT, POINTER, FUNCTION_TYPE = 15, 19, 21, 22, 23, 28, 30, 32, 33
@@ -49,7 +50,7 @@ def read_or_refuse(data):
                 for each in signature.parameters:
                     assert all(0 <= offset < each.size for offset, _ in each.scalars)
                     assert each.dtype in (None, "int8", "int16", "int32", "int64", "float16", "float32", "float64")
-                    assert signature.suggestion(each)
+                assert len(suggest(signature)) == len(signature.parameters)
         assert tracemalloc.get_traced_memory()[1] < 200 << 20
     finally:
         tracemalloc.stop()
