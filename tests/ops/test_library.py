@@ -62,10 +62,15 @@ def test_sizes_left_out_of_a_work_group_are_one(runner, name):
         assert {tuple(each["local"]) for each in launches} == {whole}
 
 
-@pytest.mark.parametrize(
-    "name", [name for name, kind in operators().items() if kind.family in ("one input", "two inputs")]
-)
-@pytest.mark.parametrize(("mem", "precision"), STORAGE)
+def elementwise_cases():
+    """Every function in both precisions. All share the code for storage, so on buffers three stand for the rest."""
+    for name in (name for name, kind in operators().items() if kind.family in ("one input", "two inputs")):
+        yield from [(name, "image", "fp16"), full(name, "image", "fp32")]
+        if name in ("relu", "sigmoid", "div"):
+            yield from (full(name, "buffer", precision) for precision in DTYPES)
+
+
+@pytest.mark.parametrize(("name", "mem", "precision"), list(elementwise_cases()))
 def test_elementwise_on_special_values(runner, name, mem, precision):
     values = np.append(normal(45) * 3, [0, -0.0, 1, -1, 2, 10, -20, 1e-4, np.inf, -np.inf, np.nan]).astype(
         DTYPES[precision]

@@ -1,7 +1,9 @@
 """ONNX's own cases for each operator."""
 
 import re
+import sys
 import warnings
+from types import ModuleType
 
 import numpy as np
 import onnx
@@ -43,6 +45,9 @@ REFUSALS = {
 
 
 def collect():
+    # ONNX computes a module's cases as it imports it. LpPool's take seconds, and clops has no such operator.
+    unwanted = "onnx.backend.test.case.node.lppool"
+    sys.modules.setdefault(unwanted, ModuleType(unwanted))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         cases = collect_testcases(None)
