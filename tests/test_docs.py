@@ -11,6 +11,8 @@ import pytest
 from helpers import CLOPS, ROOT, cli, environment, full
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# A call of clops in which a shell would expand and redirect nothing.
+PLAIN_COMMAND = re.compile(r"clops ([-\w ./:=,]|'[^']*')*")
 
 
 def blocks(page, language):
@@ -40,8 +42,13 @@ def test_commands(shell, page):
     script = re.sub(
         r"^python3 -m venv .*pip install \S+ && (python -m pytest.*)?", "", "".join(blocks(page, "sh")), flags=re.M
     )
-    done = shell(script)
-    assert done.returncode == 0, done.stdout + done.stderr
+    lines = script.replace("\\\n", "").splitlines()
+    if page.name != "README.md" and all(PLAIN_COMMAND.fullmatch(line) for line in lines):
+        for line in lines:  # A shell would add nothing but the start of a process for each.
+            cli(*shlex.split(line)[1:]).succeeds()
+    else:
+        done = shell(script)
+        assert done.returncode == 0, done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
