@@ -12,6 +12,7 @@ from clgpu_ops.cli.session import Session
 from clgpu_ops.cli.user_kernel import open_kernel
 from clgpu_ops.kernels.signature import Signature
 from clgpu_ops.kernels.suggestions import Suggestion, suggest
+from clgpu_ops.tensors.layout import IMAGE_RANKS
 
 
 def list_kernels(session: Session, values: Values) -> int:
@@ -25,7 +26,7 @@ def list_kernels(session: Session, values: Values) -> int:
         suggestions = suggest(signature)
         parts = [shlex.join(start + ["--kernel", signature.name] * (not kernel.name))]
         parts += [flag(each.option, each.entry) for each in suggestions]
-        parts += ["--global blocks"] * (signature.grid_rank == 3)
+        parts += ["--global blocks"] * (signature.grid_rank == 3 and not _has_layers(suggestions))
         session.text(
             "\n".join([*_table(signature, suggestions), "", *_comments(suggestions), " \\\n  ".join(parts), ""])
         )
@@ -35,6 +36,12 @@ def list_kernels(session: Session, values: Values) -> int:
         )
     session.report({"op": "run", "kernels": kernels, "notes": list(built.notes)}, list)
     return 0
+
+
+def _has_layers(suggestions: list[Suggestion]) -> bool:
+    """Whether the first output is an image with three axes, which the default global size covers."""
+    outputs = [each.parameter for each in suggestions if each.option == "outputs"]
+    return any(IMAGE_RANKS.get(each.image_type) == 3 for each in outputs[:1])
 
 
 def _table(signature: Signature, suggestions: list[Suggestion]) -> list[str]:

@@ -297,6 +297,16 @@ def test_an_image_that_cannot_be_bound_is_named(runner, tmp_path):
         runner.launch(Kernel(path), {"x": X}, ["y"])
 
 
+def test_a_sweep_of_texels_keeps_their_channels(launch):
+    keys = {"format": "texels"}
+    sweep = launch("plane", "random:1x3x2x4", keys, keys, COPY | {"skip": 4}, sweep=True).report.sweep
+    assert (sweep["failing_shape"], sweep["skipped"]) == ([1, 1, 5, 4], 0)
+
+
+def test_a_listing_leaves_layers_to_the_default_global_size(file):
+    assert "--global" not in cli("run", file, "--kernel", "layers", "--list").succeeds().out
+
+
 def test_each_type_has_its_own_limit(runner, launch):
     most = runner.device.max_image_sizes["image3d_t"][2]
     with pytest.raises(DeviceError, match=f"argument x's nc4hw4 image3d_t is 1x1x{most + 1}, past the limit"):

@@ -13,6 +13,7 @@ from clgpu_ops.kernels.sweep.cases import Setting
 from clgpu_ops.kernels.sweep.search import obstacle
 from clgpu_ops.kernels.sweep.space import Point, Space
 from clgpu_ops.kernels.variables import parse_variables
+from clgpu_ops.tensors.layout import TEXELS
 from clgpu_ops.tensors.shapes import show_ints
 from clgpu_ops.tensors.sources import RANDOM
 
@@ -65,6 +66,16 @@ class Sweep:
 
     @property
     def formulas(self) -> dict[int, str]:
+        """The axes of the first input that a sweep is not free to change, each with its size."""
+        type = self.first_type
+        if type.format != TEXELS:
+            return self._written_formulas()
+        # Of an image's own texels only the image's sizes change: not the channels, nor any ones before the sizes.
+        end = len(type.shape) - (type.order == "nhwc")
+        fixed = {axis: str(size) for axis, size in enumerate(type.shape) if not end - type.kind.rank <= axis < end}
+        return fixed | self._written_formulas()
+
+    def _written_formulas(self) -> dict[int, str]:
         """The axes of the first input whose sizes the user wrote with variables. Those follow the variables."""
         data = self.first.data
         is_random = isinstance(data, str) and data.startswith(RANDOM)
