@@ -118,7 +118,9 @@ def test_names_that_a_built_in_has_too():
 def test_a_pointer_to_a_huge_struct():
     source = "typedef struct { float m[2048][2048]; } Big; __kernel void k(__global Big *y) { y->m[0][0] = 1; }"
     (listed,) = kernel(source, "--list --json").succeeds().json["kernels"]
-    assert listed["arguments"] == [{"name": "y", "type": "__global Big*", "kind": "buffer"}]
+    assert listed["arguments"] == [
+        {"name": "y", "type": "__global Big*", "kind": "buffer", "suggestion": "--out y", "guessed": False}
+    ]
 
 
 def test_a_buffer_of_a_mixed_struct_keeps_its_bytes():
