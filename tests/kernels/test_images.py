@@ -152,9 +152,14 @@ def test_texels_are_the_image_itself(launch, shape, more):
 @pytest.mark.parametrize(
     ("dtype", "stored"), [("unorm8", "u1"), ("unorm16", "u2"), ("snorm8", "i1"), ("snorm16", "i2")]
 )
-def test_a_normalized_image_takes_and_gives_its_integers(launch, dtype, stored):
+def test_a_normalized_image_takes_and_gives_its_integers(runner, launch, dtype, stored):
     limits, keys = np.iinfo(stored), {"dtype": dtype}
     x = np.linspace(limits.min, limits.max, 256).astype(stored).reshape(4, 8, 8)
+    # OpenCL does not require the signed types.
+    if dtype.startswith("snorm") and f"rgba {dtype}" not in runner.device.image_formats["image2d_t"]:
+        with pytest.raises(DeviceError, match=f"argument x is an image2d_t of {dtype} .* lacks"):
+            launch("plane", x, keys, None, COPY)
+        return
     fractions = launch("plane", x, keys, None, COPY).check().array
     assert np.array_equal(np.rint(fractions * limits.max), np.maximum(np.int32(x), -limits.max))
     result = launch("plane", x, keys, keys, COPY, expect=x).check()
