@@ -50,14 +50,11 @@ class Launcher(Subject):
         facts, notes = BoundCase.of(bound.binding, case.variables), list[str]()
         goldens = self._goldens(bound, trial.expect, notes)
         judge = self.reference.judge(facts, self._tolerance, trial.rules) if self.reference else None
-        result = self._kernel.run(
-            bound,
-            trial.speed,
-            trial.keep,
-            judge=Verdicts(facts, self._kernel.rerunner(bound), goldens, judge, self._tolerance),
-            finite=trial.rules.awkward_values and not self.has_oracle,
-        )
+        verdicts = Verdicts(facts, self._kernel.rerunner(bound), goldens, judge, self._tolerance)
+        finite = trial.rules.awkward_values and not self.has_oracle
+        result = self._kernel.run(bound, trial.speed, trial.keep, judge=verdicts, finite=finite)
         result.report.notes += notes
+        result.report.warnings += verdicts.warnings()
         return result
 
     def _goldens(self, bound: BoundCall, expect: Any, notes: list[str]) -> dict[str, Array]:

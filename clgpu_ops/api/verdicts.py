@@ -39,6 +39,11 @@ class Verdicts:
             )
             return [each | {"message": each["message"] + doubt} if _has_wrong_values(each) else each for each in checks]
 
+    def warnings(self) -> list[str]:
+        """Of the outputs that a reference leaves out, lest its verdict seem to cover them."""
+        left = self.case.outputs.keys() - self.goldens.keys() - self.judge.expected.keys() if self.judge else ()
+        return [f"the reference gives no {name}, so it says nothing of that output." for name in sorted(left)]
+
     def _compare(self, outputs: ByName, rerunner: Rerunner) -> list[Check]:
         types = self.case.outputs
         checks = [

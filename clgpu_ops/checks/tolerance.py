@@ -26,13 +26,9 @@ class NumberType(NamedTuple):
 
 FLOAT16 = NumberType("float16", 10, -14, 2e-3, 1e-3)
 FLOAT32 = NumberType("float32", 23, -126, 1e-5, 1e-5)
+FLOAT64 = NumberType("float64", 52, -1022, 1e-7, 1e-7)
 INTEGER = NumberType("integer", 0, 0, 0, 0)
-_COARSEST_FIRST = (
-    NumberType("bfloat16", 7, -126, 1.6e-2, 1e-3),
-    FLOAT16,
-    FLOAT32,
-    NumberType("float64", 52, -1022, 1e-7, 1e-7),
-)
+_COARSEST_FIRST = (NumberType("bfloat16", 7, -126, 1.6e-2, 1e-3), FLOAT16, FLOAT32, FLOAT64)
 
 
 def coarser_type(*arrays: Array) -> NumberType:

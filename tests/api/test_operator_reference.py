@@ -82,3 +82,67 @@ def test_a_file_that_it_reads_is_not_written_over():
     line = "--kernel times --in x=random:2x5x6x7 --out y=b.npy --arg by=1 --reference 'add x b.npy'"
     cli("run", DATA / "steps.cl", *shlex.split(line)).fails(2, "b.npy", "the reference reads")
     np.testing.assert_array_equal(np.load("b.npy"), X)
+
+
+@pytest.fixture
+def small(runner, tmp_path):
+    """Launches the kernel `k`, of these parameters and this body, in which `i` is its place."""
+
+    def small(parameters, body, inputs, outputs=("y",), **options):
+        (path := tmp_path / "small.cl").write_text(
+            f"kernel void k({parameters}) {{ int i = get_global_id(0); {body} }}"
+        )
+        return runner.launch(Kernel(path), inputs, outputs, **options)
+
+    return small
+
+
+@pytest.mark.parametrize("reference", ["relu", "scale --scale 1", "reshape --to x.size"])
+def test_large_integers_must_be_exact(small, reference):
+    def report(value):
+        inputs = {"x": np.arange(100_000_001, 100_000_009, dtype=np.int32)}
+        return small("global const int *x, global int *y", f"y[i] = {value};", inputs, reference=reference).report
+
+    assert report("x[i]").ok
+    assert not report("x[i] + 1").ok
+    assert not report("(float)x[i]").ok
+
+
+def test_a_whole_result_may_come_from_an_inexact_option(small):
+    call = "global const int *x, global int *y", "y[i] = x[i] / 10;"
+    assert small(*call, {"x": np.int32([10, 30, 70_000])}, reference="scale --scale 0.1").report.ok
+    assert not small(*call, {"x": np.int32([10, 35, 70_000])}, reference="scale --scale 0.1").report.ok
+
+
+def test_integers_that_float64_cannot_hold_are_refused(small):
+    call = "global const long *x, global long *y", "y[i] = x[i];"
+    assert small(*call, {"x": np.int64([2**52 + 1])}, reference="relu").report.ok
+    with pytest.raises(InputError, match="not exact for integers as large as those of y"):
+        small(*call, {"x": np.int64([2**60 + 1])}, reference="relu")
+
+
+def test_a_normalized_output_saturates(small):
+    def report(gain):
+        keys, x = {"dtype": "unorm8"}, np.arange(0, 256, 4, dtype=np.uint8)
+        body = f"write_imagef(y, i, read_imagef(x, i) * {gain});"
+        tensors = {"x": {"data": x, **keys}}, {"y": keys}
+        return small(
+            "read_only image1d_t x, write_only image1d_t y", body, *tensors, reference="scale --scale 2"
+        ).report
+
+    assert report(2).ok
+    assert not report(3).ok
+
+
+def test_the_two_least_integers_of_a_signed_normalized_input_are_equal(small):
+    x = {"data": np.int16([-32768, -32767, 0, 32767]), "dtype": "snorm16"}
+    call = "read_only image1d_t x, write_only image1d_t y", "write_imagef(y, i, read_imagef(x, i));", {"x": x}
+    result = small(*call, reference="scale --scale 1/32767", precision="fp32").check()
+    assert result.array == pytest.approx([-1, -1, 0, 1])
+
+
+@pytest.mark.parametrize("options", [{}, {"sweep_values": True}])
+def test_an_output_that_it_leaves_out_gets_a_warning(small, options):
+    call = "global const float *x, global float *y, global float *z", "y[i] = fmax(x[i], 0); z[i] = 42;"
+    report = small(*call, {"x": "random:8"}, ["y", "z"], reference="relu", **options).check().report
+    assert report.warnings == ["the reference gives no z, so it says nothing of that output."]

@@ -205,6 +205,7 @@ class Pipeline(Subject):
         if outputs:
             verdicts = Verdicts(facts, _PipelineRerunner(self, planned), goldens, judge, self._tolerance)
             report.checks += verdicts({name: last.arrays[value] for name, value in outputs.items()})
+            report.warnings += verdicts.warnings()
         kept = {value: last.kept[value] for value in outputs.values() if trial.keep}
         return JobResult(report, last.arrays, kept, done.printed, list(outputs.values()))
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clgpu_ops.checks.tolerance import Tolerance
+from clgpu_ops.checks.pair import FLOAT64_GAPS
+from clgpu_ops.checks.tolerance import FLOAT64, Tolerance
 from clgpu_ops.engine.accuracy import reference_tolerance
 from clgpu_ops.engine.judge import NO_SWEEP, Judge, SweepRules
 from clgpu_ops.engine.sensitivity import ByName
@@ -83,12 +84,23 @@ class OperatorReference(Reference):
             # The kernel has the same values in another form, such as a filter that is packed already.
             resolved = resolved._replace(operands=list(map(_rounded_to_half, resolved.operands)))
         inputs = stored_values({name: each for name, each in case.inputs.items() if name not in self.fixed_inputs})
+        inputs = {name: _as_read(array, case.inputs[name].type) for name, array in inputs.items()}
         function = partial(_compute, resolved, case.outputs)
         expected, operands = function(inputs), _operands(resolved, inputs)
+        if tolerance is None:
+            self._require_exact_integers(expected, case.outputs)
         own = {
             name: reference_tolerance(resolved.op, operands, case.outputs[name], expected[name]) for name in expected
         }
         return Judge(function, inputs, expected, tolerance, sweep, own)
+
+    def _require_exact_integers(self, expected: ByName, outputs: Mapping[str, TensorType]) -> None:
+        for name, array in expected.items():
+            if "int64" in outputs[name].dtype and (np.abs(array) >= FLOAT64_GAPS).any():
+                raise InputError(
+                    f"{self._title} computes in float64, which is not exact for integers as large as those of {name}. "
+                    f"Give a function as the {keyword('reference')}."
+                )
 
     def _leaves_out_the_first(self, first: str) -> bool:
         """Whether the inputs are written as in a chain's step, where 'conv2d w.npy' has the first input before w."""
@@ -143,4 +155,23 @@ def _operands(resolved: Resolved, inputs: ByName) -> list[Array]:
 def _compute(resolved: Resolved, outputs: Mapping[str, TensorType], inputs: ByName) -> dict[str, Array]:
     with np.errstate(all="ignore"):
         results = resolved.op.reference(_operands(resolved, inputs), resolved.order)
-    return dict(zip(outputs, map(np.asarray, results), strict=False))
+        pairs = zip(outputs.items(), map(np.asarray, results), strict=False)
+        return {name: _as_written(result, type) for (name, type), result in pairs}
+
+
+def _as_read(values: Array, type: TensorType) -> Array:
+    """A kernel reads the least integer of a signed normalized type as the one above it."""
+    return (
+        np.maximum(values, -np.iinfo(values.dtype).max) if type.kind.normalized and values.dtype.kind == "i" else values
+    )
+
+
+def _as_written(result: Array, type: TensorType) -> Array:
+    """A normalized image saturates. Other integers are expected as integers, so that no float's tolerance applies."""
+    if "int" not in type.dtype:
+        return result
+    if type.kind.normalized:
+        return np.asarray(np.clip(result, np.iinfo(type.dtype).min, np.iinfo(type.dtype).max))
+    whole = np.rint(result)
+    is_whole = np.isclose(result, whole, rtol=FLOAT64.rtol, atol=FLOAT64.atol) & (np.abs(whole) < FLOAT64_GAPS)
+    return np.asarray(whole, np.int64) if is_whole.all() else result
