@@ -19,7 +19,7 @@ from clgpu_ops.kernels.expressions import Number
 from clgpu_ops.kernels.inputs import Loader
 from clgpu_ops.kernels.kernel import Kernel
 from clgpu_ops.kernels.sanitizer import sanitizer_check
-from clgpu_ops.kernels.variables import macros_with
+from clgpu_ops.kernels.variables import macros_with, words_in
 from clgpu_ops.tensors.shapes import show_ints
 from clgpu_ops.tuning.search import Candidate
 
@@ -61,6 +61,13 @@ class KernelCall:
         """The checks that every run has."""
         timeout = self._options.get("timeout") or (_SANITIZER_TIMEOUT if self._options.get("sanitize") else _TIMEOUT)
         return Checks(timeout=timeout, allow_unwritten=self._options.get("allow_unwritten", False))
+
+    @property
+    def words(self) -> set[str]:
+        """Those that may be variables."""
+        call = self.call
+        tensors = [(each.keys, each.data) for each in (*call.inputs, *call.outputs)]
+        return words_in(self._kernel.defines, tensors, dict(call.args), call.global_size, call.local)
 
     def bind(self, variables: Mapping[str, Number], **changes: Any) -> BoundCall:
         """`changes` replace fields of the call, such as its inputs."""

@@ -29,6 +29,10 @@ class Launcher(Subject):
         self._offer = Offer(inputs, aliases, call.order, self.files)
         self.reference = self._make_reference(self._offer)
 
+    @property
+    def words(self) -> set[str]:
+        return self._kernel.words
+
     def bind(self, case: Case) -> BoundCase:
         return BoundCase.of(self._bind(case).binding, case.variables)
 

@@ -53,6 +53,11 @@ class Subject(ABC):
         untuned = options.get("no_tuned") or options.get("sanitize")
         self._speed = speed_of({**options, "local": None, "no_tuned": untuned})
 
+    @property
+    @abstractmethod
+    def words(self) -> set[str]:
+        """Those words of all that it runs which may be variables."""
+
     @abstractmethod
     def bind(self, case: Case) -> BoundCase:
         """Launches nothing. Raises `InputError` for a case that cannot be run, and `ImageLimitError` if too large."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.kernels.expressions import Scope, evaluate, evaluate_list, whole
+from clgpu_ops.kernels.variables import words_in
 from clgpu_ops.ops import operators
 from clgpu_ops.ops.base import Operator
 from clgpu_ops.ops.fields import OptionField, option_fields
@@ -29,6 +30,11 @@ class OperatorCall:
     arithmetic: Mapping[str, str] = field(default_factory=dict)  # The others.
     inputs: Sequence[Any] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)  # Options that are not the operator's, such as order.
+
+    @property
+    def words(self) -> set[str]:
+        """Those that may be variables."""
+        return words_in(self.arithmetic, self.inputs)
 
     def operator(self, scope: Scope) -> Operator:
         fields = {each.name: each for each in option_fields(self.kind)}

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from numbers import Integral, Real
 
 from clgpu_ops.errors import InputError, keyword
@@ -72,11 +72,30 @@ def show_values(values: Mapping[str, Number]) -> str:
     return ", ".join(f"{name}={value}" for name, value in values.items())
 
 
+def words_in(*values: object) -> set[str]:
+    """The names and numbers in texts, which may lie in lists, tuples and the values of mappings."""
+    words = set[str]()
+    for each in values:
+        if isinstance(each, str):
+            words.update(re.findall(r"[\w.]+", each))
+        elif isinstance(each, Mapping | list | tuple):
+            words |= words_in(*(each.values() if isinstance(each, Mapping) else each))
+    return words
+
+
+def require_use(variables: Variables, words: Collection[str]) -> None:
+    """A variable that none of the `words` names would have each of its values pass, with nothing changed."""
+    for name, values in variables.items():
+        if len(values) > 1 and name not in words:
+            uses = f"{keyword(defines={name: name})} or {keyword(args={name.lower(): name})}"
+            raise InputError(f"{keyword('vary')} {name} changes nothing that runs. Use it in a shape, or as in {uses}.")
+
+
 def macros_with(defines: Mapping[str, str], values: Mapping[str, Number]) -> dict[str, str]:
     """Macros with the variables in their values worked out. In one that is no arithmetic, each is put in its place."""
 
     def worked_out(name: str, text: str) -> str:
-        if not (words := set(re.findall(r"[\w.]+", text))) & values.keys():
+        if not (words := words_in(text)) & values.keys():
             return text
         try:
             return _literal(evaluate(text, values))

@@ -145,3 +145,10 @@ def test_only_a_long_sweep_prints_its_progress(monkeypatch):
     monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0)
     assert re.search(r"^sweep: 3 cases done, about \d+%", run("--sweep", x="random:4", gain="2").err, re.M)
     assert run("--sweep --quiet", x="random:4", gain="2").err == ""
+
+
+@pytest.mark.parametrize("more", ["", "--where 'x.c % wrong == 0'", "--sweep-values"])
+def test_a_variable_that_nothing_uses_is_refused(more):
+    outcome = run(f"--vary G=1,2 --vary wrong=1,2 --sweep {more}")
+    assert outcome.status == 2
+    assert "--vary wrong changes nothing that runs. Use it in a shape, or as in -D wrong=wrong or" in outcome.err

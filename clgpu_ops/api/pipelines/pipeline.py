@@ -37,6 +37,7 @@ from clgpu_ops.kernels.call import TensorArgument
 from clgpu_ops.kernels.input_files import load_array
 from clgpu_ops.kernels.operator_call import OperatorCall
 from clgpu_ops.kernels.references.base import Offer
+from clgpu_ops.kernels.variables import words_in
 from clgpu_ops.ops.base import Operator
 from clgpu_ops.plan.memory import on_host
 from clgpu_ops.tensors.arrays import Array
@@ -88,6 +89,11 @@ class Pipeline(Subject):
     @property
     def has_oracle(self) -> bool:
         return super().has_oracle or (bool(self.options.get("verify")) and not self._kernels)
+
+    @property
+    def words(self) -> set[str]:
+        inputs = words_in([(each.keys, each.data) for each in self._wiring.inputs])
+        return inputs.union(*(each.words for each in self._stages))
 
     def bind(self, case: Case) -> BoundCase:
         return self._plan(case).facts

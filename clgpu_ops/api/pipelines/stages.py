@@ -58,6 +58,7 @@ class Wishes(NamedTuple):
 class Stage(ABC):
     number: int  # That of its first step.
     title: str  # As "step 2 (relu)".
+    words: set[str]  # Those that may be variables.
 
     @property
     @abstractmethod
@@ -91,6 +92,7 @@ class KernelStage(Stage):
         with naming(f"step {number} ({kernel.name or os.path.basename(kernel.file)})"):
             self.kernel_call = make(kernel, call._replace(completed=_with_implied_tensors))
         self.title = f"step {number} ({self.kernel_call.binder.signature.name})"
+        self.words = self.kernel_call.words
         with naming(self.title):
             self._inputs = [wiring.source(each, number) for each in self.kernel_call.call.inputs]
         wiring.aliases |= {str(each.name): INPUT for each in self._inputs if each.data == INPUT}
@@ -235,10 +237,11 @@ class OperatorStage(Stage):
 
     def __init__(self, first: OperatorStep, device: ChildDevice, options: Mapping[str, Any]) -> None:
         self.number, self.title, self.steps = first.number, first.title, [first]
-        self._device, self._options = device, options
+        self.words, self._device, self._options = first.call.words, device, options
 
     def append(self, step: OperatorStep) -> None:
         self.steps.append(step)
+        self.words |= step.call.words
         self.title = f"steps {self.number} to {step.number}"
 
     @property

@@ -155,7 +155,7 @@ class ShapeSweep:
             return ""
         is_first = any(not self._outcomes[point].wrong_rivals for point in failure.own)
         names = [*["the first kernel"] * is_first, *map(repr, self._wrong_rivals(failure))]
-        return f"; {' and '.join(names)} {'is' if len(names) == 1 else 'are'} wrong"
+        return f"; {' or '.join(names)} is wrong"
 
     def _record_of(self, failure: Failure) -> FailureRecord:
         rule, point = failure.rule, failure.smallest

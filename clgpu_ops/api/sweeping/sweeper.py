@@ -8,6 +8,7 @@ from clgpu_ops.api.sweeping.values import AWKWARD, ValueSweep
 from clgpu_ops.checks.report import Report
 from clgpu_ops.engine.judge import NO_SWEEP
 from clgpu_ops.errors import InputError, keyword
+from clgpu_ops.kernels.variables import require_use
 
 
 class Sweeper:
@@ -21,6 +22,7 @@ class Sweeper:
             both = keyword("tune", "baseline")
             raise InputError(f"a sweep tries many shapes or values, and {both} are for one case. Run them apart.")
         self._sweep = Sweep(subject)
+        require_use(self._sweep.variables, subject.words.union(subject.reference.words if subject.reference else ()))
         if self._values and not any("float" in each.type.dtype for each in self._sweep.own.inputs.values()):
             raise InputError(f"{keyword('sweep_values')} varies float inputs, and this kernel has none. Leave it out.")
 

@@ -101,6 +101,10 @@ class Versus(Launcher):
     def has_oracle(self) -> bool:
         return True
 
+    @property
+    def words(self) -> set[str]:
+        return super().words.union(*(each.words for each in self._rivals))
+
     def _run_trial(self, case: Case, trial: Trial) -> JobResult:
         bound, entries = self._bind(case), list[BoundRival]()
         for rival in self._rivals:  # So that a mistake in any is refused before the first runs.

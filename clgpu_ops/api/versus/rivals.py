@@ -50,6 +50,7 @@ class BoundRival(NamedTuple):
 
 class Rival(ABC):
     name: str
+    words: set[str]  # Those that may be variables.
 
     @abstractmethod
     def bind(self, first: Binding, variables: Mapping[str, Number]) -> BoundRival: ...
@@ -105,7 +106,7 @@ class KernelRival(Rival):
             likely_kernel=binder.signature.name,
         )
         self._call = KernelCall(kernel, call, first.call.device, options, first.offer.load, first.variables)
-        inputs = self._call.call.inputs
+        self.words, inputs = self._call.words, self._call.call.inputs
         # The first's name for each input that it shares, and this one's name for each of the first's outputs.
         self._shared = {str(each.name): str(each.data)[1:] for each in inputs if names_a_tensor(each.data)}
         self._outputs = paired_outputs(*([str(each.name) for each in c.call.outputs] for c in (self._call, first.call)))
@@ -200,7 +201,7 @@ class OperatorRival(Rival):
     """It finds its inputs as it would as a reference."""
 
     def __init__(self, name: str, call: OperatorCall, first: First) -> None:
-        self.name, self._first = name, first.call
+        self.name, self.words, self._first = name, call.words, first.call
         own = dict(call.settings)
         if isinstance(own.get("local"), str):
             own["local"] = parse_ints(own["local"])

@@ -28,6 +28,8 @@ class Offer(NamedTuple):
 class Reference(ABC):
     # The inputs that must keep their values, since the reference has a file of its own in their place.
     fixed_inputs: Collection[str] = ()
+    # The words of its options, which may be variables that set the shapes of the outputs.
+    words: Collection[str] = ()
 
     def reads(self, name: str, case: BoundCase) -> bool:
         """Whether its results depend on that input."""

@@ -45,7 +45,7 @@ class OperatorReference(Reference):
 
     def __init__(self, call: OperatorCall, offer: Offer, role: str = "the reference") -> None:
         self._call, self._offer, self._title = call, offer, f"{role} {call.kind.name}"
-        names = [str(each.name) for each in offer.inputs]
+        self.words, names = call.words, [str(each.name) for each in offer.inputs]
         self._operands: list[str | TensorArgument] = [] if call.inputs else list(names)
         with naming(self._title):
             for word in call.inputs:
