@@ -184,3 +184,16 @@ def test_a_failed_step_writes_no_output():
 )
 def test_mistakes_on_the_command_line(line, words):
     chain(line).fails(2, words)
+
+
+def test_an_output_with_no_stated_name_does_not_take_over_one(runner):
+    steps = "scale --scale 2 --out y", step("times", by=3), "sub @y"
+    assert_same(runner.chain(X, *steps).array, 2 * X * 3 - 2 * X)
+    steps = "scale --scale 2 --out y", step("times", outputs=["y"], by=3), "sub @y"
+    assert not runner.chain(X, *steps).array.any()
+
+
+def test_a_name_means_the_latest_input_that_was_given_it(runner):
+    first, second = np.ones(7, np.float32), normal(*X.shape, seed=1)
+    steps = (Add(), first), step("minus", {"b": second}), "add @b", "scale --scale @b.n"
+    assert_same(runner.chain(X, *steps).array, (X + first - second + second) * 2)

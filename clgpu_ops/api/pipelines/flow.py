@@ -1,6 +1,6 @@
 """The tensors of a pipeline: which names its steps may read, and what those hold in one pass through it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -34,26 +34,34 @@ class Wiring:
         self.inputs = [first._replace(name=INPUT)]  # All that come from outside.
         self.aliases: dict[str, str] = {"@": INPUT}  # What the kernels call the chain's input.
         self.read: set[str] = set()  # The names that some step reads.
+        self.called: dict[str, str] = {}  # What the user called each input, whose name here is unique.
+        self._stated: dict[str, str] = {}  # For each name that the user wrote, the latest tensor that was given it.
         self._made: list[str] = []
 
-    def source(self, given: TensorArgument, number: int) -> TensorArgument:
-        """An input of step `number`, whose data is now the name of a tensor."""
+    def source(self, given: TensorArgument, number: int, is_stated: bool = False) -> TensorArgument:
+        """An input of step `number`, whose data is now the name of a tensor. The user may have stated its own name."""
         known = [*(str(each.name) for each in self.inputs), *self._made]
         if not names_a_tensor(given.data):
             name = str(given.name)
             while name in known:
                 name += f"_{number}"
             self.inputs.append(given._replace(name=name))
+            if is_stated and given.name != INPUT:
+                self._stated[str(given.name)], self.called[name] = name, str(given.name)
             return TensorArgument(given.name, {}, name)
         name = str(given.data)[1:] or (INPUT if number == 1 else LAST)
         if name not in (LAST, *known):
             earlier = ", ".join(f"@{each}" for each in dict.fromkeys([LAST, *known]))
             raise InputError(f"there is no {given.data}. The earlier tensors are {earlier}.")
-        self.read.add(name)
+        self.read.add(name := self._stated.get(name, name))
         return given._replace(data=name)
 
-    def add_outputs(self, number: int, names: Sequence[str]) -> None:
+    def add_outputs(self, number: int, names: Sequence[str], stated: Collection[str]) -> list[str]:
+        """The names under which later steps find them. One that the user did not state displaces none that they did."""
+        names = [f"{name}_{number}" if name in self._stated and name not in stated else name for name in names]
+        self._stated |= {name: name for name in names if name in stated}
         self._made += [*names, _by_number(number)]
+        return names
 
 
 def _by_number(number: int) -> str:
@@ -76,7 +84,7 @@ class Flow:
 
     def __init__(self, case: Case, wiring: Wiring, load: Loader, device: Device, order: Order) -> None:
         self._wanted, self._load, self._device = wiring.read, load, device
-        self.variables = case.variables
+        self.variables, self._called = case.variables, wiring.called
         self.given = {str(each.name): each for each in case.inputs}
         self.inputs: dict[str, BoundInput] = {}  # Those of `given` that have been read, as their first reader has them.
         self.made: dict[str, Made] = {}
@@ -108,7 +116,7 @@ class Flow:
                 bound = bound._replace(type=type, data=on_host(bound.data).reshape(shape))
             self._add_sizes(bound.type, INPUT, f"@{INPUT}", *["@"] * (LAST not in self.made))
         else:
-            self._add_sizes(bound.type, name, f"@{name}")
+            self._add_sizes(bound.type, name, f"@{name}", f"@{self._called.get(name, name)}")
         source = bound.source or load_array(self.given[name], self.scope, self._load, order)[1]
         self.inputs[name] = bound._replace(source=source)
 

@@ -93,10 +93,11 @@ class KernelStage(Stage):
             self.kernel_call = make(kernel, call._replace(completed=_with_implied_tensors))
         self.title = f"step {number} ({self.kernel_call.binder.signature.name})"
         self.words = self.kernel_call.words
+        stated, whole = [str(each.name) for each in (*call.inputs, *call.outputs)], self.kernel_call.call
         with naming(self.title):
-            self._inputs = [wiring.source(each, number) for each in self.kernel_call.call.inputs]
+            self._inputs = [wiring.source(each, number, each.name in stated) for each in whole.inputs]
         wiring.aliases |= {str(each.name): INPUT for each in self._inputs if each.data == INPUT}
-        wiring.add_outputs(number, [str(each.name) for each in self.kernel_call.call.outputs])
+        self._output_names = wiring.add_outputs(number, [str(each.name) for each in whole.outputs], stated)
 
     @property
     def default_order(self) -> Order:
@@ -127,7 +128,7 @@ class KernelStage(Stage):
                 flow.add_input(source, binding.inputs[name], self.default_order)
         keys = {each.name: each.keys for each in (*outputs, *inputs)}  # A tensor that is updated has them as an input.
         results = [Made(value, keys[value.name]) for value in bound.graph.outputs]
-        flow.add_outputs(self.number, list(binding.outputs), results)
+        flow.add_outputs(self.number, self._output_names, results)
         flow.add_names(binding.scope, BoundCase.of(binding, {}).numbers)
         return BoundStage(bound.graph, bound, list(filter(None, warnings)))
 
@@ -228,7 +229,7 @@ def operator_step(number: int, call: OperatorCall, wiring: Wiring) -> OperatorSt
     step = OperatorStep(number, call, [str(each.data) for each in arguments])
     if bad := [name for name in step.output_names if not name.isidentifier()]:
         raise InputError(f"{keyword('out')} takes a name for later steps to read, and {bad[0]!r} is none.")
-    wiring.add_outputs(number, step.output_names)
+    wiring.add_outputs(number, step.output_names, stated=step.output_names)
     return step
 
 
