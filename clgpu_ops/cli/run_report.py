@@ -13,13 +13,17 @@ _EMULATED = ", with half storage and float arithmetic"
 
 
 def report_rows(report: Report) -> list[Row]:
-    device, has_kernels = report.device, any("kernel" in step for step in report.steps)
+    device, kernels = report.device, {step["kernel"] for step in report.steps if "kernel" in step}
     tuning = [*report.tuning, *(each for rival in report.versus for each in rival["tuning"])]
     return [
         ("op", Styled(report.op, "bold"), f" in {report.precision}", _EMULATED * report.fp16_emulated),
         ("device", f"{device['name']} ({device['type']})"),
         *_tensor_rows(report),
-        *(_launch_row(each, report.op) for each in report.launches if has_kernels or not report.steps),
+        *(
+            _launch_row(each, report.op == "run" or each["kernel"] in kernels)
+            for each in report.launches
+            if kernels or not report.steps
+        ),
         *(_step_rows(report.steps) if report.steps else ()),
         *(row for each in tuning for row in _tuning_rows(each)),
         *_speed_rows(report),
@@ -29,9 +33,9 @@ def report_rows(report: Report) -> list[Row]:
     ]
 
 
-def _launch_row(launch: LaunchRecord, op: str) -> Row:
+def _launch_row(launch: LaunchRecord, is_users: bool) -> Row:
     sizes = f"global {show_ints(launch['global'])}  local {_local(launch['local'])}"
-    macros = f"  {launch['variant']}" * bool(launch["variant"] and op == "run")
+    macros = f"  {launch['variant']}" * bool(launch["variant"] and is_users)
     return "launch", f"{launch['kernel']}{macros}  {sizes}", Styled("  tuned" * launch["tuned"], "green")
 
 

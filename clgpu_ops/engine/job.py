@@ -17,7 +17,7 @@ from clgpu_ops.engine.reporting import bytes_moved, new_report, record_launches
 from clgpu_ops.engine.reruns import Reruns
 from clgpu_ops.engine.settings import Checks, Speed
 from clgpu_ops.engine.verify import verify
-from clgpu_ops.errors import ClopsError
+from clgpu_ops.errors import ClopsError, keyword
 from clgpu_ops.graph.graph import Graph, Value
 from clgpu_ops.graph.lowering import Lowering
 from clgpu_ops.plan.executor import Execution, Executor
@@ -39,6 +39,7 @@ class JobResult(NamedTuple):
     printed: str  # By the kernels.
     outputs: Sequence[Value] = ()  # The graph's.
     timed: Contender | None = None  # For timing its launches again.
+    changed: Sequence[str] = ()  # The inputs that a user's kernel wrote to, though they are not its outputs.
 
 
 class Job:
@@ -163,6 +164,8 @@ class Job:
                 arrays = self._arrays(execution)
             printed = self._device.take_output()
             report.checks += [checks.sanitizer()] if checks.sanitizer else []
+            changed = [] if execution.overruns else executor.changed_inputs()
+            executor.renews_copies |= bool(changed)
             repeated = time_plan(executor, self._inputs, repeat) if repeat and not execution.overruns else None
         report.add_times(execution.phase_ms)
         record_launches(report, self._graph, self._lowered.fused, executor, execution, repeated, self._tuned)
@@ -170,6 +173,10 @@ class Job:
             warn_of_noise(report)
             warn_of_cache(report, bytes_moved(self._graph), self._device.info.cache_size)
 
+        report.warnings += [
+            f"the kernel writes to its input {name}. To check that too, name it in {keyword('outputs')} as well."
+            for name in changed
+        ]
         if self._untrusted:
             tensors = {value: self._lowered.downloads[value] for value in self._untrusted}
             FaultFinder(self._graph, Reruns(executor, self._inputs, tensors, execution), report).inspect(arrays, checks)
@@ -189,7 +196,7 @@ class Job:
             launch, _, local = executor.launches[self._kernels[-1]]
             outputs = {str(value.name): arrays[value] for value in self._untrusted}
             report.checks += checks.judge(outputs, Candidate(launch.variant, local))
-        return JobResult(report, arrays, kept, printed, self._graph.outputs, Contender(executor, self._inputs))
+        return JobResult(report, arrays, kept, printed, self._graph.outputs, Contender(executor, self._inputs), changed)
 
     def _note_values_not_finite(self, arrays: dict[Value, Array], report: Report) -> None:
         for message in not_finite(self._graph, self._inputs.values(), arrays):

@@ -8,6 +8,7 @@ from typing import Any
 
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.kernels.expressions import Scope, evaluate, evaluate_list, whole
+from clgpu_ops.kernels.kernel import Kernel
 from clgpu_ops.kernels.variables import words_in
 from clgpu_ops.ops import operators
 from clgpu_ops.ops.base import Operator
@@ -56,6 +57,8 @@ def operator_call(given: Any, settings: Collection[str]) -> OperatorCall:
     own = dict(inputs.pop()) if inputs and isinstance(inputs[-1], Mapping) else {}
     if unknown := own.keys() - set(settings):
         raise InputError(f"an operator takes {keyword(*settings)} here, and not {keyword(*sorted(unknown))}.")
+    if any(isinstance(each, Operator | Kernel) for each in inputs):
+        raise InputError("a tuple holds one operator and its inputs. Put several rivals in a list.")
     if isinstance(first, str):
         first = _parse(first, settings)
     elif isinstance(first, Operator):

@@ -61,9 +61,7 @@ def lay_out(
         )
     if dtype in ("bool", "bfloat16"):
         raise InputError(f"{parameter.name} cannot hold {dtype}. Use one of {', '.join(SCALARS.values())}.")
-    # Bytes may hold anything, 16-bit words may hold halves, and a sign makes no difference to storage.
-    same_bits = declared and (dtype.lstrip("u") == declared.lstrip("u") or (dtype, declared) == ("float16", "uint16"))
-    if declared not in (None, "int8", "uint8") and not same_bits:
+    if not _holds(parameter, dtype):
         raise InputError(f"{parameter.name} is {parameter.declaration}, so it holds {declared}, not {dtype}.")
     return TensorType(
         shape,
@@ -108,17 +106,25 @@ def keys_of_storage(keys: Mapping[str, Any], type: TensorType) -> dict[str, Any]
     return stored if type.kind.lanes == 4 else stored | {"channels": type.kind.channels}
 
 
+def _holds(buffer: Parameter, dtype: str) -> bool:
+    """Bytes may hold anything, 16-bit words may hold halves, and a sign makes no difference to storage."""
+    if (declared := buffer.dtype) is None or declared in ("int8", "uint8"):
+        return True
+    return dtype.lstrip("u") == declared.lstrip("u") or (dtype, declared) == ("float16", "uint16")
+
+
 def inherited_keys(keys: Mapping[str, Any], type: TensorType, parameter: Parameter) -> dict[str, Any]:
     """Those of a tensor's `keys` that another kernel's `parameter` takes over: none from an image to a buffer.
 
     Between images a format passes only to one with as many axes, and a type only if the kernel's calls suit it.
+    Between buffers a type passes only if the declaration allows it.
     """
     if parameter.kind != type.mem:
         return {}
     is_buffer = type.mem == "buffer"
     passes = {
         "format": is_buffer or IMAGE_RANKS[parameter.image_type] == type.kind.rank,
-        "dtype": "dtype" in keys and (is_buffer or suits_calls(parameter, type.given_dtype)),
+        "dtype": "dtype" in keys and (_holds if is_buffer else suits_calls)(parameter, type.given_dtype),
         "channels": True,
     }
     return {key: value for key, value in keys_of_storage(keys, type).items() if passes.get(key)}

@@ -52,6 +52,8 @@ class Executor:
         self.plan, self.device, self.limits = plan, device, limits
         self.timeout = plan.timeout
         self.launches: dict[int, SizedLaunch] = {}  # By step. A tuned one may be put here before `build`.
+        # Whether a kernel changes the copies that it is given, so that each timed launch needs fresh ones.
+        self.renews_copies = any(each in step.launch.copies for step in plan.steps for each in step.launch.outputs)
         self._memory: dict[Tensor, Handle] = {}
         self._kernels: dict[SizedLaunch, Handle] = {}
         self._generation = device.generation
@@ -161,6 +163,19 @@ class Executor:
             find_overrun(self.device, self.memory(tensor), tensor, name) for tensor, name in launch.guarded.items()
         )
         return list(filter(None, found))
+
+    def changed_inputs(self) -> list[str]:
+        """The names of the inputs that the last run of a reusable plan wrote to, though they are not outputs."""
+        launches = [each.launch for each in self.launches.values()]
+        return [
+            launch.names[copy]
+            for launch in launches
+            for copy, source in launch.copies.items()
+            if copy not in launch.outputs and self._checksum(copy) != self._checksum(source)
+        ]
+
+    def _checksum(self, tensor: Tensor) -> int:
+        return self.device.checksum(self._memory[tensor], tensor.nbytes)
 
     def _argument(self, argument: Argument) -> Any:
         if isinstance(argument, Tensor):

@@ -38,6 +38,7 @@ class Launch:
 
     constants: Mapping[Tensor, Array] = field(default_factory=dict)  # Arguments with fixed content, such as tables.
     copies: Mapping[Tensor, Tensor] = field(default_factory=dict)  # Arguments that start as a copy of a tensor.
+    names: Mapping[Tensor, str] = field(default_factory=dict)  # Of a user's kernel's tensor arguments.
     write_only: tuple[Tensor, ...] = ()  # Outputs that the kernel is known not to read.
     guarded: Mapping[Tensor, str] = field(default_factory=dict)  # Buffers to watch for overruns, with their names.
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from clgpu_ops.plan.executor import Executor
-from clgpu_ops.tuning.timer import Contender, quantile
+from clgpu_ops.tuning.timer import Contender, quantile, time_rounds
 
 _LEAST_BLOCKS, _MOST_BLOCKS = 8, 20
 _PATIENCE_SECONDS = 10  # After this long, no more than the least number of blocks are run.
@@ -65,7 +65,7 @@ class _Runner:
     def __init__(self, contender: Contender) -> None:
         old = contender.executor
         self._executor = executor = Executor(old.plan, old.device, old.limits)
-        executor.launches = dict(old.launches)
+        executor.launches, executor.renews_copies = dict(old.launches), old.renews_copies
         steps = [index for index in executor.walk(contender.inputs) if old.plan.steps[index].phase == "kernel"]
         self._copies: list[Any] = []
         self._kernels: list[Any] = []
@@ -83,8 +83,7 @@ class _Runner:
             self.samples += self._time(warm_up + min(_MOST_IN_A_TURN, count - done))[warm_up:]
 
     def _time(self, count: int) -> list[float]:
-        times, size = self._executor.launch(self._copies + self._kernels * count), len(self._kernels)
-        return [sum(times[start : start + size]) for start in range(len(self._copies), len(times), size)]
+        return time_rounds(self._executor, self._copies, self._kernels, count)
 
 
 def speedup(first: Sequence[float], other: Sequence[float]) -> Speedup | None:

@@ -1,7 +1,7 @@
 """Times launches by the device's events, and puts the figures into a report."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from clgpu_ops.checks.report import Report
 from clgpu_ops.plan.executor import Executor, Inputs
@@ -30,8 +30,16 @@ def time_launch(executor: Executor, sized: SizedLaunch, count: int, warm_up: int
         warm_up = min(32, int(_WARM_UP_MS / max(executor.launch([*copies, kernel])[-1], 1e-3)))
     times: list[float] = []
     while left := warm_up + count - len(times):
-        times += executor.launch([*copies, *[kernel] * min(left, _MOST_QUEUED)])[len(copies) :]
+        times += time_rounds(executor, copies, [kernel], min(left, _MOST_QUEUED))
     return times[warm_up:]
+
+
+def time_rounds(executor: Executor, copies: list[Any], kernels: list[Any], count: int) -> list[float]:
+    """The kernels' total time in each of `count` rounds. Every round starts from the same inputs."""
+    once, each = ([], copies + kernels) if executor.renews_copies else (copies, kernels)
+    times = executor.launch(once + each * count)
+    ends = (len(once) + len(each) * done for done in range(1, count + 1))
+    return [sum(times[end - len(kernels) : end]) for end in ends]
 
 
 def time_plan(executor: Executor, inputs: Inputs, count: int) -> dict[int, list[float]]:

@@ -197,3 +197,18 @@ def test_a_name_means_the_latest_input_that_was_given_it(runner):
     first, second = np.ones(7, np.float32), normal(*X.shape, seed=1)
     steps = (Add(), first), step("minus", {"b": second}), "add @b", "scale --scale @b.n"
     assert_same(runner.chain(X, *steps).array, (X + first - second + second) * 2)
+
+
+@pytest.mark.parametrize(("outputs", "read", "warns"), [("y", "input", True), ("x", "input", True), ("y", "", False)])
+def test_a_write_that_a_later_step_does_not_see_gets_a_warning(runner, tmp_path, outputs, read, warns):
+    source = "kernel void k(global float *x, global float *y) { y[get_global_id(0)] = x[get_global_id(0)] *= 2; }"
+    (path := tmp_path / "twice.cl").write_text(source)
+    first = Kernel(path), {"inputs": {"x": "@"}, "outputs": list(dict.fromkeys([outputs, "y"]))}
+    result = runner.chain(X, first, f"add @{read}")
+    assert_same(result.array, 2 * X + (X if read else 2 * X))
+    assert any("writes to x, which step 2 (add) reads" in each for each in result.report.warnings) == warns
+
+
+def test_a_steps_macro_values_are_shown():
+    line = "relu 'run k.cl --kernel times --arg by=2 --tune-define T=1,2' --no-output"
+    assert "times  T=1  global" in chain(line).succeeds().out

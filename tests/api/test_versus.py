@@ -8,6 +8,7 @@ import pytest
 from helpers import DATA, assert_same, cli, normal
 
 from clgpu_ops import InputError, Kernel, Runner, Scale
+from clgpu_ops.device.child import ChildDevice
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -123,3 +124,40 @@ def test_a_rivals_file_is_not_written_over():
     shutil.copy(STEPS, "fast.cl")
     command("--versus fast.cl -o fast.cl").fails(2, "fast.cl")
     command("--versus 'fast.cl --out y=y.npy'").fails(2, "only the first kernel's outputs are saved")
+
+
+SPOILING = """
+__kernel void k(__global float *x, __global float *y) {
+  const int i = get_global_id(0);
+  if (x[i] == 77) printf("stale\\n");
+  y[i] = 2 * x[i];
+  if (SPOILS) x[i] = 77;
+}"""
+
+
+@pytest.mark.parametrize("outputs", [["y"], ["y", "x"]], ids=["undeclared", "in place"])
+def test_every_timed_launch_has_the_inputs_that_were_checked(runner, tmp_path, monkeypatch, outputs):
+    (path := tmp_path / "spoiling.cl").write_text(SPOILING)
+    printed, take = [], ChildDevice.take_output
+    monkeypatch.setattr(ChildDevice, "take_output", lambda self: printed.append(take(self)) or printed[-1])
+    kernel = Kernel(path, defines={"SPOILS": 1})
+    report = runner.launch(kernel, {"x": "random:2"}, outputs, versus=kernel, repeat=3).check().report
+    clean = runner.launch(Kernel(path, defines={"SPOILS": 0}), {"x": "random:2"}, ["y"]).report
+    assert report.versus[0]["speedup"]
+    assert printed
+    assert not any(printed)
+    assert any("writes to its input x" in each for each in report.warnings) == (outputs == ["y"])
+    assert not clean.warnings
+
+
+def test_a_rival_may_declare_another_type_for_a_buffer(runner, tmp_path):
+    body = "vstore_half(2 * vload_half(get_global_id(0), x), get_global_id(0), y);"
+    (path := tmp_path / "half.cl").write_text(f"kernel void k(global const half *x, global half *y) {{ {body} }}")
+    args = {"by": 2, "rounds": 0, "zero": 0}
+    report = runner.launch(FLAT, {"x": "random:16"}, ["y"], args, versus=Kernel(path), sweep_values=True).check().report
+    assert report.sweep["values_passed"] > 20
+
+
+def test_several_rivals_in_a_tuple_are_refused(runner):
+    with pytest.raises(InputError, match="Put several rivals in a list"):
+        against(runner, (Scale(scale=2), TIMES))

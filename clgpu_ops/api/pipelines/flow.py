@@ -105,6 +105,10 @@ class Flow:
         is_as_read = isinstance(data, Resident) and data.dtype == type.dtype
         return data if is_as_read else stored_values({name: self.inputs[name]})[name]
 
+    def identity(self, name: str) -> Value | str:
+        """The same for all names of one tensor."""
+        return self.made[name].value if name in self.made else name
+
     def is_unread_input(self, name: str) -> bool:
         return name not in self.made and name not in self.inputs
 

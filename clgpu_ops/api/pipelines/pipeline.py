@@ -137,7 +137,7 @@ class Pipeline(Subject):
         if INPUT not in self._wiring.read:
             raise InputError(f"no step reads the chain's input. Give it to one, as {keyword(inputs={'x': '@input'})}.")
         if not self._kernels and (idle := [name for name in _FOR_KERNELS if self.options.get(name)]):
-            raise InputError(f"{keyword(*idle)} is for your own kernels, and every step is a built-in operator.")
+            raise InputError(f"{keyword(idle[0])} is for your own kernels, and every step is a built-in operator.")
         sweeps = [name for name in ("sweep", "sweep_values") if self.options.get(name)]
         if sweeps and not (self._kernels or self.options.get("verify") or "reference" in self.options):
             remedy = f"Add {keyword('verify')} or a {keyword('reference')}."
@@ -233,6 +233,7 @@ class Pipeline(Subject):
                 flow.back_up()
             with naming(stage.title):
                 result = stage.run(bound, Wishes(_share_of(trial.speed, place, count), read, padding, finite))
+            result.report.warnings += self._stale_reads(planned, place, result.changed)
             done.reports.append(result.report)
             done.printed += result.printed
             for number, node in enumerate(nodes if dumps else (), start=stage.number):
@@ -241,6 +242,17 @@ class Pipeline(Subject):
                 return result, {}
             flow.receive(result.kept)
         return result, self._outputs(bound)
+
+    def _stale_reads(self, planned: Planned, place: int, changed: Sequence[str]) -> list[str]:
+        """A kernel writes to copies of its inputs, so later steps do not see those writes as they would in an app."""
+        own, later = planned.stages[place], list(zip(self._stages, planned.stages, strict=True))[place + 1 :]
+        written = [*changed, *(value.name for value in own.graph.outputs)]
+        return [
+            f"it writes to {name}, which {stage.title} reads. That gets the old values here. In an app it would not."
+            for name, tensor in own.arguments.items()
+            for stage, bound in later
+            if name in written and tensor in bound.reads
+        ]
 
     def outputs_for(self, case: Case) -> tuple[ByName, ByName]:
         """The inputs as the device got them, and the outputs, of a run with no verdict."""

@@ -2,9 +2,10 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any, NamedTuple, cast
 
 from clgpu_ops.api.kernel_call import BoundCall, KernelCall
@@ -38,8 +39,10 @@ class BoundStage(NamedTuple):
     """A stage on one case, ready to run."""
 
     graph: Graph
+    reads: Collection[Value | str]  # The identities of the earlier tensors that it reads.
     call: BoundCall | None = None
     warnings: Sequence[str] = ()
+    arguments: Mapping[str, Value | str] = MappingProxyType({})  # Which of them each of a kernel's inputs is.
 
     @property
     def has_unused_lanes(self) -> bool:
@@ -105,6 +108,7 @@ class KernelStage(Stage):
 
     def bind(self, flow: Flow, reference: Reference | None) -> BoundStage:
         names = {str(each.name): str(each.data) for each in self._inputs}
+        arguments = {name: flow.identity(source) for name, source in names.items()}
         first_reads = {name: source for name, source in names.items() if flow.is_unread_input(source)}
 
         def output_shapes(own: Mapping[str, TensorType], scope: Scope) -> Sequence[Shape]:
@@ -130,7 +134,7 @@ class KernelStage(Stage):
         results = [Made(value, keys[value.name]) for value in bound.graph.outputs]
         flow.add_outputs(self.number, self._output_names, results)
         flow.add_names(binding.scope, BoundCase.of(binding, {}).numbers)
-        return BoundStage(bound.graph, bound, list(filter(None, warnings)))
+        return BoundStage(bound.graph, arguments.values(), bound, list(filter(None, warnings)), arguments)
 
     def run(self, bound: BoundStage, wishes: Wishes) -> JobResult:
         assert bound.call is not None
@@ -264,7 +268,7 @@ class OperatorStage(Stage):
         graph.outputs = list(
             dict.fromkeys([*outputs, *(each.value for each in flow.made.values() if each.value in made)])
         )
-        return BoundStage(graph)
+        return BoundStage(graph, values.keys())
 
     def run(self, bound: BoundStage, wishes: Wishes) -> JobResult:
         options = self._options
@@ -286,7 +290,7 @@ class OperatorStage(Stage):
         order = self._stated_order(step) or op.default_order
         for name in step.sources:
             made = flow.made.get(name)
-            if (key := made.value if made else name) not in values:
+            if (key := flow.identity(name)) not in values:
                 stated = (made and made.value.stated_order) or self._options.get("order")
                 values[key] = graph.add_input(operand(flow.values(name, order)), stated)
             inputs.append(values[key])
