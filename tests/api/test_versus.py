@@ -161,3 +161,21 @@ def test_a_rival_may_declare_another_type_for_a_buffer(runner, tmp_path):
 def test_several_rivals_in_a_tuple_are_refused(runner):
     with pytest.raises(InputError, match="Put several rivals in a list"):
         against(runner, (Scale(scale=2), TIMES))
+
+
+HALF_SUM = """#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+kernel void k(global const half *x, global half *y, int n) {
+  SUM sum = 0;
+  for (int j = 0; j < n; j++) sum += x[j];
+  y[0] = sum;
+}"""
+
+
+@pytest.mark.parametrize(("terms", "is_right"), [(64, True), (8192, False)])
+def test_a_first_kernel_that_half_ruins_does_not_agree_with_a_right_rival(runner, tmp_path, terms, is_right):
+    (path := tmp_path / "sum.cl").write_text(HALF_SUM)
+    first, rival = (Kernel(path, defines={"SUM": type}) for type in ("half", "float"))
+    report = runner.launch(first, {"x": f"random:{terms}:low=0:high=1"}, {"y": 1}, {"n": terms}, versus=rival).report
+    assert report.ok == is_right
+    assert (report.versus[0]["speedup"] is not None) == is_right
+    assert any("against its own float build" in each["message"] for each in report.checks) != is_right

@@ -1,6 +1,7 @@
 """`Versus`: runs the first kernel and its rivals, checks each, and times those that are right."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -21,8 +22,8 @@ from clgpu_ops.engine.job import JobResult
 from clgpu_ops.engine.judge import Judge, SweepRules
 from clgpu_ops.engine.sensitivity import ByName
 from clgpu_ops.engine.settings import Speed
-from clgpu_ops.errors import InputError, KernelFault, keyword, naming
-from clgpu_ops.kernels.bound_case import stored_values
+from clgpu_ops.errors import ClopsError, InputError, KernelFault, keyword, naming
+from clgpu_ops.kernels.bound_case import BoundCase, stored_values
 from clgpu_ops.kernels.call import Call
 from clgpu_ops.kernels.kernel import Kernel
 from clgpu_ops.plan.memory import Resident, restart_keeping_tensors
@@ -41,6 +42,15 @@ class _FirstRun:
     rerunner: Rerunner
     tolerance: Tolerance | None
     rules: SweepRules
+
+    @cached_property
+    def in_float(self) -> Judge | None:
+        """Its float build as a reference, if it computes in half and has one that runs."""
+        if rerunner := self.rerunner.in_float():
+            function = partial(_outputs_of, rerunner)
+            with suppress(ClopsError):
+                return Judge(function, self.inputs, function(self.inputs), None, self.rules)
+        return None
 
 
 @dataclass(frozen=True)
@@ -69,12 +79,9 @@ class _Judging:
     def _judge(self) -> Judge:
         """The first kernel as a reference. If it computes in half, its float build is the better one."""
         first, inputs = self.first, stored_values(self.rival.facts.inputs)
-        in_float = first.rerunner.in_float()
-        function = partial(_outputs_of, in_float or first.rerunner)
+        own = first.in_float or Judge(partial(_outputs_of, first.rerunner), first.inputs, first.outputs, None)
         is_same = all(np.array_equal(inputs[name], array, equal_nan=True) for name, array in first.inputs.items())
-        return Judge(
-            function, inputs, first.outputs if is_same and not in_float else function(inputs), None, first.rules
-        )
+        return Judge(own.function, inputs, own.expected if is_same else own.function(inputs), None, first.rules)
 
 
 def _outputs_of(rerunner: Rerunner, inputs: ByName) -> ByName:
@@ -82,6 +89,22 @@ def _outputs_of(rerunner: Rerunner, inputs: ByName) -> ByName:
         return rerunner.outputs(inputs)
     except KernelFault as fault:  # The changed values may have been indices.
         raise InputError(f"on other values the first kernel {fault}.") from None
+
+
+def _half_faults(first: _FirstRun, facts: BoundCase, done: list[Check]) -> list[Check]:
+    """Rivals are held to the first kernel's float build, so the first itself must agree with that."""
+    left = first.outputs.keys() - {each.get("output") for each in done if each["name"] in ("reference", "expect")}
+    if first.tolerance or not (left and first.in_float):
+        return []
+    return [
+        check | {"message": f"against its own float build: {check['message']}"}
+        for check in Verdicts(facts, first.rerunner, {}, first.in_float, None)(first.outputs)
+        if check["output"] in left and not check["ok"]
+    ]
+
+
+def _is_right(report: Report) -> bool:
+    return all(check["ok"] for check in report.checks if check["name"] != "baseline")
 
 
 class Versus(Launcher):
@@ -113,14 +136,17 @@ class Versus(Launcher):
         result = self._run_bound(bound, case, trial)
         report = result.report
         report.versus = [_record(rival.name) for rival in self._rivals]
-        if not all(check["ok"] for check in report.checks if check["name"] != "baseline"):
+        first = self._first_run(bound, result, trial.rules)
+        assert result.timed is not None
+        if _is_right(report):
+            for data in (*result.kept.values(), *result.timed.inputs.values()):
+                if isinstance(data, Resident):  # A rival may crash.
+                    data.back_up()
+            report.checks += _half_faults(first, BoundCase.of(bound.binding, case.variables), report.checks)
+        if not _is_right(report):
             report.notes.append("the first kernel fails a check, so nothing is compared with it.")
             return result
-        assert result.timed is not None
-        for data in (*result.kept.values(), *result.timed.inputs.values()):
-            if isinstance(data, Resident):  # A rival may crash.
-                data.back_up()
-        first, goldens = self._first_run(bound, result, trial.rules), self._goldens(bound, trial.expect, [])
+        goldens = self._goldens(bound, trial.expect, [])
         right: list[tuple[VersusRecord, Contender]] = []
         for rival, entry, record in zip(self._rivals, entries, report.versus, strict=True):
             judge = self.reference.judge(entry.facts, self._tolerance, trial.rules) if self.reference else None
