@@ -11,6 +11,7 @@ from clgpu_ops.checks.tolerance import typical_size
 from clgpu_ops.engine.job import JobResult
 from clgpu_ops.engine.judge import NO_SWEEP, SweepRules
 from clgpu_ops.engine.settings import Speed
+from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.kernels.bound_case import BoundCase
 from clgpu_ops.kernels.call import TensorArgument
 from clgpu_ops.kernels.expressions import Number
@@ -20,6 +21,7 @@ from clgpu_ops.kernels.references.base import Offer, Reference
 from clgpu_ops.kernels.references.function import FunctionReference, UserFunction
 from clgpu_ops.kernels.references.operator import OperatorReference, parse_reference
 from clgpu_ops.kernels.variables import first_values, parse_variables
+from clgpu_ops.ops.base import Operator
 from clgpu_ops.tensors.streams import distinct_seeds, reseeded_failure, sharing_warning
 
 
@@ -48,7 +50,8 @@ class Subject(ABC):
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self.options, self.files = options, InputFiles()
-        self.first_values = first_values(parse_variables(options.get("vary")))
+        self.variables = parse_variables(options.get("vary"))
+        self.first_values = first_values(self.variables)
         # A work-group is part of a step's call, and times under Oclgrind mean nothing.
         untuned = options.get("no_tuned") or options.get("sanitize")
         self._speed = speed_of({**options, "local": None, "no_tuned": untuned})
@@ -98,6 +101,8 @@ class Subject(ABC):
             return OperatorReference(parse_reference(given), offer)
         if given is None:
             return None
+        if isinstance(given, type) and issubclass(given, Operator):
+            raise InputError(f"{keyword('reference')} takes an operator, not its class. Write {given.__name__}().")
         return FunctionReference(given if isinstance(given, UserFunction) else UserFunction(given), offer)
 
     def _run_with_distinct_seeds(self, case: Case, trial: Trial) -> JobResult:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from clgpu_ops.kernels.signature import Parameter
 from clgpu_ops.tensors.arrays import np
+from clgpu_ops.tensors.layout import IMAGE_RANKS
 
 # The patterns match a name in `_snake_case`.
 _USUAL_VALUES = {
@@ -92,6 +93,8 @@ class Guesser:
         if found := re.fullmatch(r"n([eb])_([0-3])", size):
             axis = int(found[2])
             return _GGML_SIZES[axis] if found[1] == "e" else self._byte_step(tensor, axis)
+        if tensor.kind == "image" and (size, IMAGE_RANKS[tensor.image_type]) in (("width", 1), ("depth", 3)):
+            return "{t}." + size
         return _look_up(_SIZES, size)
 
     def _byte_step(self, tensor: Parameter, axis: int) -> str | None:

@@ -54,7 +54,10 @@ def suggest(
             dtype = guesser.dtype(parameter, parameters)
             if parameter in new_outputs:
                 return Suggestion(parameter, "outputs", None, dtype, bool(dtype))
-            random = f"{_RANDOM}:seed={seed}" if (seed := next(seeds)) else _RANDOM
+            # Later inputs take the first one's shape, so that they follow it in a sweep.
+            first = [*inputs, *(each.name for each in new_inputs)][0]
+            random = _RANDOM if parameter.name == first else f"random:{first}.shape"
+            random += f":seed={seed}" if (seed := next(seeds)) else ""
             return Suggestion(parameter, "inputs", random, dtype, bool(dtype))
         if parameter.kind == "value" and (guess := guesser.value(parameter)):
             return Suggestion(parameter, "args", guess, guessed=True)

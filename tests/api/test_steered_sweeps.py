@@ -152,3 +152,21 @@ def test_a_variable_that_nothing_uses_is_refused(more):
     outcome = run(f"--vary G=1,2 --vary wrong=1,2 --sweep {more}")
     assert outcome.status == 2
     assert "--vary wrong changes nothing that runs. Use it in a shape, or as in -D wrong=wrong or" in outcome.err
+
+
+@pytest.mark.parametrize(("b", "ok"), [("6", False), ("a.shape", True)])
+def test_an_input_that_did_not_follow_the_first_is_named(runner, b, ok):
+    Path(
+        "add.cl"
+    ).write_text("""kernel void k(global const float *a, global const float *b, global float *y, int size) {
+        for (int i = 0; i < size * GAIN; i++) y[i] = a[i] + b[i];
+    }""")
+    call = (
+        Kernel("add.cl", defines={"GAIN": "G"}),
+        {"a": "random:6", "b": f"random:{b}:seed=1"},
+        ["y"],
+        {"size": "a.size"},
+    )
+    report = runner.launch(*call, global_size=1, reference="add", vary={"G": iter([1])}, sweep=True).report
+    assert report.ok == ok
+    assert any("give it as random:a.shape" in each for each in report.warnings) != ok

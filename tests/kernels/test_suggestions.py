@@ -60,15 +60,15 @@ def test_the_error_suggests_the_same_and_spares_seeds_in_use(runner):
     assert guessed.startswith("src0, offset0, dst, ")
     kernel(SOURCE, f"{given} {hint} -o y.npy").succeeds()
     np.testing.assert_array_equal(np.load("y.npy"), DIFFERENCE)
-    kernel(SOURCE, "--in src1=random:4").fails(2, "src0=random:2x5x3x7:seed=1")
+    kernel(SOURCE, "--in src1=random:4").fails(2, "src0=random:src1.shape:seed=1")
     with pytest.raises(InputError, match=r"`outputs=\{'dst': \{'dtype': 'float32'\}\}`"):
         runner.launch(Kernel(Path("k.cl")), {}, [])
 
 
-def guess(tensors, name, count=1, kernel_name="k", kind="image", **bound):
+def guess(tensors, name, count=1, kernel_name="k", kind="image", type="image2d_t", **bound):
     """What is guessed for one integer argument. The last of `tensors` is the output."""
     *inputs, output = tensors.split()
-    parameters = [Parameter(each, "", kind) for each in inputs] + [Parameter(output, "", kind, writable=True)]
+    parameters = [Parameter(each, type, kind) for each in inputs] + [Parameter(output, type, kind, writable=True)]
     parameters.append(Parameter(name, "", "value", scalars=tuple((4 * at, "int32") for at in range(count))))
     last = suggest(Signature(kernel_name, tuple(parameters), "k.cl"), **bound)[-1]
     return last.value if last.guessed else None
@@ -127,3 +127,9 @@ def test_which_tensor_a_name_means():
 def test_byte_steps_follow_the_types_in_the_kernels_name(kernel_name, expected):
     steps = [guess("src0 src1 dst", name, kernel_name=kernel_name, kind="buffer") for name in ("nb00", "nb10", "nb0")]
     assert steps == expected
+
+
+def test_sizes_that_only_other_kinds_of_image_have():
+    assert guess("x y", "width", type="image1d_buffer_t") == "x.width"
+    assert guess("x y", "out_depth", type="image3d_t") == "y.depth"
+    assert guess("x y", "depth") is None

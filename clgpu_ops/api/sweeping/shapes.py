@@ -119,11 +119,22 @@ class ShapeSweep:
         sweep.record["failures"] = list(map(self._record_of, failures))
         message = f"the smallest failing shape is {self._space.show(smallest)}. {self._explanation(failures)}"
         sweep.fail("sweep", message, self._outcomes[smallest], self._sources(smallest), self._case(smallest))
+        sweep.report.warnings += self._inputs_left_behind(smallest)
         if trials.was_cut_short:
             sweep.report.warnings.append(
                 f"the sweep stopped after {len(trials.crash_seconds)} crashes or time-outs, so there may be smaller "
                 f"failures, and others. If the kernel hangs, a shorter {keyword('timeout')} lets it go further."
             )
+
+    def _inputs_left_behind(self, point: Point) -> list[str]:
+        """An input that had the first one's shape and kept it may be the cause of a failure, and not the kernel."""
+        first, own = self._sweep.first_name, self._sweep.first_type.shape
+        inputs = self._subject.bind(self._case(point)).inputs if point.shape != own else {}
+        return [
+            f"{name} keeps its shape while {first}'s changes. If it should follow, give it as {RANDOM}{first}.shape."
+            for name, each in inputs.items()
+            if each.type.shape == self._sweep.own.inputs[name].type.shape == own
+        ]
 
     def _explanation(self, failures: Sequence[Failure]) -> str:
         """It speaks only of the cases that ran."""

@@ -12,7 +12,6 @@ from clgpu_ops.kernels.expressions import Number, names_in, split_list
 from clgpu_ops.kernels.sweep.cases import Setting
 from clgpu_ops.kernels.sweep.search import obstacle
 from clgpu_ops.kernels.sweep.space import Point, Space
-from clgpu_ops.kernels.variables import parse_variables
 from clgpu_ops.tensors.layout import TEXELS
 from clgpu_ops.tensors.shapes import show_ints
 from clgpu_ops.tensors.sources import RANDOM
@@ -43,7 +42,7 @@ class Sweep:
         self.first = subject.own_case.inputs[0]
         self.first_name = str(self.first.name)
         self.first_type = self.own.inputs[self.first_name].type
-        self.variables = parse_variables(subject.options.get("vary"))
+        self.variables = subject.variables
         self.conditions = conditions_of(subject, condition_scope(self.own))
         self.report = subject.empty_report()
         self.record: SweepRecord = {
