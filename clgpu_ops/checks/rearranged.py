@@ -142,7 +142,8 @@ def affine(evidence: Evidence) -> Iterator[Pattern]:
         rounding = epsilon * (np.abs(errors).max() if integers else 4 * size + np.abs(a).mean())
         allowed = tolerance.atol + tolerance.rtol * size + rounding
         if (residual <= allowed).all() and residual.mean() < np.abs(errors).mean() / 8:
-            times = f" * {1 + gain:.6g}" if gain else ""
+            factor = f"{1 + gain:.{9 if abs(gain) < 1e-5 else 6}g}"  # Never a bare 1.
+            times = f" * {factor}" if gain else ""
             digits = 15 if integers and not gain else 6
             plus = f" {'+' if offset > 0 else '-'} {abs(offset):.{digits}g}" if offset else ""
             yield "affine", f"actual is expected{times}{plus}. Check the scale, the bias and any divisor."

@@ -119,7 +119,9 @@ class FaultFinder:
         checks, warnings = self._report.checks, self._report.warnings
         if not any(each.has_unused_lanes for node in self._graph.nodes for each in node.operands):
             option = keyword("check_padding")
-            warnings.append(f"{option} had no unused lane to fill. Try channels that are not a multiple of 4.")
+            can_have = any(each.kind.lanes > 1 for node in self._graph.nodes for each in node.operands)
+            advice = " Try channels that are not a multiple of 4." * can_have
+            warnings.append(f"{option} had no unused lane to fill.{advice}")
             return
         # Both signs, so that a maximum and a minimum each meet one that matters.
         for garbage in (_GARBAGE, -_GARBAGE, np.nan):

@@ -89,7 +89,7 @@ class Judge:
         if not check["ok"] and np.allclose(wide(actual), wide(expected), kind.rtol, kind.atol):
             cause = "the operator's own tolerance is tighter" if own else "so are the values"
             usual = keyword(rtol=kind.rtol, atol=kind.atol)
-            check["message"] += f" The errors are small, but {cause}. To pass them, give {usual}."
+            check["message"] += f" The errors are small, but {cause}. If they are only rounding, give {usual}."
         return check
 
     def _check_with_rounding(

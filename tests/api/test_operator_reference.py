@@ -146,3 +146,14 @@ def test_an_output_that_it_leaves_out_gets_a_warning(small, options):
     call = "global const float *x, global float *y, global float *z", "y[i] = fmax(x[i], 0); z[i] = 42;"
     report = small(*call, {"x": "random:8"}, ["y", "z"], reference="relu", **options).check().report
     assert report.warnings == ["the reference gives no z, so it says nothing of that output."]
+
+
+@pytest.mark.parametrize("text", ["010", "-010", "10", "0"])
+def test_a_macro_has_the_value_that_c_gives_it(runner, tmp_path, text):
+    (path := tmp_path / "t.cl").write_text("kernel void k(global const float *x, global float *y) { *y = *x * (T); }")
+    runner.launch(Kernel(path, defines={"T": text}), {"x": "random:1"}, ["y"], reference="scale --scale T").check()
+
+
+def test_an_operators_class_is_refused(runner):
+    with pytest.raises(InputError, match=r"not its class. Write Conv2d\(\)"):
+        convolve(runner, Conv2d)
