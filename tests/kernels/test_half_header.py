@@ -110,7 +110,7 @@ def test_everything_builds_under_an_option(option):
         y[4] = convert_half16_rtp((float16)(2048.5f * h)).sf;
         int whole; float part; frexp(y[0], &whole); frexp(h, &whole); modf(y[0], &part);
         vstore_half(y[0], 0, own); vstore_half(h, 0, own);"""
-    if not ("PoCL 3.0" in device().info.platform_version and option == "-cl-std=CL2.0"):  # It refuses these anyway.
+    if not ("PoCL 3." in device().info.platform_version and option == "-cl-std=CL2.0"):  # It refuses these anyway.
         body += "frexp(y[0], (__global int *)in); frexp(h, (__global int *)in);"
         body += "vstore_half(y[0], 0, in); vstore_half(h, 0, in); modf(y[0], y + 5);"
     if device().info.fp16:  # The standard has no vstore_half of a half.
