@@ -86,7 +86,7 @@ class FailureRecord(TypedDict):
 
 
 class SweepRecord(TypedDict):
-    passed: int
+    passed: int  # Until the first failure was shrunk.
     skipped: int
     failing_shape: list[int] | None
     command: str | None
@@ -96,7 +96,8 @@ class SweepRecord(TypedDict):
     failing_values: str | None
     failing_inputs: list[str | None] | None  # What replaces each input to show the failure. None keeps that one.
     failing_variables: dict[str, int | float] | None  # Their values in the smallest failing case.
-    failed: int  # Cases of shapes and variables, as `passed` and `skipped` are.
+    cases: int  # Of shapes and variables that ran. `passed`, `skipped` and `failed` count such cases too.
+    failed: int
     failures: list[FailureRecord]
 
 

@@ -170,3 +170,9 @@ def test_an_input_that_did_not_follow_the_first_is_named(runner, b, ok):
     report = runner.launch(*call, global_size=1, reference="add", vary={"G": iter([1])}, sweep=True).report
     assert report.ok == ok
     assert any("give it as random:a.shape" in each for each in report.warnings) != ok
+
+
+def test_passed_stops_at_the_first_failure_and_the_cases_go_on():
+    sweep = run("--sweep", wrong="min(1, x.n - 1)", x="random:1x4x8x8", gain="2").json["sweep"]
+    assert (sweep["passed"], sweep["failing_shape"]) == (7, [2, 1, 1, 1])
+    assert sweep["cases"] - sweep["failed"] > 20

@@ -49,8 +49,8 @@ class ShapeSweep:
         # An operator's output has no sizes in arithmetic, unless it was given a name.
         outputs = [name for name in sweep.own.outputs if f"{name}.size" in sweep.own.scope]
         failures = Explainer(self._space, trials, outputs).failures() if trials.failing else []
-        sweep.record["passed"], sweep.record["failed"] = len(trials.passing), len(trials.failing)
-        sweep.record["skipped"] = len(search.skipped)
+        sweep.record["passed"], sweep.record["failed"] = search.passed, len(trials.failing)
+        sweep.record["cases"], sweep.record["skipped"] = len(trials.results), len(search.skipped)
         if search.skipped:
             replaced = ", and others took their place" * (len(trials.results) >= len(search.planned) >= search.wanted)
             count = plural(len(search.skipped), self._noun)

@@ -56,6 +56,7 @@ class Sweep:
             "failing_values": None,
             "failing_inputs": None,
             "failing_variables": None,
+            "cases": 0,
             "failed": 0,
             "failures": [],
         }

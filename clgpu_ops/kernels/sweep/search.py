@@ -20,6 +20,7 @@ class Search:
         if space.variables:
             self.wanted = max(self.wanted, _LEAST_WITH_VARIABLES, cases_for_pairs(space, _MOST_FOR_PAIRS))
         self.planned = self.cases.first(self.wanted)
+        self._passed_at_failure: int | None = None
 
     def run(self) -> None:
         """Runs every case, also after a failure, and others in place of those that the reference refuses."""
@@ -28,6 +29,7 @@ class Search:
             is_first = not trials.failing
             if trials.fails(point) and is_first:  # At once, since crashes may use up the sweep's time.
                 shrunk(space, point, space.conditions, trials.fails)
+                self._passed_at_failure = len(trials.passing)
         while len(trials.results) < len(self.planned) > len(trials.refusals) / 3 and not trials.is_spent:
             if not (other := self.cases.another()):
                 break
@@ -36,6 +38,11 @@ class Search:
             for other in self.cases.with_setting(setting):
                 if trials.fails(other) or other in trials.results:
                     break
+
+    @property
+    def passed(self) -> int:
+        """How many cases had passed when the first failure was found and shrunk, or else all that passed."""
+        return len(self.trials.passing) if self._passed_at_failure is None else self._passed_at_failure
 
     @property
     def skipped(self) -> dict[Point, str]:

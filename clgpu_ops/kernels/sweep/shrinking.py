@@ -31,6 +31,8 @@ def shrunk(space: Space, point: Point, conditions: Sequence[str], fails: Callabl
             else:
                 rest = list(lower)
                 point = [*rest, point][bisect_left(rest, True, key=still_fails)]
+            if point != before:  # The earlier coordinates may now go lower too.
+                break
     return point
 
 
