@@ -121,14 +121,9 @@ class Binder:
     def _numbers(self, variant: str) -> dict[str, int]:
         """The macros that arithmetic may use."""
         defines = self.kernel.defines | parse_defines(variant.split())
+        numbers = {name: value for name, value in defines.items() if re.fullmatch(r"-?\d{1,18}", value)}
         # In C, a leading zero makes a number octal.
-        bases = {r"-?0[0-7]{0,18}": 8, r"-?[1-9][0-9]{0,17}": 10}
-        return {
-            name: int(value, base)
-            for name, value in defines.items()
-            for pattern, base in bases.items()
-            if re.fullmatch(pattern, value)
-        }
+        return {name: int(value, 8 if re.fullmatch("-?0[0-7]+", value) else 10) for name, value in numbers.items()}
 
     def _input_precision(self, call: Call) -> Precision:
         """The first input sets the default precision."""

@@ -154,6 +154,11 @@ def test_a_macro_has_the_value_that_c_gives_it(runner, tmp_path, text):
     runner.launch(Kernel(path, defines={"T": text}), {"x": "random:1"}, ["y"], reference="scale --scale T").check()
 
 
+def test_a_zero_padded_macro_that_is_not_octal_serves_in_arithmetic(runner):
+    kernel = Kernel(DATA / "steps.cl", "times", defines={"N": "08"})
+    runner.launch(kernel, {"x": X}, ["y"], {"by": "N"}, reference="scale --scale 8").check()
+
+
 def test_an_operators_class_is_refused(runner):
     with pytest.raises(InputError, match=r"not its class. Write Conv2d\(\)"):
         convolve(runner, Conv2d)
