@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ar, assert_same, child_device, cli, normal
+from helpers import ar, assert_same, child_device, cli
 
 from clgpu_ops import DeviceError, InputError, Kernel, Scale
 from clgpu_ops.api.calls import make_call
@@ -54,11 +54,6 @@ __kernel void sums(__read_only image1d_buffer_t x, __global float *y, __read_onl
 __kernel void plane(__read_only image2d_t x, __write_only image2d_t y, float gain, float slope, int skip) {
   int2 at = AT2;
   if (at.x != skip) write_imagef(y, at, gain * read_imagef(x, at) + slope * at.x);
-}
-typedef struct { ushort scale; uchar nibbles[16]; } block;
-typedef float3 point;
-__kernel void strides(__global const block *blocks, __global const point *points, __global float4 *y) {
-  y[X] = points[0].x + blocks[0].nibbles[0];
 }
 """
 COPY = {"gain": 1, "slope": 0, "skip": -1}
@@ -413,16 +408,3 @@ def test_oclgrind_takes_them_too(launch):
     assert_same(launch("layers", X, keys, keys, {"skip": -1}, sanitize=True).check().array, in_layers(X, 2))
     result = launch("line", ar(8), sanitize=True, global_size=3)
     assert "Invalid" in failed(result)["message"]
-
-
-def test_a_buffer_that_does_not_suit_its_elements_gets_a_warning(runner, file):
-    def warnings(nbytes, points, floats):
-        inputs = {"blocks": np.zeros(nbytes, np.uint8), "points": normal(*points)}
-        return runner.launch(Kernel(file, "strides"), inputs, {"y": floats}, global_size=1).report.warnings
-
-    assert not warnings(36, (4, 4), 4)
-    blocks, points, y = warnings(40, (4, 3), 6)
-    assert "block, whose stride is 18 bytes" in blocks
-    assert "40 bytes are 2 elements and 4 bytes" in blocks
-    assert "point, whose stride is 16 bytes: three values and a gap" in points
-    assert "float4, whose stride is 16 bytes" in y

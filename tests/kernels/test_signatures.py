@@ -4,8 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import AT, SAMPLER, assert_same, child_device, cli, full, kernel
+from helpers import AT, SAMPLER, assert_same, child_device, cli, full, kernel, normal
 
+from clgpu_ops import Kernel
 from clgpu_ops.device.discovery import select
 from clgpu_ops.kernels import driver_macros
 from clgpu_ops.kernels.syntax import reader
@@ -192,3 +193,27 @@ class TestImageTypes:
     )
     def test_a_stated_type_must_suit_them(self, args, words):
         kernel(self.copying("read_imagef", "write_imagei", "convert_int4"), args).fails(2, *words)
+
+
+STRIDES = """
+typedef struct { ushort scale; uchar nibbles[16]; } block;
+typedef float3 point;
+__kernel void strides(__global const block *blocks, __global const point *points, __global float4 *y) {
+  y[get_global_id(0)] = points[0].x + blocks[0].nibbles[0];
+}
+"""
+
+
+def test_a_buffer_that_does_not_suit_its_elements_gets_a_warning(runner):
+    Path("k.cl").write_text(STRIDES)
+
+    def warnings(nbytes, points, floats):
+        inputs = {"blocks": np.zeros(nbytes, np.uint8), "points": normal(*points)}
+        return runner.launch(Kernel("k.cl"), inputs, {"y": floats}, global_size=1).report.warnings
+
+    assert not warnings(36, (4, 4), 4)
+    blocks, points, y = warnings(40, (4, 3), 6)
+    assert "block, whose stride is 18 bytes" in blocks
+    assert "40 bytes are 2 elements and 4 bytes" in blocks
+    assert "point, whose stride is 16 bytes: three values and a gap" in points
+    assert "float4, whose stride is 16 bytes" in y
