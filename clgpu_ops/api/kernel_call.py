@@ -64,7 +64,7 @@ class KernelCall:
 
     @property
     def words(self) -> set[str]:
-        """Those that may be variables."""
+        """The words of its arithmetic, which show the variables that it uses."""
         call = self.call
         tensors = [(each.keys, each.data) for each in (*call.inputs, *call.outputs)]
         return words_in(self._kernel.defines, tensors, dict(call.args), call.global_size, call.local)

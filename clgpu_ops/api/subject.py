@@ -59,7 +59,7 @@ class Subject(ABC):
     @property
     @abstractmethod
     def words(self) -> set[str]:
-        """Those words of all that it runs which may be variables."""
+        """The words of all its steps' and rivals' arithmetic, which show the variables that it uses."""
 
     @abstractmethod
     def bind(self, case: Case) -> BoundCase:

@@ -40,7 +40,7 @@ class Verdicts:
             return [each | {"message": each["message"] + doubt} if _has_wrong_values(each) else each for each in checks]
 
     def warnings(self) -> list[str]:
-        """Of the outputs that a reference leaves out, lest its verdict seem to cover them."""
+        """Warns of each output that the reference leaves out, so that its ok does not seem to cover that one."""
         left = self.case.outputs.keys() - self.goldens.keys() - self.judge.expected.keys() if self.judge else ()
         return [f"the reference gives no {name}, so it says nothing of that output." for name in sorted(left)]
 

@@ -62,7 +62,7 @@ def compare(
     is_rounded = tensor.kind.normalized and tolerance is None
     tolerance = tolerance or (_NORMALIZED_TOLERANCE if is_rounded else default_tolerance(actual, expected))
     if tensor.kind.normalized:
-        actual, expected = (_with_one_minus_one(each, tensor.dtype) for each in (actual, expected))
+        actual, expected = (clamped_to_minus_one(each, tensor.dtype) for each in (actual, expected))
     # A tensor that is laid out under another shape has no texel to name.
     tensor = tensor.type if tensor.view is None else replace(tensor.type, view=None, format=PLAIN)
     with np.errstate(all="ignore"):
@@ -80,7 +80,7 @@ def compare(
     return cast(Check, check)
 
 
-def _with_one_minus_one(array: Array, dtype: str) -> Array:
+def clamped_to_minus_one(array: Array, dtype: str) -> Array:
     """In a signed normalized type both -128 and -127 mean -1, and a driver may write either."""
     least, values = np.iinfo(dtype).min, numeric(array)
     is_least = (least <= values) & (values < least + 1)

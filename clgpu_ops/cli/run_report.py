@@ -33,9 +33,9 @@ def report_rows(report: Report) -> list[Row]:
     ]
 
 
-def _launch_row(launch: LaunchRecord, is_users: bool) -> Row:
+def _launch_row(launch: LaunchRecord, shows_macros: bool) -> Row:
     sizes = f"global {show_ints(launch['global'])}  local {_local(launch['local'])}"
-    macros = f"  {launch['variant']}" * bool(launch["variant"] and is_users)
+    macros = f"  {launch['variant']}" * bool(launch["variant"] and shows_macros)
     return "launch", f"{launch['kernel']}{macros}  {sizes}", Styled("  tuned" * launch["tuned"], "green")
 
 

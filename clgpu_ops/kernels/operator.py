@@ -77,7 +77,6 @@ class BoundKernel(Operator):
             copies=copies,
             names={tensor: name for name, tensor in tensors.items()},
             write_only=tuple(tensors[name] for name in binding.outputs if not binding.signature.find(name).readable),
-            guarded={tensor: name for name, tensor in tensors.items() if tensor.guarded},
             variant=variant,
         )
 

@@ -34,7 +34,7 @@ class OperatorCall:
 
     @property
     def words(self) -> set[str]:
-        """Those that may be variables."""
+        """The words of its arithmetic, which show the variables that it uses."""
         return words_in(self.arithmetic, self.inputs)
 
     def operator(self, scope: Scope) -> Operator:

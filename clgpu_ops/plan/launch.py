@@ -40,7 +40,6 @@ class Launch:
     copies: Mapping[Tensor, Tensor] = field(default_factory=dict)  # Arguments that start as a copy of a tensor.
     names: Mapping[Tensor, str] = field(default_factory=dict)  # Of a user's kernel's tensor arguments.
     write_only: tuple[Tensor, ...] = ()  # Outputs that the kernel is known not to read.
-    guarded: Mapping[Tensor, str] = field(default_factory=dict)  # Buffers to watch for overruns, with their names.
 
     variant: str = ""
     # The first variant that suits the device is the default. Every one is right on every device.
@@ -53,6 +52,11 @@ class Launch:
         """The memory that it uses, less its constants."""
         used = [*self.copies.values(), *(each for each in self.arguments if isinstance(each, Tensor))]
         return [each for each in dict.fromkeys(used) if each not in self.constants]
+
+    @property
+    def guarded(self) -> dict[Tensor, str]:
+        """The buffers to watch for overruns, with their names."""
+        return {tensor: name for tensor, name in self.names.items() if tensor.guarded}
 
     def variants(self) -> Iterator["Launch"]:
         yield self

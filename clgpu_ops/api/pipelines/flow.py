@@ -57,7 +57,10 @@ class Wiring:
         return given._replace(data=name)
 
     def add_outputs(self, number: int, names: Sequence[str], stated: Collection[str]) -> list[str]:
-        """The names under which later steps find them. One that the user did not state displaces none that they did."""
+        """Returns the names under which later steps find a step's outputs.
+
+        `stated` are the names that the user wrote. Any other gives way to a stated one, and gets the step's number.
+        """
         names = [f"{name}_{number}" if name in self._stated and name not in stated else name for name in names]
         self._stated |= {name: name for name in names if name in stated}
         self._made += [*names, _by_number(number)]
@@ -106,7 +109,7 @@ class Flow:
         return data if is_as_read else stored_values({name: self.inputs[name]})[name]
 
     def identity(self, name: str) -> Value | str:
-        """The same for all names of one tensor."""
+        """A key that tells whether two names, such as `@` and `@step1`, mean one tensor."""
         return self.made[name].value if name in self.made else name
 
     def is_unread_input(self, name: str) -> bool:

@@ -61,7 +61,7 @@ class Wishes(NamedTuple):
 class Stage(ABC):
     number: int  # That of its first step.
     title: str  # As "step 2 (relu)".
-    words: set[str]  # Those that may be variables.
+    words: set[str]  # The words of its arithmetic, which show the variables that it uses.
 
     @property
     @abstractmethod

@@ -50,7 +50,7 @@ class BoundRival(NamedTuple):
 
 class Rival(ABC):
     name: str
-    words: set[str]  # Those that may be variables.
+    words: set[str]  # The words of its arithmetic, which show the variables that it uses.
 
     @abstractmethod
     def bind(self, first: Binding, variables: Mapping[str, Number]) -> BoundRival: ...

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from clgpu_ops.checks.compare import clamped_to_minus_one
 from clgpu_ops.checks.pair import FLOAT64_GAPS
 from clgpu_ops.checks.tolerance import FLOAT64, Tolerance
 from clgpu_ops.engine.accuracy import reference_tolerance
@@ -84,7 +85,9 @@ class OperatorReference(Reference):
             # The kernel has the same values in another form, such as a filter that is packed already.
             resolved = resolved._replace(operands=list(map(_rounded_to_half, resolved.operands)))
         inputs = stored_values({name: each for name, each in case.inputs.items() if name not in self.fixed_inputs})
-        inputs = {name: _as_read(array, case.inputs[name].type) for name, array in inputs.items()}
+        for name in inputs:
+            if (type := case.inputs[name].type).kind.normalized:
+                inputs[name] = clamped_to_minus_one(inputs[name], type.dtype)
         function = partial(_compute, resolved, case.outputs)
         expected, operands = function(inputs), _operands(resolved, inputs)
         if tolerance is None:
@@ -157,13 +160,6 @@ def _compute(resolved: Resolved, outputs: Mapping[str, TensorType], inputs: ByNa
         results = resolved.op.reference(_operands(resolved, inputs), resolved.order)
         pairs = zip(outputs.items(), map(np.asarray, results), strict=False)
         return {name: _as_written(result, type) for (name, type), result in pairs}
-
-
-def _as_read(values: Array, type: TensorType) -> Array:
-    """A kernel reads the least integer of a signed normalized type as the one above it."""
-    return (
-        np.maximum(values, -np.iinfo(values.dtype).max) if type.kind.normalized and values.dtype.kind == "i" else values
-    )
 
 
 def _as_written(result: Array, type: TensorType) -> Array:
