@@ -99,6 +99,25 @@ def _peers(torch: Any) -> dict[str, Any]:
         "max": torch.maximum,
         "min": torch.minimum,
         "greater": lambda a, b: torch.gt(a, b, out=torch.empty_like(a)),
+        "greater-or-equal": lambda a, b: torch.ge(a, b, out=torch.empty_like(a)),
+        "less": lambda a, b: torch.lt(a, b, out=torch.empty_like(a)),
+        "less-or-equal": lambda a, b: torch.le(a, b, out=torch.empty_like(a)),
+        "equal": lambda a, b: torch.eq(a, b, out=torch.empty_like(a)),
+        "where": lambda condition, a, b: torch.where(condition != 0, a, b),
+        "sum": torch.add,
+        "elu": f.elu,
+        "softplus": f.softplus,
+        "cast": lambda x: x.to(torch.float16, copy=True).to(x.dtype),
+        "space-to-depth": lambda x: (
+            x.unflatten(3, (-1, 2)).unflatten(2, (-1, 2)).permute(0, 3, 5, 1, 2, 4).flatten(1, 3).contiguous()
+        ),
+        "gather rows": lambda x, rows: x[rows],
+        "global-max-pool": lambda x: x.amax((2, 3), keepdim=True),
+        "log-softmax": lambda x: x.log_softmax(3),
+        "layer-norm": lambda x, scale, bias: f.layer_norm(x, scale.shape, scale, bias),
+        "instance-norm": lambda x, scale, bias: f.instance_norm(x, weight=scale, bias=bias),
+        "argmax over C": lambda x: x.argmax(1, keepdim=True),
+        "argmin over C": lambda x: x.argmin(1, keepdim=True),
         "prelu": lambda x, slope: f.prelu(x, slope.view(-1)),
         "concat": lambda *parts: torch.cat(parts, 1),
         "concat odd channels": lambda *parts: torch.cat(parts, 1),
@@ -141,7 +160,7 @@ def library(bench: Bench) -> None:
             continue
         cells = []
         for precision, found in shares.items():
-            arrays, name = bench.tensors(job.shapes, precision), f"{job.title} {precision}"
+            arrays, name = job.with_valid_indexes(bench.tensors(job.shapes, precision)), f"{job.title} {precision}"
             result = bench.run(job.op, arrays)
             ratio = bench.peer_ms(peers.get(job.title) or getattr(bench.torch, job.title), arrays, result) / ms(result)
             found.append(share := bench.share(result))

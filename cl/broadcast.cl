@@ -1,11 +1,8 @@
 #include "clops.h"
 #include "fusion.h"
 
-// Elementwise operators on tensors that differ in shape or layout. LOAD broadcasts along n, h, w and the blocks.
-
-// A single channel fills all four lanes.
-static inline float4 broadcast_lanes(float4 v, Tensor t) { return t.c == 1 ? v.xxxx : v; }
-#define READ(t, at) broadcast_lanes(LOAD(t, at), t##_info)
+// Elementwise operators on tensors that differ in shape or layout.
+#define READ(t, at) LOAD_BROADCAST(t, at)
 
 __kernel void broadcast(FUSED_ARGUMENTS) {
   Pos p, q;

@@ -62,6 +62,8 @@ typedef struct {
 #define LOAD_IF_image(t, p, present) load_bordered(t, t##_info, p, present)
 #define LOAD_IF_buffer(t, p, present) ((present) ? LOAD(t, p) : (float4)(0.0f))
 #define LOAD_IF_plain LOAD_IF_buffer
+// Reads a texel of a tensor that may broadcast along its channels too: a single channel fills all four lanes.
+#define LOAD_BROADCAST(t, p) broadcast_lanes(LOAD(t, p), INFO(t))
 // Reads one element. Unlike LOAD, it takes a channel and not a block.
 #define LOAD_ONE(t, n, c, h, w) lane(LOAD(t, position(n, (c) >> 2, h, w)), (c) & 3)
 #define STORE(t, p, v) JOIN(store_, t##_STORAGE)(t, t##_info, t##_HALF, p, v)
@@ -117,6 +119,8 @@ static inline int local_index(void) {
 static inline int offset(Pos p, Pos step) { return p.n * step.n + p.s * step.s + p.h * step.h + p.w * step.w; }
 
 static inline float lane(float4 v, int i) { return i & 2 ? (i & 1 ? v.w : v.z) : (i & 1 ? v.y : v.x); }
+
+static inline float4 broadcast_lanes(float4 v, Tensor t) { return t.c == 1 ? v.xxxx : v; }
 
 // v with the lanes from `used` on set to zero.
 static inline float4 keep_lanes(float4 v, int used) {

@@ -11,6 +11,8 @@ static inline float4 short_pow(float4 a, float4 b) {
   return (~whole & (a < 0.0f) & (a > -INFINITY)) ? (float4)(NAN) : odd ? copysign(power, a) : power;
 }
 
+static inline float4 one_where(int4 condition) { return condition ? (float4)(1.0f) : (float4)(0.0f); }
+
 STEP(none, a)
 STEP(affine, a * k.x + k.y)
 STEP(affine_bias_first, (a + k.y) * k.x)
@@ -33,6 +35,16 @@ STEP(rsqrt, rsqrt(a))
 STEP(square, a * a)
 STEP(sin, sin(a))
 STEP(cos, cos(a))
+STEP(erf, erf(a))
+STEP(reciprocal, 1.0f / a)
+STEP(elu, a < 0.0f ? k.x * expm1(a) : a)
+STEP(softplus, maximum(a, (float4)(0.0f)) + log1p(exp(-fabs(a))))  // In this form exp cannot overflow.
+STEP(floor, floor(a))
+STEP(ceil, ceil(a))
+STEP(round, rint(a))
+STEP(to_integer, trunc(a) + 0.0f)  // An integer has no -0.
+STEP(to_bool, one_where(a != 0.0f))
+STEP(to_half, from_half(to_half(a)))
 
 STEP(add, a + b)
 STEP(sub, a - b)
@@ -41,5 +53,12 @@ STEP(div, a / b)
 STEP(max, maximum(a, b))
 STEP(min, minimum(a, b))
 STEP(pow, FP16 ? short_pow(a, b) : pow(a, b))
-STEP(greater, a > b ? (float4)(1.0f) : (float4)(0.0f))
+STEP(greater, one_where(a > b))
+STEP(greater_or_equal, one_where(a >= b))
+STEP(less, one_where(a < b))
+STEP(less_or_equal, one_where(a <= b))
+STEP(equal, one_where(a == b))
 STEP(prelu, a < 0.0f ? a * b : a)
+STEP(add_scaled, a + b * k.x)
+STEP(sub_log, a - log(b))
+STEP(standardize, a * rsqrt(b + k.x))

@@ -14,15 +14,19 @@ if TYPE_CHECKING:
     from clgpu_ops.kernels.kernel import *
     from clgpu_ops.ops.activations import *
     from clgpu_ops.ops.arithmetic import *
+    from clgpu_ops.ops.comparisons import *
     from clgpu_ops.ops.concat import *
     from clgpu_ops.ops.convolution import *
     from clgpu_ops.ops.cutting import *
     from clgpu_ops.ops.expand import *
+    from clgpu_ops.ops.indexing import *
     from clgpu_ops.ops.matmul import *
+    from clgpu_ops.ops.normalization import *
     from clgpu_ops.ops.pooling import *
     from clgpu_ops.ops.reductions import *
     from clgpu_ops.ops.reshaping import *
     from clgpu_ops.ops.resize import *
+    from clgpu_ops.ops.rounding import *
     from clgpu_ops.ops.transpose import *
 
 __version__ = "0.1.0"

@@ -74,7 +74,7 @@ def _measure(runner: Runner, job: Workload, options: Options, arrays: dict[tuple
     for shape in set(job.shapes) - arrays.keys():
         # Positive, so that every function is timed on its ordinary path.
         arrays[shape] = np.random.default_rng(0).random(shape, np.float32) + 0.5
-    report = runner.run(job.op, *(arrays[shape] for shape in job.shapes), **options).report
+    report = runner.run(job.op, *job.with_valid_indexes([arrays[shape] for shape in job.shapes]), **options).report
     assert report.repeat is not None
     peak = runner.arithmetic_peak()
     return {

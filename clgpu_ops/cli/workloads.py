@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from clgpu_ops.ops import operators
 from clgpu_ops.ops.base import Operator
+from clgpu_ops.tensors.arrays import Array, np
 from clgpu_ops.tensors.shapes import Shape
 
 
@@ -11,6 +12,10 @@ class Workload(NamedTuple):
     title: str
     op: Operator
     shapes: list[Shape]
+
+    def with_valid_indexes(self, arrays: list[Array]) -> list[Array]:
+        """Random values suit every input but a gather's indexes, which become every entry, backwards."""
+        return [arrays[0], np.arange(len(arrays[0]))[::-1]] if self.op.name == "gather" else arrays
 
 
 def workloads(batch: int, channels: int, side: int, matrix: int) -> list[Workload]:
@@ -51,6 +56,12 @@ def workloads(batch: int, channels: int, side: int, matrix: int) -> list[Workloa
         ],
         "conv-transpose2d": [("2x2, stride 2", {"strides": (2, 2)}, [layer, (channels, channels, 2, 2)])],
         "matmul": [("", {}, [(matrix, matrix)] * 2)],
+        "gemm": [("", {"trans_b": True}, [(matrix, matrix), (matrix, matrix), (matrix,)])],
+        "gather": [("rows", {}, [(batch * side * side // 64, 64 * channels), (batch * side * side // 64,)])],
+        "layer-norm": [("", {}, [x, (side,), (side,)])],
+        "instance-norm": [("", {}, [x, vector, vector])],
+        "argmax": [("over C", {"axis": 1, "keepdims": True}, [x])],
+        "argmin": [("over C", {"axis": 1, "keepdims": True}, [x])],
     }
     return [
         Workload(f"{name} {detail}".strip(), kind(**options), shapes)

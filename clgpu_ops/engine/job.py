@@ -102,7 +102,9 @@ class Job:
         if isinstance(data, Resident) or value.name:  # A named input is a user's kernel's, which `Binding` converted.
             return data
         name = "the input" if len(values) == 1 else f"input {values.index(value) + 1}"
-        return for_upload(data, value.type.precision, name, self._notes, self._warnings)
+        # An operator may want fp32 in an fp16 job, as for indexes.
+        precision = max(each.precision for each in self._lowered.layouts_of(value))
+        return for_upload(data, precision, name, self._notes, self._warnings)
 
     def _use_stored_winners(self) -> None:
         for index in self._kernels if self._store.entries() else ():

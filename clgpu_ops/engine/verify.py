@@ -56,7 +56,9 @@ def _check_node(
     node: Node, actual: Mapping[Value, Array], tolerance: Tolerance | None, device: Device, warnings: list[str]
 ) -> list[Check]:
     op, checks = node.op, []
-    stored = [actual[value].astype(node.operands[0].dtype, copy=False) for value in node.inputs]
+    stored = [
+        actual[value].astype(type.dtype, copy=False) for value, type in zip(node.inputs, node.operands, strict=True)
+    ]
     wide = [each.astype(np.float32 if op.exact else np.float64, copy=False) for each in stored]
     for index, reference in enumerate(map(np.asarray, op.reference(wide, node.order))):
         result, type = actual[node.outputs[index]], node.outputs[index].type

@@ -66,6 +66,8 @@ class Graph:
         if not op.follows_framework:
             natural = [replace(each, axes_of=None) for each in natural]
         op = op.resolved(natural)
+        given = map(self.inputs.get, inputs)
+        op.check_values(natural, [None if isinstance(each, Resident) else each for each in given])
         wanted = op.operand_types(natural)
         results = op.output_types(wanted)
         operands = [self.place(each, "input", op.trusted) for each in wanted]

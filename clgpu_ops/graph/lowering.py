@@ -60,6 +60,10 @@ class Lowering:
         downloads, kept = set(self.downloads.values()), set(self.kept.values())
         return Plan(self.steps, inputs, downloads, kept, poisoned, reusable=timeout is not None, timeout=timeout)
 
+    def layouts_of(self, value: Value) -> list[TensorType]:
+        """Those in which kernels read a value."""
+        return [type for each, type in self._operands if each is value]
+
     def _add_group(self, group: list[Node]) -> None:
         first, last = group[0], group[-1]
         operands = [self._operands_of(first, 0), *(self._operands_of(node, 1) for node in group[1:])]

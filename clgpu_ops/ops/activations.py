@@ -169,8 +169,39 @@ class Gelu(Formula):
     def formula(self, x: Array) -> Any:
         if self.approximate == "tanh":
             return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
-        erf = np.fromiter(map(math.erf, (x / math.sqrt(2)).flat), float, x.size).reshape(x.shape)
-        return 0.5 * x * (1 + erf)
+        return 0.5 * x * (1 + Erf().formula(x / math.sqrt(2)))
+
+
+class Elu(Formula):
+    """x, or alpha * (exp(x) - 1) where it is negative."""
+
+    name = "elu"
+    exact = False
+
+    alpha: float = option(1.0, "The depth of the negative part.", "A")
+
+    def formula(self, x: Array) -> Any:
+        return np.where(x < 0, self.alpha * np.expm1(x), x)
+
+
+class Softplus(Formula):
+    """log(1 + exp(x))."""
+
+    name = "softplus"
+    exact = False
+
+    def formula(self, x: Array) -> Any:
+        return np.logaddexp(x, 0)
+
+
+class Erf(Formula):
+    """The error function."""
+
+    name = "erf"
+    exact = False
+
+    def formula(self, x: Array) -> Any:
+        return np.fromiter(map(math.erf, x.flat), float, x.size).reshape(x.shape)
 
 
 class Abs(Formula):
@@ -217,6 +248,13 @@ class Rsqrt(Formula):
 
     def formula(self, x: Array) -> Any:
         return 1 / np.sqrt(x)
+
+
+class Reciprocal(Formula):
+    """1 / x."""
+
+    name = "reciprocal"
+    exact = False
 
 
 class Square(Formula):

@@ -18,7 +18,7 @@ class Binary(Elementwise):
     ufunc: ClassVar[str]  # NumPy's name for it, unless it has a `formula` of its own.
 
     def functions(self, others: Tensors) -> list[Function]:
-        return [Function(self.name, operand) for operand in others]
+        return [Function(self.name.replace("-", "_"), operand) for operand in others]
 
     def formula(self, a: Array, b: Array, /) -> Any:
         """The result, computed by NumPy."""
@@ -33,6 +33,17 @@ class Add(Binary):
 
     name = "add"
     ufunc = "add"
+
+
+class Sum(Binary):
+    """The sum of the inputs, from left to right."""
+
+    name = "sum"
+    inputs = ("A", "[B]...")
+    ufunc = "add"
+
+    def functions(self, others: Tensors) -> list[Function]:
+        return [Function("add", operand) for operand in others]
 
 
 class Sub(Binary):
@@ -79,15 +90,6 @@ class Pow(Binary):
     name = "pow"
     exact = False
     ufunc = "power"
-
-
-class Greater(Binary):
-    """1 where A > B, and 0 elsewhere."""
-
-    name = "greater"
-
-    def formula(self, a: Array, b: Array) -> Any:
-        return np.asarray(a > b, a.dtype)
 
 
 class PRelu(Binary):

@@ -68,6 +68,9 @@ class Operator(ABC):
         """This operator, checked against its inputs' shapes, with the defaults that depend on them filled in."""
         return self
 
+    def check_values(self, inputs: Types, arrays: Sequence[Array | None]) -> None:  # noqa: B027
+        """Refuses bad values, such as an index out of range. `arrays` has None for an input that is not on the host."""
+
     def operand_types(self, inputs: Types) -> list[TensorType]:
         """The layout in which the kernels read each input."""
         return list(inputs)

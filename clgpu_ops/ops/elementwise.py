@@ -34,12 +34,10 @@ class Function(NamedTuple):
     stored: bool = False  # Whether an unfused run would write its result to memory, and so round it.
 
 
-class Elementwise(Operator):
-    follows_framework = True
+class Broadcasting(Operator):
+    """An operator whose inputs broadcast to the output's shape, as NumPy's do."""
 
-    @abstractmethod
-    def functions(self, others: Tensors) -> list[Function]:
-        """The functions to apply to the first input in turn, given the `others`."""
+    follows_framework = True
 
     def operand_types(self, inputs: Types) -> list[TensorType]:
         """Axes are paired from the end. Some frameworks name them from the start, so a lower rank may need a view."""
@@ -48,6 +46,12 @@ class Elementwise(Operator):
 
     def output_types(self, operands: Types) -> list[TensorType]:
         return [replace(operands[0], shape=broadcast_shape([tensor.shape for tensor in operands]), view=None)]
+
+
+class Elementwise(Broadcasting):
+    @abstractmethod
+    def functions(self, others: Tensors) -> list[Function]:
+        """The functions to apply to the first input in turn, given the `others`."""
 
     def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
         return apply_functions(operands[0], self.functions(operands[1:]), outputs[0], self.name)
@@ -73,26 +77,27 @@ def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
     return tuple(max(each, default=1) for each in sizes)
 
 
+def broadcastable(tensor: Tensor, out: Tensor, launches: list[Launch]) -> Tensor:
+    """`tensor` in a form that a kernel can broadcast to `out`. Any launch that this takes is added to `launches`.
+
+    Kernels broadcast along a whole letter, such as n. A tensor that has only some of a letter's axes is expanded.
+    """
+    partial = [name for name in "nchw" if tensor.extents[name] not in (1, out.extents[name])]
+    if not partial:
+        return tensor
+    shape = with_rank(tensor.view or tensor.shape, len(out.shape))
+    sizes = (out.shape[axis] if name in partial else shape[axis] for axis, name in enumerate(out.axis_names))
+    wide = replace(tensor.type, shape=tuple(sizes), view=None, mem="buffer").new()
+    axes = [{axis - len(shape): range(size) if shape[axis] > 1 else [0] * size} for axis, size in enumerate(wide.shape)]
+    launches.append(gather(replace(tensor.type, shape=shape, view=None).new(tensor.id), wide, axes))
+    return wide
+
+
 def apply_functions(x: Tensor, steps: Sequence[Function], out: Tensor, label: str) -> list[Launch]:
     """The launches that apply `steps` to `x` in turn: as few as can hold them."""
     launches: list[Launch] = []
-
-    def broadcastable(tensor: Tensor) -> Tensor:
-        """The kernel broadcasts along a whole letter, such as n. One that has only some of its axes is expanded."""
-        partial = [name for name in "nchw" if tensor.extents[name] not in (1, out.extents[name])]
-        if not partial:
-            return tensor
-        shape = with_rank(tensor.view or tensor.shape, len(out.shape))
-        sizes = (out.shape[axis] if name in partial else shape[axis] for axis, name in enumerate(out.axis_names))
-        wide = replace(tensor.type, shape=tuple(sizes), view=None, mem="buffer").new()
-        axes = [
-            {axis - len(shape): range(size) if shape[axis] > 1 else [0] * size} for axis, size in enumerate(wide.shape)
-        ]
-        launches.append(gather(replace(tensor.type, shape=shape, view=None).new(tensor.id), wide, axes))
-        return wide
-
-    x = broadcastable(x)
-    steps = [step._replace(operand=step.operand and broadcastable(step.operand)) for step in steps]
+    x = broadcastable(x, out, launches)
+    steps = [step._replace(operand=step.operand and broadcastable(step.operand, out, launches)) for step in steps]
     groups = _by_launch(steps)
     for group in groups:
         target = out if group is groups[-1] else out.scratch().new()

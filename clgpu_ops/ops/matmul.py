@@ -1,20 +1,21 @@
-"""The matrix product."""
+"""Matrix products."""
 
 import math
 from dataclasses import replace
 from math import prod
 
-from clgpu_ops.errors import InputError
+from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.ops.activations import RANGES
 from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types, largest
-from clgpu_ops.ops.elementwise import broadcast_shape
+from clgpu_ops.ops.elementwise import Function, apply_functions, broadcast_shape
+from clgpu_ops.ops.fields import option
 from clgpu_ops.ops.launches import fill
 from clgpu_ops.ops.products import product_launch
 from clgpu_ops.ops.windows import Window
 from clgpu_ops.plan.launch import Launch
 from clgpu_ops.tensors.arrays import Array, np
 from clgpu_ops.tensors.layout import Order
-from clgpu_ops.tensors.shapes import show_shape, with_rank
+from clgpu_ops.tensors.shapes import Shape, show_shape, with_rank
 from clgpu_ops.tensors.types import TensorType
 
 
@@ -70,3 +71,83 @@ class MatMul(Operator):
     def magnitude(self, inputs: Arrays) -> float:
         a, b = inputs
         return largest(a) * largest(b) * math.sqrt(a.shape[-1]) / 10
+
+
+class Gemm(Operator):
+    """alpha * A @ B + beta * C for two matrices, as in a fully connected layer. C broadcasts to the result.
+
+    It runs as a 1x1 convolution, with a row of A as a pixel and B as the filter.
+    """
+
+    name = "gemm"
+    family = "products"
+    inputs = ("A", "B", "[C]")
+    exact = False
+    examples = ("x.npy w.npy b.npy --trans-b",)
+
+    alpha: float = option(1.0, "The product's factor.", "A")
+    beta: float = option(1.0, "C's factor.", "B")
+    trans_a: bool = option(False, "Use the transpose of A.")
+    trans_b: bool = option(False, "Use the transpose of B.")
+
+    def _sizes(self, a: Shape, b: Shape) -> tuple[int, int, int]:
+        """The result's rows, the terms of each sum, and the result's columns."""
+        left, right = a[::-1] if self.trans_a else a, b[::-1] if self.trans_b else b
+        if len(a) != 2 or len(b) != 2 or left[1] != right[0]:
+            raise InputError(
+                f"gemm cannot multiply {show_shape(a)} by {show_shape(b)}: it takes two matrices, with as many "
+                f"columns in A as rows in B. Check {keyword('trans_a', 'trans_b')}."
+            )
+        return left[0], left[1], right[1]
+
+    def operand_types(self, inputs: Types) -> list[TensorType]:
+        a, b, *addends = inputs
+        rows, terms, columns = self._sizes(a.shape, b.shape)
+        if addends and broadcast_shape([addends[0].shape, (rows, columns)]) != (rows, columns):
+            raise InputError(f"C is {show_shape(addends[0].shape)}, and the product only {rows}x{columns}.")
+        left = (
+            replace(a, order="nchw", view=(1, terms, rows, 1))
+            if self.trans_a
+            else replace(a, order="nhwc", view=(1, rows, 1, terms))
+        )
+        right = replace(b, order="nchw", view=(*b.shape, 1, 1), format="mnn-filter" if self.trans_b else b.format)
+        if addends:
+            height, width = with_rank(addends[0].shape, 2)
+            addends = [replace(addends[0], order="nhwc", view=(1, height, 1, width), mem="buffer")]
+        return [left, right, *addends]
+
+    def output_types(self, operands: Types) -> list[TensorType]:
+        rows, _, columns = self._sizes(operands[0].shape, operands[1].shape)
+        return [replace(operands[0], shape=(rows, columns), order="nhwc", view=(1, rows, 1, columns))]
+
+    def _is_one_launch(self, operands: Types) -> bool:
+        """Whether the product needs nothing after it but a bias for each column."""
+        a, b, *addends = operands
+        bias = 1, 1, 1, self._sizes(a.shape, b.shape)[2]
+        return a.size > 0 and self.alpha == 1 and all(self.beta == 1 and each.view == bias for each in addends)
+
+    def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
+        (a, b, *addends), (out,) = operands, outputs
+        windows = Window(), Window()
+        if self._is_one_launch(operands):
+            tensors = {**dict(zip(("x", "weights", "bias"), operands, strict=False)), "out": out}
+            return [product_launch(tensors, windows, RANGES[None], self.name)]
+        product = out.scratch().new()
+        tensors = {"x": a, "weights": b, "out": product}
+        first = product_launch(tensors, windows, RANGES[None], self.name) if a.size else fill(product, 0.0)
+        steps = [Function("affine", None, (self.alpha, 0.0))]
+        steps += [Function("add_scaled", each, (self.beta,)) for each in addends if self.beta]
+        return [first, *apply_functions(product, steps, out, "scale")]
+
+    def flops(self, operands: Types, outputs: Types) -> int:
+        return 2 * prod(self._sizes(operands[0].shape, operands[1].shape))
+
+    def reference(self, inputs: Arrays, order: Order) -> list[Array]:
+        a, b, *addends = inputs
+        y = self.alpha * ((a.T if self.trans_a else a) @ (b.T if self.trans_b else b))
+        return [y + self.beta * addends[0] if addends and self.beta else y]
+
+    def magnitude(self, inputs: Arrays) -> float:
+        a, b, *addends = inputs
+        product = largest(a) * largest(b) * math.sqrt(self._sizes(a.shape, b.shape)[1])
+        return (abs(self.alpha) * product + abs(self.beta) * sum(map(largest, addends))) / 10

@@ -1,12 +1,12 @@
-"""Reductions, softmax and batch normalization."""
+"""Reductions and softmax."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
-from clgpu_ops.errors import InputError, keyword
+from clgpu_ops.errors import InputError
 from clgpu_ops.ops.axes import axis_name, with_axis_apart
 from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types, largest
 from clgpu_ops.ops.elementwise import Function, apply_functions
@@ -16,8 +16,7 @@ from clgpu_ops.ops.tree_reduction import one_pass_softmax, reduction
 from clgpu_ops.plan.launch import Launch
 from clgpu_ops.tensors.arrays import Array, np
 from clgpu_ops.tensors.layout import Order
-from clgpu_ops.tensors.shapes import Shape, plural, show_shape
-from clgpu_ops.tensors.types import TensorType
+from clgpu_ops.tensors.types import Tensor, TensorType
 
 _IF_EMPTY = {"sum": 0.0, "mean": math.nan, "max": -math.inf, "min": math.inf}
 
@@ -79,32 +78,45 @@ class Reduce(Operator):
         return largest(x) / 10 * {"sum": math.sqrt(terms), "mean": 1}.get(self.mode, 0)
 
 
-class GlobalAvgPool(Operator):
-    """The mean of each channel over all axes but the batch, which keep a size of 1."""
-
-    name = "global-avg-pool"
+class GlobalPool(Operator):
     family = "windows"
     follows_framework = True
-    exact = False
+    reduction: ClassVar[Literal["mean", "max"]]
 
-    @staticmethod
-    def _mean(rank: int, order: Order) -> Reduce:
+    def _reduce(self, rank: int, order: Order) -> Reduce:
         if rank < 3:
-            raise InputError(f"global-avg-pool takes a batch, channels and pixels, and the input has rank {rank}.")
-        return Reduce(mode="mean", axes=range(2, rank) if order == "nchw" else range(1, rank - 1), keepdims=True)
+            raise InputError(f"{self.name} takes a batch, channels and pixels, and the input has rank {rank}.")
+        return Reduce(
+            mode=self.reduction, axes=range(2, rank) if order == "nchw" else range(1, rank - 1), keepdims=True
+        )
 
     def output_types(self, operands: Types) -> list[TensorType]:
         (x,) = operands
-        return self._mean(len(x.shape), x.order).output_types(operands)
+        return self._reduce(len(x.shape), x.order).output_types(operands)
 
     def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
-        return self._mean(len(operands[0].shape), operands[0].order).launches(operands, outputs)
+        return self._reduce(len(operands[0].shape), operands[0].order).launches(operands, outputs)
 
     def reference(self, inputs: Arrays, order: Order) -> list[Array]:
-        return self._mean(inputs[0].ndim, order).reference(inputs, order)
+        return self._reduce(inputs[0].ndim, order).reference(inputs, order)
+
+
+class GlobalAvgPool(GlobalPool):
+    """The mean of each channel over all axes but the batch, which keep a size of 1."""
+
+    name = "global-avg-pool"
+    reduction = "mean"
+    exact = False
 
     def magnitude(self, inputs: Arrays) -> float:
         return largest(inputs[0]) / 10
+
+
+class GlobalMaxPool(GlobalPool):
+    """The largest value of each channel over all axes but the batch, which keep a size of 1. NaN wins."""
+
+    name = "global-max-pool"
+    reduction = "max"
 
 
 class Softmax(Operator):
@@ -126,16 +138,21 @@ class Softmax(Operator):
 
     def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
         (x,), (out,) = operands, outputs
-        name = axis_name(x, self.axis)
-        if launch := one_pass_softmax(x, name, out):
+        if launch := one_pass_softmax(x, axis_name(x, self.axis), out):
             return [launch]
+        _, powers, total, launches = self._sum_of_powers(x)
+        return launches + apply_functions(powers, [Function("div", total)], out, "div")
+
+    def _sum_of_powers(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor, list[Launch]]:
+        """The maximum along the axis, exp(x - maximum), the sum of that, and the launches that make the three."""
+        name = axis_name(x, self.axis)
         peak, powers, total = x.scratch(**{name: 1}).new(), x.scratch().new(), x.scratch(**{name: 1}).new()
-        return [
+        launches = [
             *reduction(x, name, "MAX", peak),
             *apply_functions(x, [Function("sub", peak), Function("exp")], powers, "exp"),
             *reduction(powers, name, "SUM", total),
-            *apply_functions(powers, [Function("div", total)], out, "div"),
         ]
+        return peak, powers, total, launches
 
     def reference(self, inputs: Arrays, order: Order) -> list[Array]:
         (x,) = inputs
@@ -146,53 +163,19 @@ class Softmax(Operator):
         return 1e-7
 
 
-class BatchNorm(Operator):
-    """(X - MEAN) / sqrt(VAR + epsilon) * SCALE + B, with one value of each for every channel."""
+class LogSoftmax(Softmax):
+    """The logarithm of softmax, which stays finite where that underflows."""
 
-    name = "batch-norm"
-    family = "reductions"
-    follows_framework = True
-    inputs = ("X", "SCALE", "B", "MEAN", "VAR")
-    exact = False
-    examples = ("x.npy scale.npy bias.npy mean.npy var.npy",)
-
-    epsilon: float = option(1e-5, "Added to the variance.", "E")
-    axis: int | None = option(None, "The channels' axis. Default: 1, or the last under --order nhwc.", "A")
-    training_mode: bool = option(False, "Not supported.")
-
-    def resolved(self, inputs: Types) -> Self:
-        if self.training_mode:
-            raise InputError("training mode is not supported; batch-norm uses the MEAN and VAR that it is given.")
-        x, *vectors = inputs
-        default = 1 if x.order == "nchw" and len(x.shape) > 1 else -1
-        axis = normal_axis(default if self.axis is None else self.axis, len(x.shape), "axis")
-        for name, vector in zip(self.inputs[1:], vectors, strict=True):
-            if vector.size != x.shape[axis] or max(vector.shape, default=1) != vector.size:
-                raise InputError(
-                    f"{name} is {show_shape(vector.shape)}, and axis {axis} of X ({show_shape(x.shape)}) needs "
-                    f"{plural(x.shape[axis], 'value')}. Check {keyword('order', 'axis')}."
-                )
-        return replace(self, axis=axis)
-
-    def _vector_shape(self, shape: Shape) -> Shape:
-        return tuple(size if axis == self.axis else 1 for axis, size in enumerate(shape))
-
-    def operand_types(self, inputs: Types) -> list[TensorType]:
-        x, *vectors = inputs
-        # All work-items read the same few values, which a buffer serves faster.
-        return [x, *(replace(vector, view=self._vector_shape(x.shape), mem="buffer") for vector in vectors)]
+    name = "log-softmax"
 
     def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
-        x, scale, bias, mean, variance, out = *operands, *outputs
-        factor = replace(scale.type, dtype="float32").new()
-        to_factor = [Function("affine", None, (1.0, self.epsilon)), Function("rsqrt"), Function("mul", scale)]
-        steps = [Function("sub", mean), Function("mul", factor), Function("add", bias)]
-        return [*apply_functions(variance, to_factor, factor, "factor"), *apply_functions(x, steps, out, self.name)]
+        (x,), (out,) = operands, outputs
+        peak, _, total, launches = self._sum_of_powers(x)
+        return launches + apply_functions(x, [Function("sub", peak), Function("sub_log", total)], out, self.name)
 
     def reference(self, inputs: Arrays, order: Order) -> list[Array]:
-        x, *vectors = inputs
-        scale, bias, mean, variance = (vector.reshape(self._vector_shape(x.shape)) for vector in vectors)
-        return [(x - mean) / (variance + self.epsilon) ** 0.5 * scale + bias]
+        shifted = inputs[0] - inputs[0].max(self.axis, keepdims=True, initial=-math.inf)
+        return [shifted - np.log(np.exp(shifted).sum(self.axis, keepdims=True))]
 
     def magnitude(self, inputs: Arrays) -> float:
-        return largest(inputs[2]) / 10 + 1e-6
+        return 0.1

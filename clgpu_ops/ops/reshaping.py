@@ -1,4 +1,4 @@
-"""Operators that regroup axes: reshape and depth-to-space."""
+"""Operators that regroup axes: reshape, depth-to-space and space-to-depth."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -102,3 +102,43 @@ class DepthToSpace(Operator):
 
     def sample(self) -> tuple[Self, Shape]:
         return self, (2, 3 * self.blocksize**2, 3, 3 * self.blocksize**2)
+
+
+class SpaceToDepth(Operator):
+    """Move blocks of pixels into channels: the inverse of depth-to-space. The input has rank 4."""
+
+    name = "space-to-depth"
+    family = "movement"
+    examples = ("x.npy --blocksize 2",)
+
+    blocksize: int = option(2, "The side of a block.", "N")
+    mode: Literal["DCR", "CRD"] = option("DCR", "Channels get (row, column, depth), or (depth, row, column).")
+
+    def output_types(self, operands: Types) -> list[TensorType]:
+        (x,) = operands
+        side, sizes = self.blocksize, x.extents
+        if len(x.shape) != 4 or side < 1 or sizes["h"] % side or sizes["w"] % side:
+            raise InputError(
+                f"space-to-depth takes rank 4, with rows and columns a multiple of {keyword('blocksize')}; "
+                f"this is {show_shape(x.shape)} ({x.order}) and {side}."
+            )
+        return [x.resized(c=sizes["c"] * side**2, h=sizes["h"] // side, w=sizes["w"] // side)]
+
+    def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
+        (x,), (out,) = operands, outputs
+        side, axis = self.blocksize, {name: x.order.index(name) - 4 for name in "nchw"}
+        index = {name: np.arange(out.extents[name]) for name in "nchw"}
+        place, depth = divmod(index["c"], x.extents["c"]) if self.mode == "DCR" else divmod(index["c"], side**2)[::-1]
+        sources = {name: {axis[name]: index[name] * (side if name in "hw" else 1)} for name in "nhw"}
+        sources["c"] = {axis["c"]: depth, axis["h"]: place // side, axis["w"]: place % side}
+        return [gather(x, out, [sources[name] for name in out.order])]
+
+    def reference(self, inputs: Arrays, order: Order) -> list[Array]:
+        x = inputs[0].transpose([order.index(name) for name in "nchw"])
+        (n, c, h, w), side = x.shape, self.blocksize
+        blocks = x.reshape(n, c, h // side, side, w // side, side)
+        y = blocks.transpose((0, 3, 5, 1, 2, 4) if self.mode == "DCR" else (0, 1, 3, 5, 2, 4))
+        return [y.reshape(n, c * side**2, h // side, w // side).transpose(["nchw".index(name) for name in order])]
+
+    def sample(self) -> tuple[Self, Shape]:
+        return self, (2, 3 * self.blocksize, 2 * self.blocksize, 5 * self.blocksize)

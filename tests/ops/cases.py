@@ -61,11 +61,25 @@ CASES = {
     "grouped conv": (c.Conv2d(group=2), [(2, 6, 4, 5), (10, 3, 2, 2), (10,)]),
     "transposed conv": (c.ConvTranspose2d(strides=(2, 3), pads=PADS, output_padding=(1, 0)), [X, (5, 6, 3, 2), (6,)]),
     "matmul": (c.MatMul(), [(2, 1, 37, 19), (3, 19, 9)]),
+    "gemm": (c.Gemm(trans_b=True), [(3, 19), (9, 19), (9,)]),
+    "scaled gemm": (c.Gemm(trans_a=True, alpha=0.5, beta=-2), [(19, 6), (19, 9), (6, 1)]),
+    "space-to-depth": (c.SpaceToDepth(), [(2, 6, 4, 10)]),
+    "where": (c.Where(), [(2, 1, 6, 1), X, (5, 1, 7)]),
+    "gather": (c.Gather(axis=1), [X, np.array([[4, -1, 0], [2, 2, -5]])]),
+    "argmax over channels": (c.ArgMax(axis=1, keepdims=True), [X]),
+    "argmin": (c.ArgMin(axis=2), [X]),
+    "layer-norm": (c.LayerNorm(axis=2), [X, (6, 7), (6, 7)]),
+    "instance-norm": (c.InstanceNorm(), [X, (5,), (5,)]),
+    "log-softmax": (c.LogSoftmax(axis=1), [X]),
 }
 
 
 def verified(runner, op, shapes, **options):
-    inputs = [np.asarray(normal(*shape, seed=seed)) for seed, shape in enumerate(shapes)]
+    """An array among the `shapes` is taken as it is."""
+    inputs = [
+        each if isinstance(each, np.ndarray) else np.asarray(normal(*each, seed=seed))
+        for seed, each in enumerate(shapes)
+    ]
     result = runner.run(op, *inputs, verify=True, **{"order": "nchw", **options})
     assert result.report.ok, (op, shapes, options, result.report.checks)
     return result

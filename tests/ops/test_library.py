@@ -30,7 +30,7 @@ def test_every_format(runner, name, mem, precision):
 @pytest.mark.parametrize("name", CASES)
 def test_channels_last(runner, name):
     op, (first, *others) = CASES[name]
-    if isinstance(op, c.Conv2d | c.ConvTranspose2d | c.BatchNorm | c.DepthToSpace):  # These count the channels.
+    if isinstance(op, c.Conv2d | c.ConvTranspose2d | c.BatchNorm | c.InstanceNorm | c.DepthToSpace):  # By channels.
         first = (first[0], *first[2:], first[1])
     if name == "linear":  # It takes only H and W.
         op = replace(op, axes=(1, 2))
@@ -79,7 +79,7 @@ def test_elementwise_on_special_values(runner, name, mem, precision):
     grids = [np.clip(each, -4, 4) if name == "pow" else each for each in np.meshgrid(values, values)]
     grids[0] = np.where(np.abs(grids[0]) < 0.1, 0, grids[0]) if name == "pow" else grids[0]
     grids[1] = np.where(np.abs(grids[1]) < 1e-3, 0, grids[1])
-    inputs = [each.reshape(2, 7, 14, 16) for each in grids[: len(kind.inputs)]]
+    inputs = [each.reshape(2, 7, 14, 16) for each in [*grids, grids[0].T][: len(kind.inputs)]]
     report = runner.run(kind(), *inputs, mem=mem, verify=True).report
     assert report.ok, report.checks
 
