@@ -56,5 +56,5 @@ __kernel void conv(PRODUCT_ARGUMENTS, int ins, int outs) {
       }
     }
   }
-  STORE(out, p, FINISH(sum, p.s));
+  STORE_RESULT(p, FINISH(sum, p.s));
 }

@@ -71,7 +71,7 @@ void gemm(PRODUCT_ARGUMENTS, int pixels, Divisor width, Divisor height, Divisor 
     Pos p = pixel_at(pixel, width, height);
     UNROLL for (int j = 0; j < BLOCKS; j++) {
       p.s = first_block + row + j * ROWS;
-      if (pixel < pixels && p.s < out_blocks) STORE(out, p, FINISH(sum[i][j], p.s));
+      if (pixel < pixels && p.s < out_blocks) STORE_RESULT(p, FINISH(sum[i][j], p.s));
     }
   }
 }

@@ -48,6 +48,6 @@ __kernel void pool(POOL_TENSORS, Tensor grid, POOL_SCALARS) {
   FOR_COLUMNS(c) {
     const Pos q = position(p.n, p.s, p.h, p.w + c);
     const float4 v = FINISH(result[c], q, bias_value);
-    if (q.w < INFO(out).w) STORE(out, q, v);
+    if (q.w < INFO(out).w) STORE_RESULT(q, v);
   }
 }

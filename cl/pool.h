@@ -1,5 +1,6 @@
 // The arithmetic of pooling and depthwise convolution, for pool.cl and pool_tile.cl. MODE says which. Each channel has
 // its own window of KH by KW taps.
+#include "epilogue.h"
 #include "window.h"
 
 #define MAX 0
@@ -10,11 +11,11 @@
 #if MODE != DEPTHWISE
 #define POOL_TENSORS INPUT(x), OUTPUT(out)
 #elif BIAS
-#define POOL_TENSORS INPUT(x), INPUT(weights), INPUT(bias), OUTPUT(out)
+#define POOL_TENSORS INPUT(x), INPUT(weights), INPUT(bias), EPILOGUE_OPERANDS OUTPUT(out)
 #else
-#define POOL_TENSORS INPUT(x), INPUT(weights), OUTPUT(out)
+#define POOL_TENSORS INPUT(x), INPUT(weights), EPILOGUE_OPERANDS OUTPUT(out)
 #endif
-#define POOL_SCALARS Window down, Window across, int count_padding, float low, float high
+#define POOL_SCALARS Window down, Window across, int count_padding, float low, float high EPILOGUE_CONSTANTS
 
 #define PRESENT(q) (inside(q.h, INFO(x).h) & inside(q.w, INFO(x).w))
 #define TAP(q) (MODE == MAX ? or_neutral(LOAD_IF(x, q, PRESENT(q)), PRESENT(q)) : LOAD_IF(x, q, PRESENT(q)))

@@ -70,6 +70,6 @@ void pool_tile(POOL_TENSORS, Divisor tiles_down, POOL_SCALARS) {
   FOR(i, SIDE * SIDE / ITEMS) {
     const int r = item / 8 + i / (SIDE / 8) * (ITEMS / 8), c = item % 8 + i % (SIDE / 8) * 8;
     const Pos q = position(p.n, p.s, p.h + r, p.w + c);
-    if (q.w < INFO(out).w && q.h < INFO(out).h) STORE(out, q, from_half(outputs[r][c]));
+    if (q.w < INFO(out).w && q.h < INFO(out).h) STORE_RESULT(q, from_half(outputs[r][c]));
   }
 }

@@ -2,6 +2,7 @@
 //
 // Both see a matrix product as a 1x1 convolution: a row of the left matrix is a pixel with its K values as channels,
 // and the right matrix is the filter. `batches` then gives, for each output matrix, the indexes of its two factors.
+#include "epilogue.h"
 #include "window.h"
 
 #if MATMUL
@@ -22,5 +23,6 @@
 #define FINISH(v, block) clip(v, low, high)
 #endif
 
-#define PRODUCT_ARGUMENTS \
-  INPUT(x), INPUT(weights), BIAS_INPUT OUTPUT(out), EXTRA Window down, Window across, float low, float high
+#define PRODUCT_ARGUMENTS                                             \
+  INPUT(x), INPUT(weights), BIAS_INPUT EPILOGUE_OPERANDS OUTPUT(out), \
+  EXTRA Window down, Window across, float low, float high EPILOGUE_CONSTANTS

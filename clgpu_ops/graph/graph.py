@@ -40,7 +40,11 @@ class Graph:
     default_type: TensorType  # The format, element type and storage of a value, unless an operator wants another.
     insist_on_images: bool = False  # Otherwise a tensor that is too large for an image goes into a buffer.
     by_step: bool = False  # Whether its report has a row for each node.
+    # Whether only its outputs matter. Then reshapes are views where they can be, producers take in the elementwise
+    # nodes after them, and tensors share memory. Otherwise every operator has a launch and a time of its own.
+    optimize: bool = False
     inputs: dict[Value, Array | Resident] = field(default_factory=dict)
+    constants: dict[Value, Array] = field(default_factory=dict)  # Such as weights. The host packs them, once.
     nodes: list[Node] = field(default_factory=list)
     outputs: list[Value] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -54,15 +58,32 @@ class Graph:
 
     def add_input(self, data: Array | Resident, order: Order | None = None, name: str | None = None) -> Value:
         """An array on the host, or a tensor that is on a device already."""
-        type = data.tensor.type if isinstance(data, Resident) else self._default(data.shape, order or "nchw")
+        type = (
+            data.tensor.type if isinstance(data, Resident) else _shaped(self.default_type, data.shape, order or "nchw")
+        )
         value = Value(type, order, name)
         self.inputs[value] = data
         return value
 
-    def add(self, op: Operator, inputs: Sequence[Value], order: Order | None = None) -> list[Value]:
-        """Adds a node, and returns its outputs. `order` overrides the axis order of its first input."""
+    def add_constant(self, array: Array) -> Value:
+        value = Value(_shaped(self.default_type, array.shape, "nchw"))
+        self.constants[value] = array
+        return value
+
+    def add(
+        self,
+        op: Operator,
+        inputs: Sequence[Value],
+        order: Order | None = None,
+        like: TensorType | None = None,
+        outputs_like: TensorType | None = None,
+    ) -> list[Value]:
+        """Adds a node, and returns its outputs. `order` overrides the axis order of its first input.
+
+        `like` takes the place of `default_type`. `outputs_like` is for an operator that can write any layout.
+        """
         stated = order or (inputs[0].stated_order if inputs else None)
-        natural = [self._default(value.type.shape, stated or op.default_order) for value in inputs]
+        natural = [_shaped(like or self.default_type, value.type.shape, stated or op.default_order) for value in inputs]
         if not op.follows_framework:
             natural = [replace(each, axes_of=None) for each in natural]
         op = op.resolved(natural)
@@ -70,6 +91,7 @@ class Graph:
         op.check_values(natural, [None if isinstance(each, Resident) else each for each in given])
         wanted = op.operand_types(natural)
         results = op.output_types(wanted)
+        results = [replace(outputs_like, shape=each.shape) for each in results] if outputs_like else results
         operands = [self.place(each, "input", op.trusted) for each in wanted]
         outputs = [
             Value(self.place(each, "output", op.trusted), stated and op.output_order(natural[0])) for each in results
@@ -90,6 +112,7 @@ class Graph:
         self.limits.check_object(type, role)
         return type
 
-    def _default(self, shape: Shape, order: Order) -> TensorType:
-        check_shape(shape)
-        return replace(self.default_type, shape=shape, order=order)
+
+def _shaped(like: TensorType, shape: Shape, order: Order) -> TensorType:
+    check_shape(shape)
+    return replace(like, shape=shape, order=order)

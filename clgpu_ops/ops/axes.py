@@ -11,7 +11,7 @@ def with_axis_apart(tensor: TensorType, axis: int) -> TensorType:
     if tensor.view is None and tensor.axis_names.count(tensor.axis_names[axis]) == 1:
         return tensor
     view = prod(tensor.shape[:axis]), tensor.shape[axis], 1, prod(tensor.shape[axis + 1 :])
-    return replace(tensor, order="nhwc", view=view)
+    return replace(tensor.with_four_letters(), order="nhwc", view=view)
 
 
 def axis_name(tensor: TensorType, axis: int) -> str:

@@ -83,6 +83,10 @@ class Operator(ABC):
         """The axis order of the outputs, given the first input."""
         return x.order
 
+    def is_view(self, operand: TensorType, output: TensorType) -> bool:
+        """Whether the output is the first operand's memory as it lies. An optimized graph then launches nothing."""
+        return False
+
     @abstractmethod
     def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
         """The kernels that compute the outputs. It is not called if all of those are empty."""

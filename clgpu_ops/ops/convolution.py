@@ -9,6 +9,8 @@ from math import prod
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.ops.activations import RANGES, Activation
 from clgpu_ops.ops.base import Arrays, Tensors, Types, largest
+from clgpu_ops.ops.elementwise import Function
+from clgpu_ops.ops.epilogue import Producer, producer_arguments
 from clgpu_ops.ops.fields import of_length, option
 from clgpu_ops.ops.products import product_launch
 from clgpu_ops.ops.windows import (
@@ -28,7 +30,7 @@ from clgpu_ops.tensors.shapes import Shape, plural, show_shape, with_rank
 from clgpu_ops.tensors.types import Tensor, TensorType
 
 
-class Convolution(WindowOperator):
+class Convolution(WindowOperator, Producer):
     family = "products"
     inputs = ("X", "W", "[B]")
     exact = False
@@ -73,11 +75,6 @@ class Convolution(WindowOperator):
         """Laid out with output channels in the lanes."""
         return replace(w, format="mnn-filter")
 
-    @staticmethod
-    def _named(operands: Tensors, outputs: Tensors) -> dict[str, Tensor]:
-        """The tensors under their names in the kernels."""
-        return {**dict(zip(("x", "weights", "bias"), operands, strict=False)), "out": outputs[0]}
-
     def _finish(self, y: Array, x: TensorType, bias: Arrays) -> list[Array]:
         """Adds the bias, if there is one, applies the activation, and gives `y` the axis order of `x`."""
         y = y + bias[0].reshape(-1, 1, 1) if bias else y
@@ -91,6 +88,9 @@ class Convolution(WindowOperator):
     @abstractmethod
     def _geometry(self, x: TensorType, filter_shape: Shape) -> tuple[list[Window], list[int]]:
         """The windows down and across, and the output's rows and columns."""
+
+    def windows_on(self, operands: Types) -> list[Window]:
+        return self._geometry(operands[0], operands[1].shape)[0]
 
     def output_types(self, operands: Types) -> list[TensorType]:
         x, w, *_ = operands
@@ -115,11 +115,12 @@ class Conv2d(Convolution):
     def _is_depthwise(self, w: TensorType) -> bool:
         return self.group == w.shape[0] > 1 and w.shape[1] == 1
 
-    def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
-        windows, clip = self._geometry(operands[0], operands[1].shape)[0], RANGES[self.activation]
+    def launches_with(self, operands: Tensors, out: Tensor, epilogue: Sequence[Function]) -> list[Launch]:
+        windows = self.windows_on(operands)
+        tensors, scalars, defines = arguments = producer_arguments(operands, out, epilogue, self.activation)
         if self._is_depthwise(operands[1]):
-            return [window_launch("DEPTHWISE", self._named(operands, outputs), windows, 0, *clip, label="depthwise")]
-        return [product_launch(self._named(operands, outputs), windows, clip, self.name, groups=self.group)]
+            return [window_launch("DEPTHWISE", tensors, windows, 0, *scalars, label="depthwise", **defines)]
+        return [product_launch(arguments, windows, self.name, groups=self.group)]
 
     def flops(self, operands: Types, outputs: Types) -> int:
         return 0 if self._is_depthwise(operands[1]) else 2 * outputs[0].size * prod(operands[1].shape[1:])
@@ -172,10 +173,10 @@ class ConvTranspose2d(Convolution):
             counts.append(count)
         return windows, counts
 
-    def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
-        windows, clip = self._geometry(operands[0], operands[1].shape)[0], RANGES[self.activation]
-        tensors = self._named(operands, outputs)
-        return [product_launch(tensors, windows, clip, self.name, groups=self.group, transposed=True)]
+    def launches_with(self, operands: Tensors, out: Tensor, epilogue: Sequence[Function]) -> list[Launch]:
+        windows = self.windows_on(operands)
+        arguments = producer_arguments(operands, out, epilogue, self.activation)
+        return [product_launch(arguments, windows, self.name, groups=self.group, transposed=True)]
 
     def flops(self, operands: Types, outputs: Types) -> int:
         return 2 * operands[0].size * prod(operands[1].shape[1:])

@@ -16,7 +16,7 @@ from clgpu_ops.tensors.shapes import Shape, ceil_div, show_shape, with_rank
 from clgpu_ops.tensors.types import Tensor, TensorType
 from clgpu_ops.tensors.worksize import GPU_GROUP, fill_group
 
-_MOST_STEPS = 8  # As in cl/fusion.h.
+MOST_STEPS = 8  # As in cl/fusion.h.
 # A tensor takes 96 bytes of a kernel's arguments, and OpenCL 1.2 guarantees only 1,024. With this many operands a
 # launch has 964 bytes, and reads the 8 images that even the embedded profile allows.
 _MOST_OPERANDS = 7
@@ -57,13 +57,13 @@ class Elementwise(Broadcasting):
         return apply_functions(operands[0], self.functions(operands[1:]), outputs[0], self.name)
 
 
-def fused_launches(x: Tensor, ops: Sequence[tuple[Elementwise, Tensors]], out: Tensor) -> list[Launch]:
-    """Applies several operators to `x` at once. Each comes with its inputs after the first."""
+def fused_functions(ops: Sequence[tuple[Elementwise, Tensors]]) -> list[Function]:
+    """Those of several operators in turn. Each comes with its inputs after the first."""
     steps: list[Function] = []
     for op, others in ops:
         steps[-1:] = [last._replace(stored=True) for last in steps[-1:]]
         steps += op.functions(others)
-    return apply_functions(x, steps, out, "+".join(op.name for op, _ in ops))
+    return steps
 
 
 def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
@@ -111,7 +111,7 @@ def _by_launch(steps: Sequence[Function]) -> list[list[Function]]:
     groups: list[list[Function]] = [[]]
     for step in steps:
         operands = sum(each.operand is not None for each in (*groups[-1], step))
-        if len(groups[-1]) == _MOST_STEPS or operands > _MOST_OPERANDS:
+        if len(groups[-1]) == MOST_STEPS or operands > _MOST_OPERANDS:
             groups.append([])
         groups[-1].append(step)
     return groups
@@ -122,15 +122,21 @@ def _float2(x: float = 0.0, y: float = 0.0) -> tuple[float, float]:
     return float(x), float(y)
 
 
-def _launch(x: Tensor, steps: Sequence[Function], out: Tensor, label: str, fp16: bool) -> Launch:
-    """`fp16` is the precision of the whole job: `out` may be an fp32 tensor between two launches."""
-    steps = [*steps, *[Function("none")] * (_MOST_STEPS - len(steps))]
+def fused_arguments(steps: Sequence[Function], fp16: bool) -> tuple[dict[str, Tensor], list[Scalar], Defines]:
+    """The operands, constants and macros with which cl/fusion.h applies `steps`."""
+    steps = [*steps, *[Function("none")] * (MOST_STEPS - len(steps))]
     operands = {f"y{index}": step.operand for index, step in enumerate(steps) if step.operand}
-    tensors = {"x": x, **operands, "out": out}
     constants: list[Scalar] = [_float2(*step.constants) for step in steps]
     defines: Defines = {"ROUND": sum(step.stored << i for i, step in enumerate(steps)) * fp16, "FP16": int(fp16)}
     for index, step in enumerate(steps):
         defines |= {f"STEP{index}": f"step_{step.name}", f"HAS{index}": int(step.operand is not None)}
+    return operands, constants, defines
+
+
+def _launch(x: Tensor, steps: Sequence[Function], out: Tensor, label: str, fp16: bool) -> Launch:
+    """`fp16` is the precision of the whole job: `out` may be an fp32 tensor between two launches."""
+    operands, constants, defines = fused_arguments(steps, fp16)
+    tensors = {"x": x, **operands, "out": out}
     alike = all(t.same_elements(out) and (t.format, t.mem) == (out.format, out.mem) for t in tensors.values())
     if not alike or out.format == PLAIN:
         return per_pair("broadcast", out, tensors, *constants, defines=defines, label=label)

@@ -1,13 +1,14 @@
 """Matrix products."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 
 from clgpu_ops.errors import InputError, keyword
-from clgpu_ops.ops.activations import RANGES
-from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types, largest
+from clgpu_ops.ops.base import Arrays, Tensors, Types, largest
 from clgpu_ops.ops.elementwise import Function, apply_functions, broadcast_shape
+from clgpu_ops.ops.epilogue import Producer, producer_arguments
 from clgpu_ops.ops.fields import option
 from clgpu_ops.ops.launches import fill
 from clgpu_ops.ops.products import product_launch
@@ -16,10 +17,12 @@ from clgpu_ops.plan.launch import Launch
 from clgpu_ops.tensors.arrays import Array, np
 from clgpu_ops.tensors.layout import Order
 from clgpu_ops.tensors.shapes import Shape, show_shape, with_rank
-from clgpu_ops.tensors.types import TensorType
+from clgpu_ops.tensors.types import Tensor, TensorType
+
+_POINTWISE = Window(), Window()
 
 
-class MatMul(Operator):
+class MatMul(Producer):
     """A @ B as np.matmul: batched, with broadcasting.
 
     Each matrix is laid out with four neighbours of a row in a texel, whatever --order says.
@@ -52,14 +55,16 @@ class MatMul(Operator):
         shape = batch + (rows,) * (len(a.shape) > 1) + (columns,) * (len(b.shape) > 1)
         return [replace(a, shape=shape, view=(prod(batch), rows, 1, columns))]
 
-    def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
-        a, b, out = *operands, *outputs
+    def takes_epilogue(self, operands: Types) -> bool:
+        return operands[0].size > 0
+
+    def launches_with(self, operands: Tensors, out: Tensor, epilogue: Sequence[Function]) -> list[Launch]:
+        a, b = operands
         if not a.size:
             return [fill(out, 0.0)]
         indexes = np.broadcast_arrays(*(np.arange(x.extents["n"]).reshape(x.shape[:-2]) for x in (a, b)))
         batches = np.stack(indexes, -1).astype(np.int32, order="C")
-        tensors = {"x": a, "weights": b, "out": out}
-        return [product_launch(tensors, [Window(), Window()], RANGES[None], self.name, batches=batches)]
+        return [product_launch(producer_arguments(operands, out, epilogue), _POINTWISE, self.name, batches=batches)]
 
     def flops(self, operands: Types, outputs: Types) -> int:
         return 2 * outputs[0].size * operands[0].shape[-1]
@@ -73,7 +78,7 @@ class MatMul(Operator):
         return largest(a) * largest(b) * math.sqrt(a.shape[-1]) / 10
 
 
-class Gemm(Operator):
+class Gemm(Producer):
     """alpha * A @ B + beta * C for two matrices, as in a fully connected layer. C broadcasts to the result.
 
     It runs as a 1x1 convolution, with a row of A as a pixel and B as the filter.
@@ -120,21 +125,19 @@ class Gemm(Operator):
         rows, _, columns = self._sizes(operands[0].shape, operands[1].shape)
         return [replace(operands[0], shape=(rows, columns), order="nhwc", view=(1, rows, 1, columns))]
 
-    def _is_one_launch(self, operands: Types) -> bool:
+    def takes_epilogue(self, operands: Types) -> bool:
         """Whether the product needs nothing after it but a bias for each column."""
         a, b, *addends = operands
         bias = 1, 1, 1, self._sizes(a.shape, b.shape)[2]
         return a.size > 0 and self.alpha == 1 and all(self.beta == 1 and each.view == bias for each in addends)
 
-    def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
-        (a, b, *addends), (out,) = operands, outputs
-        windows = Window(), Window()
-        if self._is_one_launch(operands):
-            tensors = {**dict(zip(("x", "weights", "bias"), operands, strict=False)), "out": out}
-            return [product_launch(tensors, windows, RANGES[None], self.name)]
-        product = out.scratch().new()
-        tensors = {"x": a, "weights": b, "out": product}
-        first = product_launch(tensors, windows, RANGES[None], self.name) if a.size else fill(product, 0.0)
+    def launches_with(self, operands: Tensors, out: Tensor, epilogue: Sequence[Function]) -> list[Launch]:
+        if self.takes_epilogue(operands):
+            return [product_launch(producer_arguments(operands, out, epilogue), _POINTWISE, self.name)]
+        (a, b, *addends), product = operands, out.scratch().new()
+        first = (
+            product_launch(producer_arguments([a, b], product), _POINTWISE, self.name) if a.size else fill(product, 0.0)
+        )
         steps = [Function("affine", None, (self.alpha, 0.0))]
         steps += [Function("add_scaled", each, (self.beta,)) for each in addends if self.beta]
         return [first, *apply_functions(product, steps, out, "scale")]

@@ -45,6 +45,9 @@ class Pool(WindowOperator):
             raise InputError(f"{self.name} has no pixel to pool in {show_shape(x.shape)}.")
         return windows, [window.count(length, ceil_mode) for window, length in zip(windows, lengths, strict=True)]
 
+    def windows_on(self, operands: Types) -> list[Window]:
+        return self._geometry(operands[0])[0]
+
     def operand_types(self, inputs: Types) -> list[TensorType]:
         return [as_image(inputs[0], len(self._kernel))]
 
@@ -72,7 +75,7 @@ class MaxPool(Pool):
 
     def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
         (x,), (out,) = operands, outputs
-        return [window_launch("MAX", {"x": x, "out": out}, self._geometry(x)[0], 0, 0.0, 0.0, label=self.name)]
+        return [window_launch("MAX", {"x": x, "out": out}, self.windows_on(operands), 0, 0.0, 0.0, label=self.name)]
 
     def reference(self, inputs: Arrays, order: Order) -> list[Array]:
         (x,) = inputs
@@ -91,7 +94,7 @@ class AvgPool(Pool):
     def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
         (x,), (out,) = operands, outputs
         scalars = self.count_include_pad, 0.0, 0.0
-        return [window_launch("AVERAGE", {"x": x, "out": out}, self._geometry(x)[0], *scalars, label=self.name)]
+        return [window_launch("AVERAGE", {"x": x, "out": out}, self.windows_on(operands), *scalars, label=self.name)]
 
     def reference(self, inputs: Arrays, order: Order) -> list[Array]:
         (x,) = inputs

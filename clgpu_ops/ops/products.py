@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any, NamedTuple
 
-from clgpu_ops.ops.launches import Defines, divisor, launch, per_texel
+from clgpu_ops.ops.epilogue import ProducerArguments
+from clgpu_ops.ops.launches import divisor, launch, per_texel
 from clgpu_ops.ops.windows import Window
 from clgpu_ops.plan.launch import Launch, Scalar, first_of
 from clgpu_ops.tensors.shapes import ceil_div, show_shape
-from clgpu_ops.tensors.types import Tensor
 
 # Beyond this many terms, the blocked kernel's plain running sum would lose accuracy.
 _MOST_TERMS = 16384
@@ -44,9 +44,8 @@ _TILES = (
 
 
 def product_launch(
-    tensors: dict[str, Tensor],
+    arguments: ProducerArguments,
     windows: Sequence[Window],
-    clip: tuple[float, float],
     label: str,
     *,
     groups: int = 1,
@@ -54,12 +53,13 @@ def product_launch(
     batches: Any = None,
 ) -> Launch:
     """A convolution, or given the table `batches` of cl/product.h, a matrix product."""
+    tensors, finishing, defines = arguments
     x, out, (down, across) = tensors["x"], tensors["out"], windows
     ins, outs = x.extents["c"] // groups, out.extents["c"] // groups
-    defines: Defines = {"MATMUL": int(batches is not None), "BIAS": int("bias" in tensors)}
+    defines = {**defines, "MATMUL": int(batches is not None), "BIAS": int("bias" in tensors)}
     shared: Any = {"tables": () if batches is None else (batches,), "label": label}
     flags = {**defines, "TRANSPOSED": int(transposed), "ALIGNED": int(groups == 1 or ins % 4 == outs % 4 == 0)}
-    general = per_texel("conv", out, tensors, down, across, *clip, ins, outs, defines=flags, **shared)
+    general = per_texel("conv", out, tensors, down, across, *finishing, ins, outs, defines=flags, **shared)
     terms = ins * down.size * across.size
     if groups > 1 or transposed or terms > _MOST_TERMS:
         return general
@@ -68,7 +68,7 @@ def product_launch(
     count = 1 if batches is None else sizes["n"]
     pixels = sizes["n"] * sizes["h"] * sizes["w"] // count
     divisors = map(divisor, (sizes["w"], sizes["h"], x.extents["s"], across.size))
-    scalars: tuple[Scalar, ...] = (down, across, *clip, pixels, *divisors)
+    scalars: tuple[Scalar, ...] = (down, across, *finishing, pixels, *divisors)
     blocked = [
         launch(
             "gemm",

@@ -51,12 +51,13 @@ class Reduce(Operator):
         # Of the axes that are folded into one letter, some but not all can be reduced only one at a time.
         reduced = {name: prod(shape[axis] for axis in axes if names[axis] == name) for name in names}
         if singly := [axis for axis in axes if reduced[names[axis]] != x.extents[names[axis]]]:
+            given = x
             for axis in singly:
-                viewed = with_axis_apart(replace(x.scratch(), shape=tuple(shape)), axis).new()
+                viewed = with_axis_apart(replace(x.scratch(), shape=tuple(shape), axes_of=given.axes_of), axis).new()
                 shape[axis], partial = 1, viewed.scratch(h=1).new()
                 launches += [reshape(x, viewed), *reduction(viewed, "h", mode, partial)]
                 x, axes = partial, [each for each in axes if each != axis]
-            whole = replace(x.type, shape=tuple(shape), order=out.order).new()
+            whole = replace(x.type, shape=tuple(shape), order=given.order, axes_of=given.axes_of).new()
             launches.append(reshape(x, whole))
             x = whole
         letters = "".join({names[axis]: None for axis in axes})

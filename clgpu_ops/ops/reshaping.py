@@ -46,6 +46,9 @@ class Reshape(Operator):
     def output_types(self, operands: Types) -> list[TensorType]:
         return [replace(operands[0], shape=tuple(self.to or ()))]
 
+    def is_view(self, operand: TensorType, output: TensorType) -> bool:
+        return operand.is_reshaped(output)
+
     def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
         (x,), (out,) = operands, outputs
         return [reshape(x, out)]

@@ -16,7 +16,13 @@ from clgpu_ops.tensors.shapes import Shape, ceil_div
 from clgpu_ops.tensors.types import TensorType
 
 Coordinates = Literal[
-    "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_crop_and_resize"
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+    "tf_crop_and_resize",
+    "tf_half_pixel_for_nn",
 ]
 
 
@@ -88,6 +94,8 @@ class Resize(Operator):
         outside = np.zeros(axis.size, bool)
         if mode == "asymmetric":
             at = i / axis.scale
+        elif mode == "tf_half_pixel_for_nn":
+            at = (i + 0.5) / axis.scale if axis.scale != 1 else i
         elif mode in ("align_corners", "tf_crop_and_resize"):
             start, end = axis.roi
             middle = i + (start + end) * last / 2 * (mode != "align_corners")

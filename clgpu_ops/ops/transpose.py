@@ -79,13 +79,19 @@ class Transpose(Operator):
             raise InputError(f"{keyword(out_mem='image')} needs an image format, and plain is not one.")
         return [out]
 
+    def _moved(self, names: str) -> tuple[str, bool]:
+        """The letters in the output's order, and whether axes that share one stay side by side and in their order."""
+        moved = "".join(names[axis] for axis in self._perm)
+        return moved, self._perm == tuple(sorted(range(len(names)), key=lambda axis: moved.index(names[axis])))
+
+    def is_view(self, operand: TensorType, output: TensorType) -> bool:
+        is_stored_alike = (operand.format, operand.mem) == (output.format, output.mem) and output.format != PLAIN
+        return is_stored_alike and self._moved(operand.axis_names) == (output.axis_names, True)
+
     def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
         (x,), (out,) = operands, outputs
-        rank = len(x.shape)
-        names = x.axis_names
-        moved = "".join(names[axis] for axis in self._perm)
-        # Whether axes that are folded into one letter stay so: side by side, and in their order.
-        together = self._perm == tuple(sorted(range(rank), key=lambda axis: moved.index(names[axis])))
+        rank, names = len(x.shape), x.axis_names
+        moved, together = self._moved(names)
         letters = "".join(name for name in x.order if name not in names) + "".join(dict.fromkeys(moved))
         if out.format == PLAIN and together and not letters.endswith("c"):
             return [_planes(x, out, letters)]

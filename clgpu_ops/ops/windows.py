@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from clgpu_ops.errors import InputError, keyword
-from clgpu_ops.ops.base import Operator
+from clgpu_ops.ops.base import Operator, Types
 from clgpu_ops.ops.fields import of_length, option
 from clgpu_ops.ops.launches import Defines, Named, divisor, launch, per_texel, tensor_struct
 from clgpu_ops.plan.launch import Launch, Scalar, first_of
@@ -59,6 +60,10 @@ class WindowOperator(Operator):
     pads: Sequence[int] | None = option(None, "Top, left, bottom, right. Default: 0.", "T,L,B,R")
     dilations: Sequence[int] | None = option(None, "The step between taps. Default: 1.", "H,W")
     auto_pad: AutoPad = option("NOTSET", "Work out --pads.")
+
+    @abstractmethod
+    def windows_on(self, operands: Types) -> list[Window]:
+        """The windows down and across, with any automatic padding worked out."""
 
     def _given_windows(self, kernel: Sequence[int]) -> list[Window]:
         """The window down and across, before `auto_pad`. A 1-D window moves across."""
@@ -126,10 +131,12 @@ def window_view(x: Array, windows: Sequence[Window], counts: Sequence[int], padd
     return strided[:, :, : counts[0], : counts[1]]
 
 
-def window_launch(mode: str, tensors: Named, windows: Sequence[Window], *scalars: Scalar, label: str) -> Launch:
-    """A launch of cl/pool.cl or cl/pool_tile.cl."""
+def window_launch(
+    mode: str, tensors: Named, windows: Sequence[Window], *scalars: Scalar, label: str, **more: int | str
+) -> Launch:
+    """A launch of cl/pool.cl or cl/pool_tile.cl. `more` are further macros."""
     out, (down, across) = tensors["out"], windows
-    flags: Defines = {"MODE": mode, "BIAS": int("bias" in tensors)}
+    flags: Defines = {**more, "MODE": mode, "BIAS": int("bias" in tensors)}
 
     def variant(columns: int, suits: Any = "gpu") -> Launch:
         grid = out.resized(w=ceil_div(out.extents["w"], columns))

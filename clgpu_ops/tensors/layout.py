@@ -17,6 +17,8 @@ Storage = Literal["image", "buffer"]
 
 PLAIN = "plain"
 TEXELS = "texels"  # The format of an array that is the image itself.
+# The `axes_of` of a stack of matrices: the last axis fills the lanes, the one before it is h, and all others are n.
+ROWS = "rows"
 DTYPES: dict[Precision, str] = {"fp32": "float32", "fp16": "float16"}
 
 # The types of image that a user's kernel may take, each with its number of axes.

@@ -18,7 +18,7 @@ def matched_pair(
 ) -> tuple[Array, Array]:
     """Two files' arrays, to be compared. If both shapes are open, the one with more axes holds, or else `actual`'s."""
     a, e = actual.array(order), expected.array(order)
-    actual_yields = _has_open_shape(actual) and (not _has_open_shape(expected) or e.ndim > a.ndim)
+    actual_yields = has_open_shape(actual) and (not has_open_shape(expected) or e.ndim > a.ndim)
     shape = e.shape if actual_yields else a.shape
     return (
         _typed(actual, _shaped(actual, a, shape, notes), e.dtype.name, has_tolerance, notes),
@@ -33,7 +33,7 @@ def matched_golden(golden: Loaded, output: TensorType, has_tolerance: bool, note
 
 
 def _shaped(file: Loaded, array: Array, shape: Shape, notes: list[str]) -> Array:
-    if not _has_open_shape(file) or array.shape == shape or array.size != prod(shape):
+    if not has_open_shape(file) or array.shape == shape or array.size != prod(shape):
         return array
     own = f"{array.shape[0]:,} rows of {array.shape[1]:,}" if array.ndim == 2 else "one axis"
     notes.append(f"{file.source.name} has {own}, and took the other side's shape, {show_shape(shape)}.")
@@ -58,7 +58,7 @@ def _typed(file: Loaded, array: Array, other_dtype: str, has_tolerance: bool, no
     return array.astype(np.float32)
 
 
-def _has_open_shape(file: Loaded) -> bool:
+def has_open_shape(file: Loaded) -> bool:
     is_dump = file.kind is Kind.TEXT or (file.kind is not Kind.RANDOM and file.stored.ndim == 1)
     return is_dump and file.source.shape is None
 

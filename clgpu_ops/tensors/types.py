@@ -16,6 +16,7 @@ from clgpu_ops.tensors.layout import (
     LAYOUTS,
     NORMALIZED,
     PLAIN,
+    ROWS,
     SPLITS,
     TEXELS,
     Filter,
@@ -43,7 +44,7 @@ class TensorType:
     mem: Storage = "image"
     # The shape that is laid out, where an operator wants another than the tensor's own, such as 1xCx1x1 for a bias.
     view: Shape | None = None
-    # The framework whose `axis_names` it has, or on a plain buffer, the filter format that is packed from it.
+    # The framework whose `axis_names` it has, or ROWS, or on a plain buffer, the filter format that is packed from it.
     axes_of: str | None = None
     widened: bool = False  # Halves are stored as floats, for a kernel whose half arithmetic is emulated.
     guarded: bool = False  # The buffer has guard regions on both sides, which show a write past its ends.
@@ -86,6 +87,8 @@ class TensorType:
         rank = len(self.view or self.shape)
         if self.filter:
             return next(names for names in self.filter.names.split() if len(names) == rank)
+        if self.axes_of == ROWS:
+            return axis_names(rank, "nhc")
         own = FRAMEWORKS[self.axes_of].axis_names(rank, self.order) if self.axes_of else None
         return own or axis_names(rank, self.order)
 
@@ -252,7 +255,12 @@ class TensorType:
 
     def resized(self, **sizes: int) -> "TensorType":
         """A type of rank 4 like this one, with other sizes for some of n, c, h and w."""
-        return replace(self.type, shape=tuple({**self.extents, **sizes}[axis] for axis in self.axes), view=None)
+        shape = tuple({**self.extents, **sizes}[axis] for axis in self.axes)
+        return replace(self.with_four_letters(), shape=shape, view=None)
+
+    def with_four_letters(self) -> "TensorType":
+        """This type, ready for a shape or view of rank 4 that has an axis for each of n, c, h and w."""
+        return replace(self.type, axes_of=None) if self.axes_of == ROWS else self.type
 
     def scratch(self, **sizes: int) -> "TensorType":
         """As `resized`, for an intermediate result: a buffer, which has no image's limits, in fp32."""
@@ -278,6 +286,14 @@ class TensorType:
         """Whether memory of this type can be read as the other with no conversion."""
         mine, theirs = ((each.format, each.dtype, each.widened, each.mem, each.kind) for each in (self, other))
         return mine == theirs and self.same_elements(other)
+
+    def is_reshaped(self, other: "TensorType") -> bool:
+        """Whether memory of this type, read as the other, has the same elements in the same order of the file."""
+        mine, theirs = (
+            (each.format, each.dtype, each.mem, each.extents, [axis for axis in each.axes if each.extents[axis] > 1])
+            for each in (self, other)
+        )
+        return mine == theirs
 
     def can_alias(self, other: "TensorType") -> bool:
         """Whether an app could use one memory object for both. An image1d_buffer_t is a view of a buffer."""
