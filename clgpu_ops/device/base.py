@@ -186,6 +186,15 @@ class Device(ABC):
         A `timeout`, in seconds for each command, marks kernels that may be faulty: a failure is a `KernelFault`.
         """
 
+    def run(
+        self, writes: Sequence[tuple[Handle, Array]], kernels: Sequence[Handle], reads: Sequence[tuple[Handle, int]]
+    ) -> list[Array]:
+        """Writes buffers, launches bound kernels, and reads so many bytes of other buffers. Nothing is timed."""
+        for memory, data in writes:
+            self.write(memory, data)
+        self.launch(kernels)
+        return [self.read(memory, nbytes) for memory, nbytes in reads]
+
     def upload(self, memory: Memory, data: Array, borrow: bool = False) -> Handle:
         """New memory that holds `data`. With `borrow`, the device may read the array in place."""
         self.write(handle := self.allocate(memory), data)

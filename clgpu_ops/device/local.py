@@ -187,6 +187,29 @@ class LocalDevice(Device):
             self._wait(events, commands, timeout)
         return [(event.profile.end - event.profile.start) / 1e6 for event in events]
 
+    @cached_property
+    def _untimed_queue(self) -> cl.CommandQueue:
+        """Profiling adds half to the cost of queueing a small kernel."""
+        return cl.CommandQueue(self.context)
+
+    @driver_errors()
+    def run(
+        self, writes: Sequence[tuple[_Memory, Array]], kernels: Sequence[Handle], reads: Sequence[tuple[_Memory, int]]
+    ) -> list[Array]:
+        if self.info.type == "cpu":  # It may take long enough for a Ctrl-C, which only `launch` sees.
+            return super().run(writes, kernels, reads)
+        queue, results = self._untimed_queue, [np.empty(nbytes, np.uint8) for _, nbytes in reads]
+        # A copy's event waits for it when it is freed, so these are kept to the end.
+        copies = [cl.enqueue_copy(queue, memory.whole, data, is_blocking=False) for memory, data in writes]
+        for each in kernels:
+            cl.enqueue_nd_range_kernel(queue, each.kernel, *each.sizes)
+        for result, (memory, _) in zip(results, reads, strict=True):
+            copies.append(cl.enqueue_copy(queue, result, memory.whole, is_blocking=False))
+        queue.finish()
+        for each in copies:
+            each.wait()
+        return results
+
     def _enqueue(self, command: Fill | Copy | _ReadyKernel) -> Any:
         if isinstance(command, _ReadyKernel):
             return cl.enqueue_nd_range_kernel(self.queue, command.kernel, *command.sizes)

@@ -1,14 +1,14 @@
 """`Job`: one graph on one device, from lowering to the report."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from clgpu_ops.checks.compare import compare
-from clgpu_ops.checks.report import Report, timed
+from clgpu_ops.checks.report import Json, Report, timed
 from clgpu_ops.device.base import Device
 from clgpu_ops.engine.accuracy import variant_tolerances
 from clgpu_ops.engine.faults import FaultFinder
@@ -26,7 +26,7 @@ from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import for_upload
 from clgpu_ops.tensors.packing import pack, unpack
 from clgpu_ops.tensors.types import Tensor
-from clgpu_ops.tuning.search import Candidate
+from clgpu_ops.tuning.search import Candidate, SearchResult
 from clgpu_ops.tuning.store import Store
 from clgpu_ops.tuning.timer import Contender, time_plan, warn_of_cache, warn_of_noise
 from clgpu_ops.tuning.tuner import StepTuner, identify, size_candidate
@@ -59,7 +59,10 @@ class Job:
         self._read = dict.fromkeys([*read, *self._untrusted, *verified, *(each.value for each in checks.expected)])
         self._lowered = Lowering(graph, self._read, graph.outputs if keep else (), not speed.no_fuse, speed.local)
         plan = self._lowered.plan(bool(self._untrusted or checks.verify or checks.expected), checks.timeout)
-        graph.limits.check_memory(plan.peak_bytes(), self._host_bytes())
+        if graph.optimize and not (plan.poisoned or speed.tune):  # The tuner reads what each launch wrote.
+            plan = plan.sharing_memory()
+        self.peak_bytes, self.constant_bytes = plan.peak_bytes(), sum(each.nbytes for each in plan.constants)
+        graph.limits.check_memory(self.peak_bytes, self._host_bytes())
         self._executor = Executor(plan, device, graph.limits)
         self._kernels = [index for index, step in enumerate(plan.steps) if step.phase == "kernel"]
         self._tuned: set[int] = set()
@@ -67,20 +70,40 @@ class Job:
         self._warnings = list(graph.warnings)
         self._phase_ms: dict[str, float] = {}
         self._store = Store(speed.tuning_file, self._warnings)
+        self._is_built = False
 
-    def run(self) -> JobResult:
+    def build(self, on_progress: Callable[[float], None] | None = None) -> None:
+        """Builds the kernels, once. With `on_progress` they are taken to be many, and are built side by side."""
+        if self._is_built:
+            return
         speed = self._speed
-        if speed.baseline:
-            speed.baseline.require_device(self._device.info.summary)
         with timed(self._phase_ms, "build", "total"):
             if self._kernels and not (speed.tune or speed.no_tuned or speed.local):
                 self._use_stored_winners()
+            if on_progress:
+                from clgpu_ops.device.parallel_build import build_ahead
+
+                build_ahead(self._device, self._executor.default_programs(), on_progress)
             self._executor.build()
+        self._is_built = True
+
+    def call(self, arrays: Mapping[Value, Array]) -> dict[Value, Array]:
+        """The values to `read` of an optimized graph, for contiguous inputs of its own types. Nothing is timed."""
+        downloads = self._executor.call({tensor: arrays[value] for tensor, value in self._lowered.inputs.items()})
+        return self._arrays(Execution(downloads))
+
+    def run(self, **changes: Any) -> JobResult:
+        """It may be called again, after the arrays in the graph's `inputs` have changed. `changes` are to its speed."""
+        speed = self._speed = self._speed._replace(**changes)
+        if speed.baseline:
+            speed.baseline.require_device(self._device.info.summary)
+        self.build()
         with timed(self._phase_ms, "load", "total"):
             self._inputs = {tensor: self._prepared(value) for tensor, value in self._lowered.inputs.items()}
         result = self._tune() if speed.tune and self._kernels else self._run_and_check(speed.repeat)
         report = result.report
         report.add_times(self._phase_ms)
+        self._phase_ms.clear()
         report.notes[:0], report.warnings[:0] = self._notes, self._warnings
         if speed.baseline:
             report.checks.append(speed.baseline.check(report, self._graph.frameworks))
@@ -120,7 +143,7 @@ class Job:
 
     def _tune(self) -> JobResult:
         """Winners are stored only if the job passes its checks both without them and with them."""
-        speed, executor, count = self._speed, self._executor, len(self._kernels)
+        speed, executor = self._speed, self._executor
         keys = {index: identify(executor.plan.steps[index].launch, self._graph.limits) for index in self._kernels}
         stored = {index: self._store.stored_winner(key) for index, (key, _) in keys.items()}
         for data in self._inputs.values():
@@ -129,16 +152,8 @@ class Job:
         if not self._run_and_check(None).report.ok:
             self._warnings.append("nothing is tuned, since the default launch fails a check.")
             return self._run_and_check(speed.repeat)
-        results = {}
         with timed(self._phase_ms, "total"):
-            built_in = variant_tolerances(self._lowered, executor, self._inputs)
-            for done, index in enumerate(self._kernels):
-                tolerance, judge = (
-                    (built_in[index], None) if index in built_in else (self._checks.tolerance, self._judge)
-                )
-                tuner = StepTuner(executor, self._inputs, index, tolerance, judge)
-                progress = partial(lambda done, share: speed.on_progress((done + share) / count), done)
-                results[index] = tuner.search(speed.tune_budget / count, progress, stored[index])
+            results = self._search(keys, stored)
         for index, (winner, _) in results.items():
             if winner:
                 self._use(index, winner)
@@ -153,6 +168,22 @@ class Job:
             result = self._run_and_check(speed.repeat)
         result.report.tuning = [each.record for each in results.values()]
         return result
+
+    def _search(
+        self, keys: Mapping[int, tuple[str, Json]], stored: Mapping[int, Candidate | None]
+    ) -> dict[int, SearchResult]:
+        """Tunes each step in `keys`. Steps with one key are tuned once."""
+        speed, executor, found = self._speed, self._executor, dict[str, SearchResult]()
+        built_in, count = variant_tolerances(self._lowered, executor, self._inputs), len(dict(keys.values()))
+        # One pass through the plan reaches every step, unless a kernel may crash on the way.
+        for index in self._kernels if self._untrusted else executor.walk(self._inputs):
+            if index not in keys or keys[index][0] in found:
+                continue
+            tolerance, judge = (built_in[index], None) if index in built_in else (self._checks.tolerance, self._judge)
+            tuner = StepTuner(executor, self._inputs, index, tolerance, judge, is_reached=not self._untrusted)
+            progress = partial(lambda done, share: speed.on_progress((done + share) / count), len(found))
+            found[keys[index][0]] = tuner.search(speed.tune_budget / count, progress, stored[index])
+        return {index: found[key] for index, (key, _) in keys.items()}
 
     def _run_and_check(self, repeat: int | None) -> JobResult:
         """The outputs are those of one run. Repeats and further checks run the plan again."""
@@ -188,7 +219,7 @@ class Job:
         arrays = {value: as_values(array, value.type) for value, array in arrays.items()}
         has_faults = not report.ok  # What a fault left in an output says nothing about the values.
         if checks.verify:
-            verify(self._graph, arrays, checks.tolerance, self._device, report, checks.first_step)
+            verify(self._graph, arrays, checks, self._device, report)
         if not has_faults:
             self._note_values_not_finite(arrays, report)
         for value, expected, notes in checks.expected:

@@ -74,4 +74,5 @@ def record_launches(
     flops = sum(node.op.flops(node.operands, [value.type for value in node.outputs]) for node in graph.nodes)
     record_speed(report, bytes_moved(graph), totals, flops)
     if repeated:
-        record_repeats(report, totals, copy_bandwidth(executor.device))
+        # An optimized graph moves far more than its inputs and outputs, so their bandwidth would say nothing.
+        record_repeats(report, totals, None if graph.optimize else copy_bandwidth(executor.device))

@@ -26,6 +26,7 @@ class Checks(NamedTuple):
     expected: Sequence[Expectation] = ()
     tolerance: Tolerance | None = None
     first_step: int = 1  # The number of the graph's first node, in a longer pipeline.
+    allow_overflow: bool = False  # Whether `verify` takes infinity for a result past fp16. The caller then judges that.
     # The rest are for kernels that may be faulty.
     # Given their outputs by name, and the launch that made them.
     judge: Callable[[Mapping[str, Array], Candidate], list[Check]] | None = None

@@ -7,33 +7,27 @@ import numpy as np
 from clgpu_ops.checks.compare import compare
 from clgpu_ops.checks.pair import Pair
 from clgpu_ops.checks.report import Check, Report, StepRecord
-from clgpu_ops.checks.tolerance import Tolerance, coarser_type
+from clgpu_ops.checks.tolerance import coarser_type
 from clgpu_ops.device.base import Device
 from clgpu_ops.engine.accuracy import operator_tolerance
 from clgpu_ops.engine.flushing import explained_by_flushing, flushes
+from clgpu_ops.engine.settings import Checks
 from clgpu_ops.graph.graph import Graph, Node, Value
 from clgpu_ops.plan.memory import on_host
 from clgpu_ops.tensors.arrays import Array
-from clgpu_ops.tensors.dtypes import count_beyond_fp16, numeric
+from clgpu_ops.tensors.dtypes import FP16_OVERFLOW, count_beyond_fp16, numeric
 from clgpu_ops.tensors.shapes import json_number, plural
 
 
-def verify(
-    graph: Graph,
-    arrays: Mapping[Value, Array],
-    tolerance: Tolerance | None,
-    device: Device,
-    report: Report,
-    first_step: int,
-) -> None:
+def verify(graph: Graph, arrays: Mapping[Value, Array], settings: Checks, device: Device, report: Report) -> None:
     """A node is checked on the inputs that it really had, so the first to fail is at fault."""
-    inputs = {value: numeric(on_host(data)) for value, data in graph.inputs.items()}
+    inputs = {value: numeric(on_host(data)) for value, data in (graph.inputs | graph.constants).items()}
     actual, unrounded, verdict = {**inputs, **arrays}, dict[Value, Array](), list[Check]()
     with np.errstate(all="ignore"):
         for index, node in enumerate(graph.nodes):
             if not node.op.trusted:
                 continue  # It has no reference but the user's.
-            checks = _check_node(node, actual, tolerance, device, report.warnings)
+            checks = _check_node(node, actual, settings, device, report.warnings)
             if not graph.by_step:
                 report.checks += checks
                 continue
@@ -41,9 +35,9 @@ def verify(
             unrounded.update(zip(node.outputs, map(np.asarray, node.op.reference(exact, node.order)), strict=True))
             failed, step = next((each for each in checks if not each["ok"]), None), report.steps[index]
             step["ok"] = not failed
-            step["error"] = _drift([actual[each] for each in node.outputs], [unrounded[each] for each in node.outputs])
+            step["error"] = drift([actual[each] for each in node.outputs], [unrounded[each] for each in node.outputs])
             if all(each["ok"] for each in verdict):
-                number = first_step + index
+                number = settings.first_step + index
                 where = f"step {number} ({node.op.name}) is the first to depart" if failed else "every step matches"
                 shown = [failed] if failed else checks
                 verdict = [each | {"step": number, "message": f"{where}: {each['message']}"} for each in shown]
@@ -53,7 +47,7 @@ def verify(
 
 
 def _check_node(
-    node: Node, actual: Mapping[Value, Array], tolerance: Tolerance | None, device: Device, warnings: list[str]
+    node: Node, actual: Mapping[Value, Array], settings: Checks, device: Device, warnings: list[str]
 ) -> list[Check]:
     op, checks = node.op, []
     stored = [
@@ -65,7 +59,9 @@ def _check_node(
         if op.exact and type.precision == "fp16" and (count := count_beyond_fp16(reference)):
             warnings.append(f"fp16 overflow in {op.name}: {plural(count, 'result')} past 65504 became infinite.")
         expected = reference.astype(type.dtype if op.exact else np.float32, copy=False)
-        allowed = tolerance or operator_tolerance(op, wide, type)
+        if settings.allow_overflow and type.precision == "fp16":
+            expected = np.where(np.abs(reference) >= FP16_OVERFLOW, reference * np.inf, expected).astype(expected.dtype)
+        allowed = settings.tolerance or operator_tolerance(op, wide, type)
         check = compare("verify", result, expected, allowed, type)
         if not check["ok"] and result.shape == expected.shape and _is_flushed(node, device):
             missed = allowed.exceeded(Pair(result, expected), coarser_type(result)).reshape(result.shape)
@@ -94,8 +90,8 @@ def _describe_drift(steps: Sequence[StepRecord]) -> str:
     return f"The result drifts from the unrounded chain by {last} of its size{peak}."
 
 
-def _drift(outputs: Sequence[Array], unrounded: Sequence[Array]) -> float | str:
-    """The norm of the error over that of the values, against a chain that never rounds."""
+def drift(outputs: Sequence[Array], unrounded: Sequence[Array]) -> float | str:
+    """The norm of the error over that of the values, against a run that never rounds."""
     actual, exact = (np.concatenate(arrays, axis=None) for arrays in (outputs, unrounded))
     finite = np.isfinite(exact)
     actual, exact = actual[finite], exact[finite]

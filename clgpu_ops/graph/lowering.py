@@ -8,7 +8,8 @@ from clgpu_ops.errors import InputError
 from clgpu_ops.graph.fusion import fused_groups
 from clgpu_ops.graph.graph import Graph, Node, Value
 from clgpu_ops.ops.base import Operator
-from clgpu_ops.ops.elementwise import Elementwise, fused_launches
+from clgpu_ops.ops.elementwise import Elementwise, apply_functions, fused_functions
+from clgpu_ops.ops.epilogue import Producer
 from clgpu_ops.ops.launches import convert, reshape
 from clgpu_ops.plan.launch import Launch, first_of
 from clgpu_ops.plan.memory import Resident
@@ -35,14 +36,17 @@ class Lowering:
         self.steps: list[Step] = []
         self.tensors = {value: data.tensor for value, data in graph.inputs.items() if isinstance(data, Resident)}
         self.inputs = {tensor: value for value, tensor in self.tensors.items()}
+        self.constants: dict[Tensor, Array] = {}
         self.downloads: dict[Value, Tensor] = {}
         self.fused: set[Node] = set()  # Those whose work an earlier node's launch does.
         # By `Step.node`, the operators whose work its launches do, each with its operands. Fused ones share the first.
         self.calls: dict[int, list[tuple[Operator, list[Tensor]]]] = {}
         self._operands: dict[tuple[Value, TensorType], Tensor] = {}
-        self._numbers = {node: number for number, node in enumerate(graph.nodes)}
+        self._number = 0  # That of the node whose steps are being added.
+        numbers = {node: number for number, node in enumerate(graph.nodes)}
 
         for group in fused_groups(graph, {*read, *keep}) if fuse else [[node] for node in graph.nodes]:
+            self._number = numbers[group[0]]
             self._add_group(group)
             # At once, so that a long chain need not hold every value on the device.
             self._download(value for value in group[-1].outputs if value in read)
@@ -58,7 +62,8 @@ class Lowering:
                 self.graph.limits.check_object(tensor, "intermediate tensor")
         inputs = {tensor for tensor in self.inputs if tensor.size}
         downloads, kept = set(self.downloads.values()), set(self.kept.values())
-        return Plan(self.steps, inputs, downloads, kept, poisoned, reusable=timeout is not None, timeout=timeout)
+        reusable = timeout is not None or self.graph.optimize
+        return Plan(self.steps, inputs, downloads, kept, poisoned, reusable, timeout, self.constants)
 
     def layouts_of(self, value: Value) -> list[TensorType]:
         """Those in which kernels read a value."""
@@ -67,20 +72,24 @@ class Lowering:
     def _add_group(self, group: list[Node]) -> None:
         first, last = group[0], group[-1]
         operands = [self._operands_of(first, 0), *(self._operands_of(node, 1) for node in group[1:])]
-        outputs = [value.type.new() for value in last.outputs]
+        is_view = self.graph.optimize and first.op.is_view(first.operands[0], first.outputs[0].type)
+        outputs = [value.type.new(operands[0][0].id if is_view else None) for value in last.outputs]
         self.tensors.update(zip(last.outputs, outputs, strict=True))
         self.fused.update(group[1:])
-        if not any(tensor.size for tensor in outputs):
-            return
         calls = [(first.op, operands[0])]
         calls += [(node.op, [operands[0][0], *others]) for node, others in zip(group[1:], operands[1:], strict=True)]
-        self.calls[self._numbers[first]] = calls
+        self.calls[self._number] = calls
+        if is_view or not any(tensor.size for tensor in outputs):
+            return
+        elementwise = [(op, tensors[1:]) for op, tensors in calls if isinstance(op, Elementwise)]
+        label = "+".join(op.name for op, _ in calls)
         if len(group) == 1:
             launches = first.op.launches(operands[0], outputs)
+        elif isinstance(first.op, Producer):
+            launches = first.op.launches_with(operands[0], outputs[0], fused_functions(elementwise))
         else:
-            ops = [(cast(Elementwise, op), tensors[1:]) for op, tensors in calls]
-            launches = fused_launches(operands[0][0], ops, outputs[0])
-        self.steps += [Step(self._with_local(launch), "kernel", self._numbers[first]) for launch in launches]
+            launches = apply_functions(operands[0][0], fused_functions(elementwise), outputs[0], label)
+        self.steps += [Step(self._with_local(launch), "kernel", self._number) for launch in launches]
 
     def _with_local(self, launch: Launch) -> Launch:
         if self._local is None:
@@ -98,6 +107,9 @@ class Lowering:
         return self._operands[value, wanted]
 
     def _convert(self, value: Value, wanted: TensorType, trusted: bool) -> Tensor:
+        if value in self.graph.constants:
+            self.constants[tensor := wanted.new()] = self.graph.constants[value]
+            return tensor
         source = self.tensors.get(value)
         if source is None:
             # An array travels as it is, and a kernel packs it. But no kernel of ours takes part in the verdict
@@ -111,9 +123,12 @@ class Lowering:
         if not source.converts_to(wanted):
             raise InputError(f"a {source.storage} cannot become a {wanted.storage} on the device.")
         needs_cleaning = source.dirty_lanes and source.has_unused_lanes and not wanted.dirty_lanes
-        if source.same_bytes(wanted) and not needs_cleaning:
+        is_view = source.same_bytes(wanted) or (self.graph.optimize and source.is_reshaped(wanted))
+        if is_view and not needs_cleaning:
             return replace(wanted, guarded=source.guarded).new(source.id)
-        self.steps.append(Step(reshape(source, target := wanted.new()), "pack"))
+        # Within an optimized graph, a conversion is part of the work of the node that needs it.
+        is_inner = self.graph.optimize and value not in self.graph.inputs
+        self.steps.append(Step(reshape(source, target := wanted.new()), "kernel" if is_inner else "pack", self._number))
         return target
 
     def _download(self, values: Iterable[Value]) -> None:

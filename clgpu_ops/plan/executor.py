@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from clgpu_ops.checks.report import timed
-from clgpu_ops.device.base import Copy, Device, Fill, Handle, LocalMemory, Sampler
+from clgpu_ops.device.base import Copy, Device, Fill, Handle, LocalMemory, Program, Sampler
 from clgpu_ops.errors import BuildError, DeviceError, keyword
 from clgpu_ops.plan.launch import Argument, Launch, scalar_bytes
 from clgpu_ops.plan.limits import Limits
@@ -24,6 +24,7 @@ from clgpu_ops.plan.memory import (
     write_guards,
 )
 from clgpu_ops.plan.plan import Batch, Plan
+from clgpu_ops.plan.sharing import Slot
 from clgpu_ops.plan.sizing import SizedLaunch, preferred_variants, size_launch
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.packing import pack
@@ -55,6 +56,8 @@ class Executor:
         # Whether a kernel changes the copies that it is given, so that each timed launch needs fresh ones.
         self.renews_copies = any(each in step.launch.copies for step in plan.steps for each in step.launch.outputs)
         self._memory: dict[Tensor, Handle] = {}
+        self._shared: dict[Slot, Handle] = {}
+        self._commands: list[Any] | None = None  # Those of the whole plan, for `call`.
         self._kernels: dict[SizedLaunch, Handle] = {}
         self._generation = device.generation
 
@@ -63,6 +66,12 @@ class Executor:
         for index, step in enumerate(self.plan.steps):
             if index not in self.launches:
                 self.launches[index] = self._default(step.launch)
+
+    def default_programs(self) -> list[Program]:
+        """The programs that `build` is likely to need."""
+        steps = (step for index, step in enumerate(self.plan.steps) if index not in self.launches)
+        variants = (next(preferred_variants(step.launch, self.limits), None) for step in steps)
+        return list(dict.fromkeys(each.program for each in variants if each))
 
     def _default(self, launch: Launch) -> SizedLaunch:
         for variant in preferred_variants(launch, self.limits):
@@ -108,6 +117,16 @@ class Executor:
                 self._collect(tensor, result, like)
         return result
 
+    def call(self, inputs: Mapping[Tensor, Array]) -> dict[Tensor, Array]:
+        """The downloads of a reusable plan with plain inputs, as quickly as can be: nothing is timed or checked."""
+        if self._commands is None or self._generation != self.device.generation:
+            steps = [index for batch in self._start_run() for index in batch.steps]
+            self._commands = [command for index in steps for command in self.prepare(self.launches[index])]
+        writes = [(self.memory(tensor), array) for tensor, array in inputs.items()]
+        reads = [(self.memory(tensor), tensor.nbytes) for tensor in self.plan.downloads]
+        arrays = self.device.run(writes, self._commands, reads)
+        return {tensor: array.view(tensor.dtype) for tensor, array in zip(self.plan.downloads, arrays, strict=True)}
+
     def walk(self, inputs: Inputs) -> Iterator[int]:
         """Runs the plan step by step, and yields each step's index just before it, for the timer and the tuner."""
         for batch in self._start_run():
@@ -140,8 +159,19 @@ class Executor:
 
     def memory(self, tensor: Tensor) -> Handle:
         if tensor not in self._memory:
-            self._memory[tensor] = self.device.allocate(memory_for(tensor))
+            self._memory[tensor] = self._allocate(tensor)
         return self._memory[tensor]
+
+    def _allocate(self, tensor: Tensor) -> Handle:
+        if tensor in self.plan.constants:
+            with np.errstate(over="ignore"):
+                values = self.plan.constants[tensor].astype(tensor.dtype, copy=False)
+            return self.device.upload(memory_for(tensor), pack(values, tensor))
+        if (slot := self.plan.slots.get(tensor)) is None:
+            return self.device.allocate(memory_for(tensor))
+        if slot not in self._shared:
+            self._shared[slot] = self.device.allocate(slot.memory)
+        return self._shared[slot]
 
     def fill(self, tensor: Tensor, value: float | None = None) -> Fill:
         """The command that fills a tensor with a value, or with poison."""
@@ -185,7 +215,8 @@ class Executor:
     def _start_run(self) -> list[Batch]:
         """Drops the handles that the next run cannot use, and builds what is missing."""
         if self._generation != self.device.generation or not self.plan.reusable:
-            self._memory, self._kernels, self._generation = {}, {}, self.device.generation
+            self._memory, self._shared, self._kernels, self._generation = {}, {}, {}, self.device.generation
+        self._commands = None
         self.build()
         return self.plan.batches
 
@@ -207,7 +238,7 @@ class Executor:
         commands = []
         copied = {tensor for index in batch.steps for tensor in self.launches[index].launch.copies}
         for tensor in batch.first_used if self.plan.poisoned else ():
-            if tensor in inputs or tensor in copied:
+            if tensor in inputs or tensor in copied or tensor in self.plan.constants:
                 continue
             if fill == "poison":
                 commands.append(self.fill(tensor))

@@ -1,11 +1,13 @@
 """`Plan`: everything that a run does on a device, in order."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 from clgpu_ops.plan.launch import Launch
+from clgpu_ops.plan.sharing import Slot, assign_slots
+from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.types import Tensor
 
 # A plan that runs once stops to free memory when this much is no longer needed.
@@ -38,6 +40,13 @@ class Plan:
     # A reusable plan holds all its memory between runs. Otherwise memory is freed early and shared with the host.
     reusable: bool = True
     timeout: float | None = None  # Seconds for each launch, where kernels may be faulty.
+    constants: Mapping[Tensor, Array] = field(default_factory=dict)  # Unpacked. Each is uploaded at its first use.
+    slots: Mapping[Tensor, Slot] = field(default_factory=dict)  # For the tensors that share memory.
+
+    def sharing_memory(self) -> "Plan":
+        """This plan in less memory. Its tensors between launches can no longer be read or poisoned."""
+        private = {*self.inputs, *self.downloads, *self.kept, *self.constants}
+        return replace(self, slots=assign_slots([step.launch.tensors for step in self.steps], private))
 
     @cached_property
     def batches(self) -> list[Batch]:
@@ -56,9 +65,9 @@ class Plan:
 
     def peak_bytes(self) -> int:
         """The most device memory that it holds at once."""
-        peak = held = 0
+        peak = held = sum(slot.memory.nbytes for slot in set(self.slots.values()))
         for batch in self.batches:
-            held += sum(tensor.nbytes for tensor in batch.first_used)
+            held += sum(tensor.nbytes for tensor in batch.first_used if tensor not in self.slots)
             peak = max(peak, held)
             held -= sum(tensor.nbytes for tensor in batch.last_used if tensor not in self.kept)
         return peak

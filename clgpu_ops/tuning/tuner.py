@@ -103,13 +103,20 @@ class StepTuner:
     """
 
     def __init__(
-        self, executor: Executor, inputs: Inputs, index: int, tolerance: Tolerance | None, judge: Judge | None = None
+        self,
+        executor: Executor,
+        inputs: Inputs,
+        index: int,
+        tolerance: Tolerance | None,
+        judge: Judge | None = None,
+        is_reached: bool = False,
     ) -> None:
+        """`is_reached` says that the plan has just run up to this step."""
         self._executor, self._inputs, self._index, self._judge = executor, inputs, index, judge
         self._allows_rounding = tolerance is None
         self._launch, self._default = executor.plan.steps[index].launch, executor.launches[index]
         self._sized = cache(partial(size_candidate, executor, self._launch))
-        self._generation = -1
+        self._generation = executor.device.generation if is_reached else -1
         self._checked_variants = {self._launch.variant}
         default_ms = self._attempt(self._default)
         # A candidate that hangs costs about as long as twenty launches of the default.
