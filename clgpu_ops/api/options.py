@@ -76,6 +76,40 @@ class LaunchOptions(CommonOptions, CheckOptions, total=False):
     versus: Any  # A kernel or an operator, or a tuple of one and what differs, or a list of those.
 
 
+class ModelOptions(TypedDict, total=False):
+    """For loading a model."""
+
+    precision: Precision | None
+    format: str | None
+    mem: MemoryChoice | None
+    max_image: Sequence[int] | None
+    max_work_group: int | None
+    keep_fp32: Sequence[str] | str | None
+    replace: Mapping[str, Any] | None  # From a pattern to a chain's step, or to a list of them.
+    no_fuse: bool
+    tuning_file: str | PathLike[str] | None
+    no_tuned: bool
+    on_progress: Callable[[float], None] | None
+
+
+class ModelRunOptions(TypedDict, total=False):
+    """For one measured run of a model."""
+
+    verify: bool
+    expect: Array | Sequence[Array] | Mapping[str, Array] | None
+    expect_dir: str | PathLike[str] | None
+    find_precision: bool
+    rtol: float | None
+    atol: float | None
+    ulp: int | None
+    repeat: int | None
+    tune: bool
+    tune_budget: float | None
+    baseline: str | PathLike[str] | None
+    max_slowdown: float | None
+    on_tensor: Callable[[str, Array], None] | None
+
+
 # Those that a chain's step, or a rival, may have for itself.
 OWN_OPTIONS = (
     *("global_size", "local", "round_global", "precision", "format", "order", "mem"),
@@ -117,7 +151,7 @@ def require_a_check(options: Mapping[str, Any], *checks: str, also: Sequence[str
 def _checked_value(name: str, value: Any, kind: Any) -> Any:
     option = keyword(name)
     if name == "format":
-        return format_name(str(value), FORMATS if kind in (Options, ChainOptions) else ALL_FORMATS)
+        return format_name(str(value), FORMATS if kind in (Options, ChainOptions, ModelOptions) else ALL_FORMATS)
     if name in ("verify", "tune", "keep"):
         return bool(value)
     if name in _CHOICES and value not in _CHOICES[name]:

@@ -13,7 +13,7 @@ from clgpu_ops.plan.limits import Limits
 from clgpu_ops.plan.memory import Resident
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import default_precision
-from clgpu_ops.tensors.layout import DTYPES, LAYOUTS, Storage, is_for_buffers
+from clgpu_ops.tensors.layout import DTYPES, LAYOUTS, Precision, Storage, is_for_buffers
 from clgpu_ops.tensors.loaded import Loaded
 from clgpu_ops.tensors.matching import matched_golden
 from clgpu_ops.tensors.shapes import plural
@@ -29,10 +29,15 @@ def new_graph(name: str, device: Device, first: Array | Resident, layout: str, o
     """For operators. The first input sets the default precision, and if it is on the device, the default format."""
     if isinstance(first, Resident) and first.tensor.format in LAYOUTS:
         layout = first.tensor.given_format
-    layout, precision = options.get("format") or layout, options.get("precision") or default_precision(first.dtype)
-    mem: Storage = "buffer" if is_for_buffers(layout) or options.get("mem") == "buffer" else "image"
-    default = TensorType((), "nchw", layout, DTYPES[precision], mem)
+    default = default_type(layout, default_precision(first.dtype), options)
     return Graph(name, limits_of(device, options), default, options.get("mem") == "image", by_step=name == "chain")
+
+
+def default_type(layout: str, precision: Precision, options: Mapping[str, Any]) -> TensorType:
+    """How a graph stores its values. `layout` and `precision` hold unless the options have their own."""
+    layout = options.get("format") or layout
+    mem: Storage = "buffer" if is_for_buffers(layout) or options.get("mem") == "buffer" else "image"
+    return TensorType((), "nchw", layout, DTYPES[options.get("precision") or precision], mem)
 
 
 def operand(data: Array | Resident) -> Array | Resident:

@@ -48,10 +48,11 @@ class Subject(ABC):
     own_case: Case  # The user's own inputs, with each variable at its first value.
     reference: Reference | None
 
-    def __init__(self, options: Mapping[str, Any]) -> None:
+    def __init__(self, options: Mapping[str, Any], known: Mapping[str, Any] | None = None) -> None:
+        """`known` are further names for arithmetic, such as the attributes of a model's layer."""
         self.options, self.files = options, InputFiles()
         self.variables = parse_variables(options.get("vary"))
-        self.first_values = first_values(self.variables)
+        self.first_values = {**(known or {}), **first_values(self.variables)}
         # A work-group is part of a step's call, and times under Oclgrind mean nothing.
         untuned = options.get("no_tuned") or options.get("sanitize")
         self._speed = speed_of({**options, "local": None, "no_tuned": untuned})

@@ -123,6 +123,7 @@ class Check(TypedDict, total=False):
     message: Required[str]
     output: str
     step: int
+    layer: str
     # A comparison.
     mismatches: int
     elements: int

@@ -60,7 +60,7 @@ def operator_call(given: Any, settings: Collection[str]) -> OperatorCall:
     if any(isinstance(each, Operator | Kernel) for each in inputs):
         raise InputError("a tuple holds one operator and its inputs. Put several rivals in a list.")
     if isinstance(first, str):
-        first = _parse(first, settings)
+        first = parse_operator(split_words(first), settings)
     elif isinstance(first, Operator):
         first = OperatorCall(type(first), {each.name: getattr(first, each.name) for each in option_fields(type(first))})
     elif not isinstance(first, OperatorCall):
@@ -69,8 +69,9 @@ def operator_call(given: Any, settings: Collection[str]) -> OperatorCall:
     return OperatorCall(first.kind, first.values, first.arithmetic, [*first.inputs, *inputs], {**first.settings, **own})
 
 
-def _parse(text: str, settings: Collection[str]) -> OperatorCall:
-    name, *words = split_words(text) or [""]
+def parse_operator(line: Sequence[str], settings: Collection[str]) -> OperatorCall:
+    """From the words of an operator's command line."""
+    name, *words = line or [""]
     if name not in operators():
         raise InputError("it does not start with an operator. See 'clops --help'.")
     fields = {each.name: each for each in option_fields(operators()[name])}

@@ -112,6 +112,10 @@ def macros_with(defines: Mapping[str, str], values: Mapping[str, Number]) -> dic
     return macros
 
 
-def _literal(value: Number) -> str:
-    """A number as OpenCL C writes it. With no suffix, a fraction would be a double."""
+def _literal(value: Number | tuple[Number, ...]) -> str:
+    """A number, or a list of them, as OpenCL C writes it. With no suffix, a fraction would be a double."""
+    if isinstance(value, tuple):
+        return ",".join(map(_literal, value))
+    if math.isinf(value):
+        return "INFINITY" if value > 0 else "(-INFINITY)"
     return str(value) if isinstance(value, int) else f"{value!r}f"

@@ -72,8 +72,9 @@ class Pipeline(Subject):
         steps: Sequence[KernelStep | OperatorCall],
         device: ChildDevice,
         options: Mapping[str, Any],
+        known: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__(options)
+        super().__init__(options, known)
         self._device, self._wiring, self._tolerance = device, Wiring(first), Tolerance.given(options)
         data, _ = load_array(first, self.first_values, self.files, "nchw")
         self._precision = options.get("precision") or default_precision(data.dtype)

@@ -1,0 +1,1 @@
+"""Whole ONNX models: loading, running, and finding the layer that goes wrong."""
