@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING, Any, Union, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from clgpu_ops.api.options import ChainOptions, CheckOptions, LaunchOptions, Options, checked, require_a_check
+from clgpu_ops.api.options import (
+    ChainOptions,
+    CheckOptions,
+    LaunchOptions,
+    ModelOptions,
+    Options,
+    checked,
+    require_a_check,
+)
 from clgpu_ops.api.results import DeviceTensor, Result, as_array
 from clgpu_ops.api.settings import expectations, new_graph, operand, speed_of
 from clgpu_ops.checks.tolerance import Tolerance
@@ -25,6 +33,7 @@ from clgpu_ops.tensors.layout import Precision
 from clgpu_ops.tuning import ceilings
 
 if TYPE_CHECKING:
+    from clgpu_ops.api.models.model import Model
     from clgpu_ops.api.subject import Subject
     from clgpu_ops.device.child import ChildDevice
     from clgpu_ops.kernels.built import BuiltKernel
@@ -128,6 +137,15 @@ class Runner:
             if options.get("versus"):
                 return self._run_subject(Versus(kernel, call, device, options, self._data))
             return self._run_subject(Launcher(kernel, call, device, options))
+
+    def load(self, path: str | os.PathLike[str], /, **options: Unpack[ModelOptions]) -> "Model":
+        """An ONNX model, planned once and called many times. It needs the onnx extra.
+
+        It is built now if its inputs have fixed sizes, and otherwise when it is first called.
+        """
+        from clgpu_ops.api.models.model import Model
+
+        return Model(self, os.fspath(path), checked(options, ModelOptions))
 
     def build(self, kernel: "Kernel", /, precision: Precision | None = None) -> "BuiltKernel":
         """Builds a kernel's file, to learn its `signatures` and `notes`."""
