@@ -21,7 +21,7 @@ _KEY = {
     _NOT_FINITE: ("NaN or infinity", (200, 0, 220)),
 }
 _RAMP = np.array([(255, 214, 92), (245, 130, 40), (205, 35, 35), (90, 0, 25)])
-_INK, _FAINT, _ALARM = (25, 25, 30), (125, 130, 138), (190, 20, 20)
+INK, FAINT, ALARM = (25, 25, 30), (125, 130, 138), (190, 20, 20)
 _WIDTH, _MARGIN, _GAP, _HEADER = 1120, 20, 6, 124
 _MAX_TILES = 512
 
@@ -49,24 +49,24 @@ def draw(
         "RGB", (_WIDTH, _HEADER + ceil_div(tiles, columns) * (size[1] + label + 2 * _GAP) + _MARGIN), "white"
     )
     pen = ImageDraw.Draw(canvas)
-    pen.text((_MARGIN, 14), title, _INK, _font(22))
+    pen.text((_MARGIN, 14), title, INK, font(22))
     batches = ", worst over the batch" if tensor.extents["n"] > 1 else ""
     subtitle = f"absolute error by channel, {height} rows by {width} columns{batches}"
-    pen.text((_MARGIN, 44), f"{show_shape(tensor.shape)} {tensor.order}: {subtitle}", _FAINT, _font(15))
+    pen.text((_MARGIN, 44), f"{show_shape(tensor.shape)} {tensor.order}: {subtitle}", FAINT, font(15))
     _legend(canvas, pen, (low, high) if errors.size else None)
-    font = _font(label - 3)
+    small = font(label - 3)
     for index, tile in enumerate(scores):
         x = _MARGIN + index % columns * (size[0] + _GAP)
         y = _HEADER + index // columns * (size[1] + label + 2 * _GAP)
         first, last = index * per_tile, min((index + 1) * per_tile, channels) - 1
         name, worst = f"c {first}" if first == last else f"{first}-{last}", tile.max()
         detail = f"   max {worst:.3g}" if 0 <= worst < _NOT_FINITE and side > 110 else ""
-        pen.text((x, y), name + detail, _ALARM if worst >= 0 else _FAINT, font)
+        pen.text((x, y), name + detail, ALARM if worst >= 0 else FAINT, small)
         canvas.paste(Image.fromarray(_colours(tile, low, high)).resize(size, Image.Resampling.NEAREST), (x, y + label))
     canvas.save(stream, "PNG")
 
 
-def _font(size: int) -> ImageFont.ImageFont | ImageFont.FreeTypeFont:
+def font(size: int) -> ImageFont.ImageFont | ImageFont.FreeTypeFont:
     return ImageFont.load_default(size)
 
 
@@ -101,18 +101,18 @@ def _colours(scores: Array, low: float, high: float) -> Array:
 
 
 def _legend(canvas: Image.Image, pen: ImageDraw.ImageDraw, span: tuple[float, float] | None) -> None:
-    x, y, length, font = _MARGIN, 76, 420, _font(14)
+    x, y, length, letters = _MARGIN, 76, 420, font(14)
     for name, colour in _KEY.values():
         pen.rectangle((x, y, x + 16, y + 16), colour)
-        pen.text((x + 22, y), name, _INK, font)
-        x += 46 + int(pen.textlength(name, font))
+        pen.text((x + 22, y), name, INK, letters)
+        x += 46 + int(pen.textlength(name, letters))
     if span is None:
         return
-    pen.text((x + 20, y), "mismatch", _INK, font)
+    pen.text((x + 20, y), "mismatch", INK, letters)
     x += 96
     scale = np.geomspace(*span, length)
     canvas.paste(Image.fromarray(_colours(np.tile(scale, (17, 1)), *span)), (x, y))
     for tick in (0, length // 3, 2 * length // 3, length - 1):
-        pen.line((x + tick, y + 16, x + tick, y + 20), _INK)
+        pen.line((x + tick, y + 16, x + tick, y + 20), INK)
         text = f"{scale[tick]:.3g}"
-        pen.text((x + tick - pen.textlength(text, font) / 2, y + 21), text, _INK, font)
+        pen.text((x + tick - pen.textlength(text, letters) / 2, y + 21), text, INK, letters)

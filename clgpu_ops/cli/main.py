@@ -27,6 +27,7 @@ _TOOLS = {
     "chain": "chain",
     "run": "run",
     "compile": "run",
+    "model": "model",
     "compare": "compare",
     "info": "info",
     "pack": "packing",

@@ -110,12 +110,12 @@ def mem_option() -> Option:
     )
 
 
-def speed_options() -> list[Option]:
+def speed_options(tune_budget: int = 10) -> list[Option]:
     option = in_section("Speed")
     return [
         repeat_option(),
         option("--tune", is_flag=True, help="Search for the quickest launch, and remember it."),
-        option("--tune-budget", type=FLOAT, metavar="SECONDS", help="For the search. Default: 10."),
+        option("--tune-budget", type=FLOAT, metavar="SECONDS", help=f"For the search. Default: {tune_budget}."),
         option("--tuning-file", type=PATH, metavar="FILE", help="Keep tuned launches here, not in the cache."),
         option("--no-tuned", is_flag=True, help="Ignore tuned launches."),
         option("--baseline", type=PATH, metavar="REPORT.json", help="Fail if slower than this --json report."),

@@ -29,7 +29,7 @@ def bar(title: str, counts_cases: bool = False) -> Iterator[Callable[[float], No
         yield show
 
 
-def occasional_lines(say: Callable[[str], None]) -> Callable[[float], None]:
+def occasional_lines(say: Callable[[str], None], counts_cases: bool = True) -> Callable[[float], None]:
     """Call what it gives after each case, with the share that is done. A short job prints nothing."""
     calls, last = count(1), time.monotonic()
 
@@ -38,6 +38,6 @@ def occasional_lines(say: Callable[[str], None]) -> Callable[[float], None]:
         done = next(calls)
         if time.monotonic() - last >= SECONDS_BETWEEN_LINES:
             last = time.monotonic()
-            say(f"{plural(done, 'case')} done, about {share:.0%}.")
+            say(f"{plural(done, 'case')} done, about {share:.0%}." if counts_cases else f"about {share:.0%} done.")
 
     return show

@@ -18,7 +18,7 @@ def report_rows(report: Report) -> list[Row]:
     return [
         ("op", Styled(report.op, "bold"), f" in {report.precision}", _EMULATED * report.fp16_emulated),
         ("device", f"{device['name']} ({device['type']})"),
-        *_tensor_rows(report),
+        *tensor_rows(report),
         *(
             _launch_row(each, report.op == "run" or each["kernel"] in kernels)
             for each in report.launches
@@ -26,8 +26,8 @@ def report_rows(report: Report) -> list[Row]:
         ),
         *(_step_rows(report.steps) if report.steps else ()),
         *(row for each in tuning for row in _tuning_rows(each)),
-        *_speed_rows(report),
-        *_phase_rows(report.timings_ms),
+        *speed_rows(report),
+        *phase_rows(report.timings_ms),
         *(row for check in report.checks for row in check_rows(check)),
         *(versus_rows(report) if report.versus else ()),
     ]
@@ -42,12 +42,12 @@ def _launch_row(launch: LaunchRecord, shows_macros: bool) -> Row:
 def _step_rows(steps: list[StepRecord]) -> Iterator[Row]:
     def cells(step: StepRecord) -> tuple[str, ...]:
         error = step.get("error", "")
-        ms = "fused" if step["fused"] else _figure(step["ms"])
+        ms = "fused" if step["fused"] else figure(step["ms"])
         error = f"{error:.1e}" if isinstance(error, float) else error
         return step.get("kernel", step["op"]), step["order"], show_shape(step["shape"]), ms, error
 
     titles = "operator", "order", "output", "ms", "error so far" * ("error" in steps[0])
-    sum_of_all = "", "", "", _figure(sum(step["ms"] for step in steps)), ""
+    sum_of_all = "", "", "", figure(sum(step["ms"] for step in steps)), ""
     heading, *lines, total = columns([titles, *map(cells, steps), sum_of_all])
     yield "step", Styled(heading, "dim")
     for number, (step, line) in enumerate(zip(steps, lines, strict=True), start=1):
@@ -85,13 +85,13 @@ def _local(size: list[int] | None) -> str:
     return "by the driver" if size is None else show_ints(size)
 
 
-def _figure(value: float) -> str:
+def figure(value: float) -> str:
     """Three significant digits or so, with no exponent."""
     digits = 0 if value >= 100 or value == 0 else 1 if value >= 10 else 2 if value >= 1 else 3
     return f"{value:.{digits}f}"
 
 
-def _tensor_rows(report: Report) -> Iterator[Row]:
+def tensor_rows(report: Report) -> Iterator[Row]:
     tensors = [("input", each) for each in report.inputs] + [("output", each) for each in report.outputs]
     cells = [(show_shape(each["shape"]), each["order"], f"{each['format']} {_storage(each)}") for _, each in tensors]
     names = max(len(each.get("name", "")) for _, each in tensors)
@@ -104,22 +104,22 @@ def _tensor_rows(report: Report) -> Iterator[Row]:
             yield role, f"{text}  ", Styled(name, "bold") if name else Styled("not saved", "dim")
 
 
-def _speed_rows(report: Report) -> Iterator[Row]:
+def speed_rows(report: Report) -> Iterator[Row]:
     if not report.launches:
         yield "launch", "none, since the output is empty"
         return
-    speed = "" if report.bandwidth_gbs is None else f"  {_figure(report.bandwidth_gbs)} GB/s"
+    speed = "" if report.bandwidth_gbs is None else f"  {figure(report.bandwidth_gbs)} GB/s"
     repeat, ceiling = report.repeat, ""
     if repeat and repeat["share_of_copy"] and repeat["copy_gbs"]:
-        ceiling = f"  {repeat['share_of_copy']:.1%} of copy bandwidth ({_figure(repeat['copy_gbs'])} GB/s)"
+        ceiling = f"  {repeat['share_of_copy']:.1%} of copy bandwidth ({figure(repeat['copy_gbs'])} GB/s)"
     if report.gflops:
-        speed, ceiling = f"  {_figure(report.gflops)} GFLOP/s", ""
-    yield "kernel", Styled(f"{_figure(report.timings_ms['kernel'])} ms{speed}", "bold"), ceiling
+        speed, ceiling = f"  {figure(report.gflops)} GFLOP/s", ""
+    yield "kernel", Styled(f"{figure(report.timings_ms['kernel'])} ms{speed}", "bold"), ceiling
     if repeat:
-        span = f"{_figure(repeat['min_ms'])} to {_figure(repeat['max_ms'])} ms"
+        span = f"{figure(repeat['min_ms'])} to {figure(repeat['max_ms'])} ms"
         yield "", f"median of {repeat['count']}, spread {repeat['spread']:.1%}, {span}"
 
 
-def _phase_rows(timings: dict[str, float]) -> list[Row]:
-    names, values = columns([list(timings), [_figure(ms) for ms in timings.values()]], right=True)
+def phase_rows(timings: dict[str, float]) -> list[Row]:
+    names, values = columns([list(timings), [figure(ms) for ms in timings.values()]], right=True)
     return [("phase", Styled(names, "dim")), ("ms", values)]

@@ -218,6 +218,14 @@ class Session:
         with bar(title) as show:
             yield show
 
+    def phase_progress(self, title: str) -> AbstractContextManager[Callable[[float], None]]:
+        """Call what it gives with the share that is done. Off a terminal it prints a line at times."""
+        from clgpu_ops.cli.progress import occasional_lines
+
+        if self.quiet or is_terminal(sys.stderr):
+            return self.progress_bar(title, True)
+        return nullcontext(occasional_lines(lambda line: self.say(title, line), counts_cases=False))
+
     def sweep_progress(self) -> AbstractContextManager[Callable[[float], None]]:
         """Call what it gives after each case, with the share that is done. Off a terminal it prints a line at times."""
         from clgpu_ops.cli.progress import bar, occasional_lines
