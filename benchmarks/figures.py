@@ -1,34 +1,41 @@
 """Measures the figures of docs/performance.md, as Markdown, and draws the README's chart.
 
-    python benchmarks/figures.py [--device NAME] [--chart FILE.png] [SECTION...]
+    python benchmarks/figures.py [--device NAME] [--chart FILE.png] [--models DIR] [SECTION...]
 
-On a GPU it needs PyTorch, CuPy and Matplotlib. A figure that misses its target is in bold, and makes it exit 1.
+On a GPU it needs PyTorch, CuPy, Matplotlib and tinygrad. The sections on models need torchvision, transformers and
+ONNX Runtime. A figure that misses its target is in bold, and makes it exit 1.
 """
 
 import argparse
 import sys
+import tempfile
+from pathlib import Path
 
 import checks
-import kernels
+import models
+import operators
 import process
 import versus
 import whole
 from measuring import Bench
 
 ON_A_GPU = [
-    kernels.core,
-    kernels.movement,
-    kernels.library,
-    kernels.products,
-    kernels.defaults,
-    kernels.fusion,
+    operators.core,
+    operators.movement,
+    operators.library,
+    operators.products,
+    operators.defaults,
+    operators.fusion,
     whole.transfers,
     whole.files,
     whole.gate,
     versus.versus,
     process.process,
+    models.accuracy,
+    models.latency,
 ]
 ON_A_CPU = [whole.cpu, whole.gate, versus.versus, process.process, checks.comparing, checks.folders, checks.suite]
+ON_A_CPU += models.accuracy, models.model_start, models.planning
 CHARTED = [
     "scale",
     "relu",
@@ -73,9 +80,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device")
     parser.add_argument("--chart")
+    parser.add_argument("--models", type=Path, default=Path(tempfile.gettempdir(), "clops-models"))
     parser.add_argument("sections", nargs="*")
     args = parser.parse_args()
-    bench = Bench(args.device)
+    bench = Bench(args.device, args.models)
     print(f"{bench.device.name}, driver {bench.device.driver}, copy {bench.copy:,.0f} GB/s")
     by_name = {section.__name__: section for section in ON_A_GPU + ON_A_CPU}
     for section in [by_name[name] for name in args.sections] or (ON_A_CPU if bench.device.type == "cpu" else ON_A_GPU):

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,8 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed copy has its byt
 
 
 class Bench:
-    def __init__(self, device: str | None) -> None:
+    def __init__(self, device: str | None, models: Path) -> None:
+        self.models = models
         self.runner = clops.Runner(device=device)
         self.device = self.runner.device
         self.choice = ["--platform", str(self.device.platform_index), "--device", str(self.device.index)]
