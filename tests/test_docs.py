@@ -105,6 +105,7 @@ def test_adding_an_operator(folder):
         assert [(check["name"], check["ok"]) for check in report["checks"]] == [("verify", True)]
 
 
-def test_the_operator_reference_is_current():
-    written = subprocess.check_output([sys.executable, ROOT / "docs/operators.py"], env=environment(), text=True)
-    assert written == (ROOT / "docs/operators.md").read_text("utf-8"), "run docs/operators.py"
+@pytest.mark.parametrize(("script", "page"), [("operators.py", "operators.md"), ("supported.py", "onnx.md")])
+def test_a_written_page_is_current(script, page):
+    written = subprocess.check_output([sys.executable, ROOT / "docs" / script], env=environment(), text=True)
+    assert written == (ROOT / "docs" / page).read_text("utf-8"), f"run docs/{script}"

@@ -21,7 +21,7 @@ from clgpu_ops.api.results import Result
 from clgpu_ops.api.settings import goldens_by_name, speed_of
 from clgpu_ops.checks.compare import compare
 from clgpu_ops.checks.model_report import ModelReport, ReplacementRecord
-from clgpu_ops.checks.report import Check, Figure, Json
+from clgpu_ops.checks.report import Check, Figure, Json, timed
 from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.engine.settings import Checks, Speed
 from clgpu_ops.errors import InputError, keyword
@@ -102,7 +102,7 @@ class ModelRun:
             speed = speed._replace(on_progress=show, store_winner=lambda *winner: winners.append(winner))
             outputs, printed = self._run_stages(loaded, report, speed)
         if outputs is not None:
-            with progress("layers") as show:
+            with progress("layers") as show, timed(report.timings_ms, "total"):
                 self._inspect(loaded, report, outputs, observers, show)
             report.checks += [*filter(None, [search]), *self._compared("expect", outputs, self._goldens)]
             self._add_speed(loaded, report)
@@ -221,7 +221,7 @@ class ModelRun:
         kept = [*given, *found]
         options = " ".join(keyword(keep_fp32=name) for name in kept)
         how = (
-            f"with {plural(len(kept), 'layer')} of {len(layers):,} in fp32: {options}"
+            f"with {plural(len(kept), 'layer')} of {len(model.layers):,} in fp32: {options}"
             if kept
             else "with every layer in fp16."
         )
