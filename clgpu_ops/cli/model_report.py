@@ -24,7 +24,7 @@ def model_rows(report: ModelReport, path: str, extracted: Json | None) -> list[R
     return [
         ("model", Styled(path, "bold"), f" in {report.precision}{kept}"),
         ("device", f"{device['name']} ({device['type']})"),
-        *tensor_rows(report),
+        *tensor_rows(report, order_key="axes"),
         ("layers", f"{len(report.layers):,} in {launches}; {fused:,} are fused"),
         (
             "memory",

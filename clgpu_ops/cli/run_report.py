@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Literal
 
 from clgpu_ops.checks.diagnosis import check_rows
 from clgpu_ops.checks.report import LaunchRecord, Report, StepRecord, TensorRecord, TuningRecord
@@ -91,9 +92,9 @@ def figure(value: float) -> str:
     return f"{value:.{digits}f}"
 
 
-def tensor_rows(report: Report) -> Iterator[Row]:
+def tensor_rows(report: Report, order_key: Literal["order", "axes"] = "order") -> Iterator[Row]:
     tensors = [("input", each) for each in report.inputs] + [("output", each) for each in report.outputs]
-    cells = [(show_shape(each["shape"]), each["order"], f"{each['format']} {_storage(each)}") for _, each in tensors]
+    cells = [(show_shape(each["shape"]), each[order_key], f"{each['format']} {_storage(each)}") for _, each in tensors]
     names = max(len(each.get("name", "")) for _, each in tensors)
     for (role, each), text in zip(tensors, columns(cells), strict=True):
         text = f"{each['name']:{names}}  {text}" if names else text

@@ -61,11 +61,14 @@ class Layer:
 
     @property
     def title(self) -> str:
-        return f"layer {self.name} ({self.type})"
+        folded = f", with {self.folds[0]} folded in" if self.folds else ""
+        return f"layer {self.name} ({self.type}{folded})"
 
-    def reference(self, tensors: Mapping[str, Array], every_call: bool = False) -> dict[str, Array]:
-        """Its outputs, or those of `every_call`, computed by NumPy in float64."""
-        values: dict[str, Array] = {name: tensors[name].astype(np.float64, copy=False) for name in self.reads}
+    def reference(
+        self, tensors: Mapping[str, Array], every_call: bool = False, dtype: str = "float64"
+    ) -> dict[str, Array]:
+        """Its outputs, or those of `every_call`, computed by NumPy."""
+        values: dict[str, Array] = {name: tensors[name].astype(dtype, copy=False) for name in self.reads}
         with np.errstate(all="ignore"):
             for op, inputs, outputs, order in self.calls:
                 results = op.reference([values[name] for name in inputs], order or "nchw")

@@ -219,3 +219,27 @@ def test_split_names_its_outputs(folder):
     cli("split", "x.npy", "--num-outputs", 2, "-o", "a", "-o", "b").succeeds()
     assert sorted(os.listdir()) == ["a", "b", "x.npy", "x.split.0.npy", "x.split.1.npy"]
     assert_same(np.load("b"), ar(5)[3:])
+
+
+def test_indexes_stay_exact_in_fp16(runner):
+    table = np.arange(70_000, dtype=np.float32) % 1000
+    table[69_001] = 2000
+    result = runner.run(c.Gather(), table, np.array([2049, 69_001, -1]), precision="fp16", verify=True).check()
+    assert (result.array.tolist(), result.report.warnings[1:]) == ([49, 2000, 999], [])
+    assert runner.run(c.ArgMax(), table, precision="fp16").array == 69_001
+
+
+@pytest.mark.parametrize("index", [3, -4, 0.5, np.nan])
+def test_gather_refuses_what_is_no_index(runner, index):
+    with pytest.raises(c.InputError, match="takes whole numbers from 0 to 2"):
+        runner.run(c.Gather(), ar(3, 2), np.array([0, index]))
+
+
+@pytest.mark.parametrize("kind", [c.ArgMax, c.ArgMin])
+@pytest.mark.parametrize("last", [False, True])
+def test_arg_extremes_on_ties_and_special_values(runner, kind, last):
+    x = np.random.default_rng(0).choice(
+        [-np.inf, -1, 0, -0.0, np.inf, np.nan], (2, 6, 9, 3), p=[0.4, *[0.14] * 4, 0.04]
+    )
+    for axis in (1, 2):
+        runner.run(kind(axis=axis, select_last_index=last), x.astype(np.float16), verify=True).check()

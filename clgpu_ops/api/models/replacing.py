@@ -146,6 +146,7 @@ class _LayerReference(Reference):
 
     def judge(self, case: BoundCase, tolerance: Tolerance | None = None, sweep: SweepRules = NO_SWEEP) -> Judge:
         layer = self._layer
+        dtype = "float32" if all(call.op.exact for call in layer.calls) else "float64"  # As each is defined.
 
         def operands(inputs: ByName) -> dict[str, Array]:
             """As the pipeline stored them, where it reads them at all."""
@@ -153,7 +154,7 @@ class _LayerReference(Reference):
             return {**self._operands, **stored}
 
         def function(inputs: ByName) -> dict[str, Array]:
-            results = layer.reference(operands(inputs)).values()
+            results = layer.reference(operands(inputs), dtype=dtype).values()
             with np.errstate(over="ignore"):
                 return {name: each.astype(np.float32) for name, each in zip(case.outputs, results, strict=False)}
 

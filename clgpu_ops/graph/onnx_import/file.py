@@ -75,6 +75,9 @@ def _read(model: onnx.ModelProto, path: str) -> ModelFile:
         raise InputError(f"{path} has opset {opset}, and onnx {onnx.__version__} knows up to {newest}. Upgrade onnx.")
     external_files = _load_external_data(model, path)
     graph = (inliner.inline_local_functions(model) if model.functions else model).graph
+    # Protobuf gives bytes for a name that is not UTF-8.
+    if odd := [name for name in _names_in(graph) if isinstance(name, bytes) or "\0" in name]:
+        raise damaged(path, f"the name {odd[0]!r} is not text")
     weights = weights_of(graph)
     inputs = {each.name: _declared(each, path) for each in graph.input if each.name not in weights}
     outputs = [each.name for each in graph.output]
@@ -82,6 +85,15 @@ def _read(model: onnx.ModelProto, path: str) -> ModelFile:
     # Copies, so that the parsed file and its bytes of every weight can go.
     nodes = [onnx.NodeProto.FromString(node.SerializeToString()) for node in nodes]
     return ModelFile(path, opset, inputs, outputs, nodes, weights, external_files)
+
+
+def _names_in(graph: onnx.GraphProto) -> Iterator[str | bytes]:
+    """Those of tensors, types and attributes."""
+    yield from (each.name for each in (*graph.input, *graph.output, *graph.initializer))
+    for node in graph.node:
+        yield from (node.op_type, node.domain, *node.input, *node.output, *(each.name for each in node.attribute))
+        for inner in subgraphs(node):
+            yield from _names_in(inner)
 
 
 def _load_external_data(model: onnx.ModelProto, path: str) -> list[str]:
