@@ -25,6 +25,10 @@ class InputError(ClopsError):
     exit_code = 2
 
 
+class NotSupported(InputError):
+    """A valid request for a feature that clops lacks."""
+
+
 class DeviceError(ClopsError):
     """No usable device, or a job past the limits of the device or the host."""
 

@@ -17,10 +17,11 @@ from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.shapes import with_rank
 
 
-def folded_layers(network: Network, apart: Collection[str]) -> list[Layer]:
+def folded_layers(network: Network, apart: Collection[str], dtype: str) -> list[Layer]:
     """One for each of the network's, to whose constants the new weights are added. Those named `apart` stay.
 
     A layer that takes in an earlier one reads that one's input. The earlier one is still listed, and nothing needs it.
+    Nothing is folded into weights that `dtype` could then not hold.
     """
     readers = Counter([*network.outputs, *(name for layer in network.layers for name in layer.inputs)])
     producers, layers = dict[str, Layer](), []
@@ -28,7 +29,7 @@ def folded_layers(network: Network, apart: Collection[str]) -> list[Layer]:
         if len(layer.calls) == 1 and layer.name not in apart:
             for name in layer.calls[0].inputs:
                 earlier = producers.get(name) if readers[name] == 1 else None
-                if earlier and (call := _folded(earlier.calls[0], layer.calls[0], network)):
+                if earlier and (call := _folded(earlier.calls[0], layer.calls[0], network, dtype)):
                     layer = replace(layer, calls=(call,), folds=(*earlier.folds, earlier.name))
                     break
             producers[layer.outputs[0]] = layer
@@ -36,11 +37,11 @@ def folded_layers(network: Network, apart: Collection[str]) -> list[Layer]:
     return layers
 
 
-def _folded(earlier: Call, later: Call, network: Network) -> Call | None:
+def _folded(earlier: Call, later: Call, network: Network, dtype: str) -> Call | None:
     """One call that gives the result of `later`, which alone reads that of `earlier`."""
     others = [name for name in later.inputs if name != earlier.outputs[0]]
     if isinstance(earlier.op, Convolution):
-        return _into_convolution(earlier, later, others, network)
+        return _into_convolution(earlier, later, others, network, dtype)
     if isinstance(later.op, Mul) and others == list(earlier.inputs):
         if isinstance(earlier.op, Sigmoid):
             return Call(Swish(), earlier.inputs, later.outputs)
@@ -49,7 +50,7 @@ def _folded(earlier: Call, later: Call, network: Network) -> Call | None:
     return None
 
 
-def _into_convolution(conv: Call, later: Call, others: list[str], network: Network) -> Call | None:
+def _into_convolution(conv: Call, later: Call, others: list[str], network: Network, dtype: str) -> Call | None:
     """`later` may be a batch normalization, or the addition of a bias."""
     constants, shape = network.constants, network.tensors[conv.outputs[0]].shape
     if not all(name in constants for name in (*conv.inputs[1:], *others)):
@@ -66,7 +67,7 @@ def _into_convolution(conv: Call, later: Call, others: list[str], network: Netwo
         else:
             return None
         arrays = {"weights": weights.astype(np.float32, copy=False), "bias": bias.astype(np.float32)}
-    if not all(np.isfinite(each).all() for each in arrays.values()):
+    if not all(np.abs(each).max() <= np.finfo(dtype).max for each in arrays.values()):
         return None
     names = [network.add_constant(f"{later.outputs[0]} {role}", array) for role, array in arrays.items()]
     return conv._replace(inputs=(conv.inputs[0], *names), outputs=later.outputs)

@@ -1,7 +1,7 @@
 """`Network`: a model for inputs of known shapes, as named tensors and the layers between them. It has no layouts."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -11,7 +11,7 @@ import numpy as np
 
 from clgpu_ops.errors import InputError
 from clgpu_ops.ops.base import Operator
-from clgpu_ops.ops.indexing import ArgExtreme, Gather
+from clgpu_ops.ops.indexing import EXACT_INTEGERS, ArgExtreme, Gather
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.layout import Order
 from clgpu_ops.tensors.shapes import Shape, plural
@@ -65,16 +65,18 @@ class Layer:
         return f"layer {self.name} ({self.type}{folded})"
 
     def reference(
-        self, tensors: Mapping[str, Array], every_call: bool = False, dtype: str = "float64"
+        self,
+        tensors: Mapping[str, Array],
+        dtype: str | None = "float64",
+        stored: Callable[[str, Array], Array] = lambda name, array: array,
     ) -> dict[str, Array]:
-        """Its outputs, or those of `every_call`, computed by NumPy."""
-        values: dict[str, Array] = {name: tensors[name].astype(dtype, copy=False) for name in self.reads}
+        """Its outputs, computed by NumPy in `dtype` or the tensors' own. Every operand and result passes `stored`."""
+        values = {name: stored(name, np.asarray(tensors[name], dtype)) for name in self.reads}
         with np.errstate(all="ignore"):
             for op, inputs, outputs, order in self.calls:
                 results = op.reference([values[name] for name in inputs], order or "nchw")
-                values.update(zip(outputs, map(np.asarray, results), strict=True))
-        names = (name for call in self.calls for name in call.outputs) if every_call else self.outputs
-        return {name: values[name] for name in names}
+                values |= {name: stored(name, np.asarray(each)) for name, each in zip(outputs, results, strict=True)}
+        return {name: values[name] for name in self.outputs}
 
 
 class Bound(NamedTuple):
@@ -111,9 +113,27 @@ class Network:
         self.tensors[name := f"{stem}\0{len(self.tensors)}"] = info
         return name
 
+    def add_computed(self, name: str, info: TensorInfo) -> None:
+        """Adds a tensor of the device's. Integers are floats there: they neither wrap round nor stay exact for ever."""
+        self.tensors[name] = info
+        if info.is_integer:
+            own, most = np.iinfo(info.dtype), EXACT_INTEGERS - 1
+            self.add_bound(
+                name, Bound(max(own.min, -most), min(own.max, most), f"clops computes {info.dtype} only from")
+            )
+
+    def add_bound(self, name: str, bound: Bound) -> None:
+        old = self.bounds.get(name, bound)
+        self.bounds[name] = bound._replace(low=max(old.low, bound.low), high=min(old.high, bound.high))
+
     def add_constant(self, stem: str, array: Array) -> str:
         self.constants[name := self.add_tensor(stem, TensorInfo(array.shape, array.dtype))] = array
         return name
+
+    def as_declared(self, name: str, array: Array) -> Array:
+        """A tensor in the element type that the model gives it. It shares no memory with an input or a constant."""
+        with np.errstate(all="ignore"):
+            return array.astype(self.tensors[name].dtype, copy=name in self.constants or name in self.inputs)
 
     def unsupported(self) -> list[str]:
         """Each type of layer that cannot run, with its count and the reasons."""
@@ -148,7 +168,14 @@ class Network:
         for name in filter(self.bounds.__contains__, arrays):
             (low, high, reason), values = self.bounds[name], arrays[name]
             if (outside := values[~((values >= np.float64(low)) & (values <= np.float64(high)))]).size:
-                raise OutOfBounds(f"the tensor {name} holds {outside[0]:,.0f}, and {reason} {low:,} to {high:,}.")
+                raise OutOfBounds(
+                    f"the tensor {shown(name)} holds {outside[0]:,.0f}, and {reason} {low:,} to {high:,}."
+                )
+
+
+def shown(name: str) -> str:
+    """A tensor's name in a message, less the number that `Network.add_tensor` gave it."""
+    return name.partition("\0")[0]
 
 
 def needed_layers(layers: Sequence[Layer], outputs: Collection[str], whole: Collection[str] = ()) -> list[Layer]:

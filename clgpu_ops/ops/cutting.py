@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import Any, Literal, Self
 
-from clgpu_ops.errors import InputError, keyword
+from clgpu_ops.errors import InputError, NotSupported, keyword
 from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types, sample_shape
 from clgpu_ops.ops.fields import for_axes, normal_axes, normal_axis, of_length, option
 from clgpu_ops.ops.gather import gather
@@ -143,7 +143,7 @@ class Pad(Operator):
             before, after = given.get(axis, (0, 0))
             kept, added = slice(max(-before, 0), size + min(after, 0)), (max(before, 0), max(after, 0))
             if kept.stop < kept.start or (kept.stop == kept.start and any(added) and self.mode != "constant"):
-                raise InputError(f"{keyword(pads=(before, after))} leaves nothing of axis {axis}, of size {size}.")
+                raise NotSupported(f"{keyword(pads=(before, after))} leaves nothing of axis {axis}, of size {size}.")
             amounts.append((kept, added))
         return amounts
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from math import prod
 from typing import ClassVar, Self
 
-from clgpu_ops.errors import InputError
+from clgpu_ops.errors import InputError, NotSupported
 from clgpu_ops.ops.axes import axis_name, with_axis_apart
 from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types
 from clgpu_ops.ops.fields import normal_axis, option
@@ -22,7 +22,7 @@ EXACT_INTEGERS = 2**24  # fp32 holds every integer up to here.
 def _indexed_axis(axis: int, shape: Shape) -> int:
     axis = normal_axis(axis, len(shape), "axis")
     if not 0 < shape[axis] < EXACT_INTEGERS:
-        raise InputError(f"axis {axis} has size {shape[axis]:,}. To be indexed it needs 1 to {EXACT_INTEGERS - 1:,}.")
+        raise NotSupported(f"axis {axis} has size {shape[axis]:,}. To be indexed it needs 1 to {EXACT_INTEGERS - 1:,}.")
     return axis
 
 

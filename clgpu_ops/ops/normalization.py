@@ -5,7 +5,7 @@ from dataclasses import replace
 from math import prod
 from typing import ClassVar, Self
 
-from clgpu_ops.errors import InputError, keyword
+from clgpu_ops.errors import InputError, NotSupported, keyword
 from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types, largest
 from clgpu_ops.ops.elementwise import Function, apply_functions
 from clgpu_ops.ops.fields import normal_axis, option
@@ -33,7 +33,7 @@ class BatchNorm(Operator):
 
     def resolved(self, inputs: Types) -> Self:
         if self.training_mode:
-            raise InputError("training mode is not supported; batch-norm uses the MEAN and VAR that it is given.")
+            raise NotSupported("training mode is not supported; batch-norm uses the MEAN and VAR that it is given.")
         x, *vectors = inputs
         default = 1 if x.order == "nchw" and len(x.shape) > 1 else -1
         axis = normal_axis(default if self.axis is None else self.axis, len(x.shape), "axis")

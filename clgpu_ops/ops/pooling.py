@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self
 
-from clgpu_ops.errors import InputError, keyword
+from clgpu_ops.errors import InputError, NotSupported, keyword
 from clgpu_ops.ops.base import Arrays, Tensors, Types, largest
 from clgpu_ops.ops.fields import option
 from clgpu_ops.ops.windows import (
@@ -70,7 +70,7 @@ class MaxPool(Pool):
 
     def resolved(self, inputs: Types) -> Self:
         if self.return_indices:
-            raise InputError("the indices of the maxima are not supported; max-pool gives only the values.")
+            raise NotSupported("the indices of the maxima are not supported; max-pool gives only the values.")
         return self
 
     def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:

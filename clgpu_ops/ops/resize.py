@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple, Self
 
-from clgpu_ops.errors import InputError, keyword
+from clgpu_ops.errors import InputError, NotSupported, keyword
 from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types, largest, sample_shape
 from clgpu_ops.ops.fields import for_axes, normal_axes, of_length, option
 from clgpu_ops.ops.gather import gather
@@ -62,7 +62,7 @@ class Resize(Operator):
 
     def _geometry(self, shape: Shape) -> list[_Axis]:
         if self.mode == "cubic" or self.antialias:
-            raise InputError("cubic and antialiased resizing are not supported. Use nearest or linear.")
+            raise NotSupported("cubic and antialiased resizing are not supported. Use nearest or linear.")
         if (self.scales is None) == (self.sizes is None):
             raise InputError(f"resize takes one of {keyword('scales', 'sizes')}, such as {keyword(scales=(1, 2))}.")
         axes = normal_axes(self.axes, len(shape))
@@ -127,7 +127,7 @@ class Resize(Operator):
         geometry = self._geometry(x.shape)
         for index, (name, axis) in enumerate(zip(axis_names(len(x.shape), x.order), geometry, strict=True)):
             if self.mode == "linear" and name in "nc" and axis != (axis.length, axis.length, 1.0, (0.0, 1.0)):
-                raise InputError(
+                raise NotSupported(
                     f"linear resizing along axis {index}, {name.upper()} of {x.order}, is not supported. "
                     f"Check {keyword('order')}."
                 )

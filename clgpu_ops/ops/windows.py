@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
-from clgpu_ops.errors import InputError, keyword
+from clgpu_ops.errors import InputError, NotSupported, keyword
 from clgpu_ops.ops.base import Operator, Types
 from clgpu_ops.ops.fields import of_length, option
 from clgpu_ops.ops.launches import Defines, Named, divisor, launch, per_texel, tensor_struct
@@ -69,7 +69,7 @@ class WindowOperator(Operator):
         """The window down and across, before `auto_pad`. A 1-D window moves across."""
         rank = len(kernel)
         if rank not in (1, 2):
-            raise InputError(f"{rank}-D windows are not supported; {self.name} takes 1-D and 2-D ones.")
+            raise NotSupported(f"{rank}-D windows are not supported; {self.name} takes 1-D and 2-D ones.")
         if self.pads is not None and self.auto_pad != "NOTSET":
             raise InputError(f"{keyword('pads', 'auto_pad')} exclude one another. Keep one.")
         strides = of_length(self.strides, rank, "strides", 1)

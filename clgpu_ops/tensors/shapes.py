@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 
-from clgpu_ops.errors import InputError
+from clgpu_ops.errors import InputError, NotSupported
 from clgpu_ops.tensors.text_limits import MAX_SIZE_DIGITS, shortened
 
 Shape = tuple[int, ...]
@@ -35,7 +35,7 @@ def check_shape(shape: Shape) -> None:
     if any(size < 0 for size in shape):
         raise InputError(f"shape {show_shape(shape)} has a negative size.")
     if len(shape) > MAX_RANK:
-        raise InputError(
+        raise NotSupported(
             f"shape {show_shape(shape)} has rank {len(shape)}, and the limit is {MAX_RANK}. Merge some axes."
         )
 

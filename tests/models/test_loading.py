@@ -116,8 +116,8 @@ def test_unsupported_nodes_are_listed_in_one_error():
 
 
 def test_an_attribute_that_is_not_understood_is_refused():
-    net = Net(opset=6, x=normal(2, 3))
-    cli("model", net.save(net.Add("x", net.random(2), broadcast=1, axis=0))).fails(2, "Add x1")
+    net = Net(opset=6, x=normal(2, 2))
+    cli("model", net.save(net.Add("x", net.random(2), broadcast=1, axis=0))).fails(2, "Add x1 (with the attribute")
 
 
 def test_damaged_files():
@@ -179,8 +179,8 @@ def test_random_inputs_are_seeded_valid_and_announced():
     transformer().save("hidden")
     for path in ("a.npy", "b.npy"):
         assert "seeded random values" in cli("model", "net.onnx", "-o", path).succeeds().err
-    assert np.isfinite(a := np.load("a.npy")).all()
-    np.testing.assert_array_equal(a, np.load("b.npy"))
+    assert np.isfinite(np.load("a.npy")).all()
+    np.testing.assert_array_equal(np.load("a.npy"), np.load("b.npy"))
     assert "taken to be 1x5x3x7" in cli("model", EXAMPLE, "--list").err
 
 
@@ -209,6 +209,78 @@ def test_declared_types_are_kept_unless_a_precision_is_given(runner):
     layers = by_name(net.check(runner, "y"))
     assert (layers["square"]["precision"], layers["y"]["precision"]) == ("fp32", "fp16")
     assert runner.load("net.onnx", precision="fp16").run(net.inputs, verify=True).report.first_bad == "square"
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda net, x: net.norm(x, 3),
+        lambda net, x: net.Softmax(x, axis=1),
+        lambda net, x: net.Unsqueeze(x, axes=[2, 0]),
+        lambda net, x: net.MaxPool(x, kernel_shape=(2, 2), strides=(2, 2), auto_pad="SAME_LOWER"),
+        lambda net, x: net.Slice(x, [-9], [-99], [2], [-1]),
+        lambda net, x: net.Resize(x, [1.0, 1.0, 0.6, 1.5]),
+    ],
+)
+def test_a_constant_folds_as_it_would_run(runner, make):
+    x, results = normal(1, 3, 5, 5), []
+    for is_constant in (False, True):
+        net = Net(opset=10, x=x)
+        weight = net.weight(x)
+        results.append(runner.load(net.save(make(net, weight if is_constant else "x"))).run(x, verify=True).check())
+    assert [len(each.report.layers) for each in results] == [1, 0]
+    assert_near(results[1].array, results[0].array)
+
+
+def test_the_first_group_normalization_has_a_scale_for_each_group(runner):
+    net = Net(opset=18, x=normal(1, 4, 3, 3))
+    y = runner.load(net.save(net.GroupNormalization("x", [2.0, 3.0], [0.0, 1.0], num_groups=2)))(net.inputs).array
+    groups = y.reshape(2, -1)
+    np.testing.assert_allclose([groups.std(1), groups.mean(1)], [[2, 3], [0, 1]], atol=1e-3)
+
+
+def test_a_functions_default_attribute(runner):
+    inner = helper.make_node("LeakyRelu", ["a"], ["b"])
+    inner.attribute.add(name="alpha", ref_attr_name="slope", type=onnx.AttributeProto.FLOAT)
+    opsets, default = [helper.make_opsetid("", 17)], helper.make_attribute("slope", 0.5)
+    net = Net(x=-np.ones(3, np.float32))
+    model = net.model(net.Leak("x", domain="own"), net.Leak("x", domain="own", slope=0.25))
+    model.functions.append(helper.make_function("own", "Leak", ["a"], ["b"], [inner], opsets, [], [default]))
+    model.opset_import.add(domain="own", version=1)
+    onnx.save(model, "net.onnx")
+    assert [each[0] for each in runner.load("net.onnx")(net.inputs).arrays] == [-0.5, -0.25]
+
+
+def test_two_branches_may_use_one_name(runner):
+    def add_one(x):
+        nodes = [helper.make_node("Add", [x, net.weight(1.0)], ["t"])]
+        branch = helper.make_graph(nodes, "branch", [], [helper.make_empty_tensor_value_info("t")])
+        return net.If(True, then_branch=branch, else_branch=branch)
+
+    net = Net(x=normal(2, 3))
+    assert_near(runner.load(net.save(add_one(add_one("x"))))(net.inputs).array, net.inputs["x"] + 2)
+
+
+def test_an_input_that_does_not_fit_is_not_called_unsupported():
+    net = Net(x=normal(1, 3, 4, 4))
+    net.save(net.Conv("x", net.random(6, 3, 1, 1), name="stem"), shapes={"x": (1, "c", 4, 4)})
+    cli("model", "net.onnx", "random:1x2x4x4").fails(2, "node stem (Conv)", "has 2 channels")
+
+
+def test_integer_sums_that_would_round_are_refused(runner):
+    net = Net(n=np.array([2**24 - 1] * 41 + [3 - 2**24] * 41))
+    model = runner.load(net.save(net.ReduceSum("n")))
+    assert model(np.arange(82) - 3).array.tolist() == [3075]
+    with pytest.raises(InputError, match="sums integers only"):
+        model(net.inputs)
+    with pytest.raises(InputError, match="an integer past 2"):
+        runner.load(net.save(net.Add("n", 2**24 + 1)))
+
+
+def test_an_integer_zero_has_no_sign(runner):
+    net = Net(n=np.array([0, 2]))
+    y = runner.load(net.save(net.Cast(net.Neg("n"), to=onnx.TensorProto.FLOAT)))(net.inputs).array
+    assert np.signbit(y).tolist() == [False, True]
 
 
 def test_without_the_extra():

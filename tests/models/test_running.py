@@ -77,6 +77,12 @@ def test_a_normalization_folds_by_output_channel(runner, type, shape, group):
     assert len(net.check(runner, y, verify=False).launches) == 1
 
 
+def test_nothing_folds_into_weights_that_fp16_cannot_hold(runner):
+    net, ones = Net(x=normal(1, 3, 4, 4) / 1000), np.ones(6, np.float32)
+    y = net.Conv("x", 300 * net.random(6, 3, 1, 1), ones / 10)
+    net.check(runner, net.BatchNormalization(y, ones, ones, ones, 0 * ones), precision="fp16", verify=False)
+
+
 def test_a_grouped_transposed_convolution_folds(runner):
     net = Net(x=normal(1, 4, 4, 5))
     net.save(net.norm(net.ConvTranspose("x", net.random(4, 3, 2, 2), net.random(6), group=2), 6))

@@ -9,8 +9,10 @@ from clgpu_ops.graph.onnx_import.standard import Unsupported
 from clgpu_ops.ops import operators
 from clgpu_ops.ops.activations import Abs, Clip, Scale, Square
 from clgpu_ops.ops.arithmetic import Max, Min, Pow, Sum
+from clgpu_ops.ops.base import largest
 from clgpu_ops.ops.comparisons import Equal
 from clgpu_ops.ops.fields import option_fields
+from clgpu_ops.ops.indexing import EXACT_INTEGERS
 from clgpu_ops.ops.rounding import Cast
 
 _CLASSES = {kind.__name__: kind for kind in operators().values()}
@@ -22,7 +24,14 @@ _CLASSES = {kind.__name__: kind for kind in operators().values()}
 @translates("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 def namesake(node: OnnxNode) -> str:
     """The built-in operator of the same name has the same inputs, and the attributes as its options."""
-    kind = _CLASSES[node.type]
+    kind, constants = _CLASSES[node.type], [node.network.constants.get(name, np.zeros(())) for name in node.inputs]
+    # With any other operator, a rounded constant either changes nothing or gives a result that is itself refused.
+    if (
+        node.type in ("Add", "Sub")
+        and node.result.is_integer
+        and largest(*(each.astype(float) for each in constants)) > EXACT_INTEGERS
+    ):
+        raise Unsupported("with an integer past 2^24")
     return node.call(kind(**node.attributes(*(each.name for each in option_fields(kind)))), *node.inputs)
 
 
@@ -55,9 +64,9 @@ def cast(node: OnnxNode) -> str:
         return node.x
     if new.kind == "b":
         return node.call(Cast(to="bool"), node.x)
-    if node.result.is_integer and old.kind == "f":
-        return node.call(Cast(to="int64"), node.x)
-    return node.call(Cast(to="float16"), node.x) if new == np.float16 else node.x
+    # From an integer too, which may be -0 on the device.
+    y = node.call(Cast(to="int64"), node.x) if (old.kind == "f") != (new.kind == "f") else node.x
+    return node.call(Cast(to="float16"), y) if new == np.float16 else y
 
 
 @translates("Dropout", note="not in training mode")

@@ -74,7 +74,7 @@ def _read(model: onnx.ModelProto, path: str) -> ModelFile:
     if opset > newest:
         raise InputError(f"{path} has opset {opset}, and onnx {onnx.__version__} knows up to {newest}. Upgrade onnx.")
     external_files = _load_external_data(model, path)
-    graph = (inliner.inline_local_functions(model) if model.functions else model).graph
+    graph = (_with_functions_inlined(model) if model.functions else model).graph
     # Protobuf gives bytes for a name that is not UTF-8.
     if odd := [name for name in _names_in(graph) if isinstance(name, bytes) or "\0" in name]:
         raise damaged(path, f"the name {odd[0]!r} is not text")
@@ -85,6 +85,19 @@ def _read(model: onnx.ModelProto, path: str) -> ModelFile:
     # Copies, so that the parsed file and its bytes of every weight can go.
     nodes = [onnx.NodeProto.FromString(node.SerializeToString()) for node in nodes]
     return ModelFile(path, opset, inputs, outputs, nodes, weights, external_files)
+
+
+def _with_functions_inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    """onnx's inliner overlooks the default of a function's attribute, so each call is given those first."""
+    defaults = {(each.domain, each.name, each.overload): each.attribute_proto for each in model.functions}
+    waiting = [*model.graph.node, *(node for each in model.functions for node in each.node)]
+    while waiting:
+        node = waiting.pop()
+        given = {each.name for each in node.attribute}
+        waiting += [inner for graph in subgraphs(node) for inner in graph.node]
+        own = defaults.get((node.domain, node.op_type, node.overload), ())
+        node.attribute.extend(each for each in own if each.name not in given)
+    return inliner.inline_local_functions(model)
 
 
 def _names_in(graph: onnx.GraphProto) -> Iterator[str | bytes]:

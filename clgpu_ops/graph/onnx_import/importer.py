@@ -8,13 +8,14 @@ from math import prod
 import numpy as np
 import onnx
 
-from clgpu_ops.errors import InputError, naming
+from clgpu_ops.errors import InputError, NotSupported, naming
 from clgpu_ops.graph.network import Bound, Call, Layer, Network, TensorInfo, needed_layers
 from clgpu_ops.graph.onnx_import import standard
-from clgpu_ops.graph.onnx_import.file import ONNX_DOMAINS, ModelFile, is_ordinary, names_read, subgraphs, weights_of
+from clgpu_ops.graph.onnx_import.branches import branch_of
+from clgpu_ops.graph.onnx_import.file import ONNX_DOMAINS, ModelFile, is_ordinary, names_read, subgraphs
 from clgpu_ops.graph.onnx_import.node import TRANSLATORS, OnnxNode, Operand
 from clgpu_ops.graph.onnx_import.standard import Inferred, Unsupported
-from clgpu_ops.ops.indexing import EXACT_INTEGERS, Gather
+from clgpu_ops.ops.indexing import Gather
 from clgpu_ops.ops.reshaping import Reshape
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.shapes import Shape
@@ -38,6 +39,8 @@ BY_DEFINITION = (
 FOLDED = {"Shape": "", "Size": "", "If": "the condition must follow from constants and shapes"}
 # Types that models use on shapes, where they fold. They are not blamed for a shape that is unknown.
 _SHAPE_ARITHMETIC = ("ConstantOfShape", "Mod", "Range", "ReduceProd")
+# Types whose references keep every bit of an integer.
+_ONLY_MOVE = ("Slice", "Split", "Squeeze", "Unsqueeze")
 _RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 
 
@@ -50,19 +53,24 @@ class _Importer:
     def __init__(self, file: ModelFile, shapes: Mapping[str, Shape], given: Mapping[str, Array]) -> None:
         self.network = network = Network(list(file.inputs), file.outputs)
         self._given, self._opset, self._names = given, file.opset, set[str]()
-        self._read = set(file.outputs)
+        self._read, self._taken = set(file.outputs), {*file.inputs, *file.weights}  # Names of tensors.
         self._add_constants(file.weights)
         for name, declared in file.inputs.items():
-            self._add_tensor(name, TensorInfo(shapes[name], declared.dtype))
+            network.add_computed(name, TensorInfo(shapes[name], declared.dtype))
         self._add_nodes(file.nodes)
         network.layers = needed_layers(network.layers, network.outputs, whole=self._names)
         used = {*network.outputs, *(name for layer in network.layers for name in (*layer.inputs, *layer.reads))}
         network.constants = {name: array for name, array in network.constants.items() if name in used}
-        if odd := [name for name in network.outputs if name in network.constants and not self._is_ordinary(name)]:
+        if odd := [
+            name
+            for name in network.outputs
+            if name in network.constants and not is_ordinary(network.tensors[name].dtype)
+        ]:
             raise InputError(f"the output {odd[0]} is {network.tensors[odd[0]].dtype}, which is not supported.")
 
     def _add_nodes(self, nodes: Sequence[onnx.NodeProto]) -> None:
         self._read.update(name for node in nodes for name in names_read(node))
+        self._taken.update(name for node in nodes for name in node.output)
         for index, node in enumerate(nodes):
             type = node.op_type if node.domain in ONNX_DOMAINS else f"{node.domain}.{node.op_type}"
             name = self._unique(node.name or f"{node.op_type}_{index}")
@@ -70,9 +78,12 @@ class _Importer:
             layer = Layer(
                 name, type, (*node.input, *set(names_read(node)).difference(node.input)), outputs, source=node
             )
+            if type == "If" and (condition := self.network.constants.get("".join(node.input))) is not None:
+                inner, weights = branch_of(node, bool(condition.any()), self._taken)
+                self._add_constants(weights)
+                self._add_nodes(inner)
+                continue
             try:
-                if type == "If" and self._take_branch(node):
-                    continue
                 with naming(f"node {name} ({type})"):
                     calls = self._convert(node, self._opset)
                     layer = replace(layer, calls=tuple(calls or ()), attributes=standard.attributes_of(node))
@@ -90,21 +101,6 @@ class _Importer:
             name = f"{name}_{len(self._names)}"
         self._names.add(name)
         return name
-
-    def _take_branch(self, node: onnx.NodeProto) -> bool:
-        """Puts the nodes of an If's branch in its place, if its condition is a constant."""
-        if not node.input or (condition := self.network.constants.get(node.input[0])) is None:
-            return False
-        branch = standard.attributes_of(node).get("then_branch" if condition.any() else "else_branch")
-        if not isinstance(branch, onnx.GraphProto) or len(branch.output) != len(node.output):
-            raise InputError(f"node {node.name} (If) lacks a branch that gives its outputs.")
-        weights = weights_of(branch)
-        if any(name in self.network.tensors for name in (*weights, *(o for each in branch.node for o in each.output))):
-            raise Unsupported("its branch has a tensor with the name of another")
-        self._add_constants(weights)
-        pairs = zip(branch.output, node.output, strict=True)
-        self._add_nodes([*branch.node, *(onnx.helper.make_node("Identity", [a.name], [b]) for a, b in pairs)])
-        return True
 
     def _convert(self, node: onnx.NodeProto, opset: int) -> list[Call] | None:
         """The calls for a node: none if it is folded, and None if it follows one that is not supported."""
@@ -140,7 +136,26 @@ class _Importer:
             dtype = standard.infer(node, opset, network)[node.output[0]].dtype
             with np.errstate(all="ignore"):
                 return {node.output[0]: network.constants[names[0]].astype(dtype)}
-        return standard.evaluate(node, opset, network) if all(name in network.constants for name in names) else None
+        if not all(name in network.constants for name in names):
+            return None
+        return self._by_own_reference(node, opset, names) or standard.evaluate(node, opset, network)
+
+    def _by_own_reference(self, node: onnx.NodeProto, opset: int, names: list[str]) -> dict[str, Array]:
+        """Folds a node as it would run, if it can. onnx's evaluator is wrong for several, in older opsets above all."""
+        network = self.network
+        on_floats = bool(names) and network.tensors[names[0]].dtype.kind == "f"
+        if node.op_type not in TRANSLATORS or not (on_floats or node.op_type in _ONLY_MOVE):
+            return {}
+        inferred = standard.infer(node, opset, network)
+        try:
+            calls = tuple(self._translated(node, opset, inferred))
+        except Unsupported:
+            return {}
+        outputs = tuple(name for call in calls for name in call.outputs if name in node.output)
+        dtype = None if all(call.op.exact for call in calls) else "float64"
+        results = Layer("", "", (), outputs, calls).reference(network.constants, dtype=dtype)
+        with np.errstate(all="ignore"):
+            return {name: each.astype(inferred[name].dtype, copy=False) for name, each in results.items()}
 
     def _translated(self, proto: onnx.NodeProto, opset: int, inferred: Mapping[str, Inferred]) -> list[Call]:
         network = self.network
@@ -164,14 +179,16 @@ class _Importer:
         try:
             results = translator.translate(node)
             calls = self._with_outputs(node, [results] if isinstance(results, str) else results, inferred)
-        except InputError as error:  # An operator's own refusal. Its advice is for its command.
+        except NotSupported as error:  # An operator's advice, after the first sentence, is for its command.
             raise Unsupported(str(error).split(". ")[0].split("; ")[0]) from error
+        except InputError as error:
+            raise standard.invalid(proto, network, str(error).split(". ")[0]) from error
         if node.unread_attributes:
             raise Unsupported(f"with the attribute {next(iter(node.unread_attributes))}")
         for call in calls:
             if isinstance(call.op, Gather) and call.inputs[1] not in network.constants:
                 length = network.tensors[call.inputs[0]].shape[call.op.axis]
-                self._bound(call.inputs[1], Bound(-length, length - 1, "the Gather that reads it takes only"))
+                network.add_bound(call.inputs[1], Bound(-length, length - 1, "the Gather that reads it takes only"))
         return calls
 
     def _expanded(self, proto: onnx.NodeProto, opset: int) -> list[Call]:
@@ -197,7 +214,7 @@ class _Importer:
                 if result in renamed or not any(result in call.outputs for call in node.calls):
                     result = node.call(Reshape(to=node.shape_of(result), allowzero=True), result)
                 renamed[result] = name
-                self._add_tensor(name, TensorInfo(node.shape_of(result), inferred[name].dtype))
+                self.network.add_computed(name, TensorInfo(node.shape_of(result), inferred[name].dtype))
         return [
             call._replace(
                 inputs=tuple(renamed.get(name, name) for name in call.inputs),
@@ -209,17 +226,3 @@ class _Importer:
     def _add_constants(self, arrays: Mapping[str, Array]) -> None:
         self.network.constants.update(arrays)
         self.network.tensors.update({name: TensorInfo(each.shape, each.dtype) for name, each in arrays.items()})
-
-    def _is_ordinary(self, name: str) -> bool:
-        return is_ordinary(self.network.tensors[name].dtype)
-
-    def _add_tensor(self, name: str, info: TensorInfo) -> None:
-        """Integers are floats on the device, so they neither wrap round nor stay exact past a limit."""
-        self.network.tensors[name] = info
-        if info.is_integer:
-            own, most = np.iinfo(info.dtype), EXACT_INTEGERS - 1
-            self._bound(name, Bound(max(own.min, -most), min(own.max, most), f"clops computes {info.dtype} only from"))
-
-    def _bound(self, name: str, bound: Bound) -> None:
-        old = self.network.bounds.get(name, bound)
-        self.network.bounds[name] = bound._replace(low=max(old.low, bound.low), high=min(old.high, bound.high))

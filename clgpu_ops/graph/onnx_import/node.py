@@ -6,9 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-from clgpu_ops.graph.network import Call, Network, TensorInfo
+from clgpu_ops.errors import InputError
+from clgpu_ops.graph.network import Bound, Call, Network, TensorInfo
 from clgpu_ops.graph.onnx_import.standard import Inferred, Unsupported, attributes_of
+from clgpu_ops.ops.activations import Abs
 from clgpu_ops.ops.base import Operator
+from clgpu_ops.ops.indexing import EXACT_INTEGERS
+from clgpu_ops.ops.reductions import Reduce
 from clgpu_ops.ops.reshaping import Reshape
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.layout import Order
@@ -91,8 +95,17 @@ class OnnxNode:
 
     def number(self, index: int, attribute: str, default: float) -> float:
         """As `parameter`, for a single value."""
+        if (values := np.asarray(self.parameter(index, attribute, default))).size != 1:
+            raise InputError(f"its {attribute} is not one value.")
         with np.errstate(over="ignore"):
-            return float(np.float32(np.reshape(self.parameter(index, attribute, default), -1)[0]))
+            return float(np.float32(values.item()))
+
+    def bound_sums(self, name: str, axes: Sequence[int] | None) -> None:
+        """For a sum of integers along `axes`: has each run check that no partial sum can leave the exact range."""
+        total = self.call(Reduce(axes=axes), self.call(Abs(), name))
+        self.network.add_bound(
+            total, Bound(0, EXACT_INTEGERS - 1, "clops sums integers only if their magnitudes total")
+        )
 
     def call(self, op: Operator, *inputs: Operand, order: Order | None = None) -> str:
         """Adds a call, and returns its output."""

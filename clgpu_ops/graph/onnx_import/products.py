@@ -39,6 +39,7 @@ def cumulative_sum(node: OnnxNode) -> str:
     if not node.result.is_integer:
         raise Unsupported("on floats")
     axis = normal_axis(int(node.number(1, "axis", 0)), len(node.shape), "axis")
+    node.bound_sums(node.x, [axis])
     ones = np.tri(node.shape[axis], k=-node.attribute("exclusive", 0), dtype=np.float32)
     ones = ones.T if node.attribute("reverse", 0) else ones
     if axis == len(node.shape) - 1:
@@ -47,7 +48,7 @@ def cumulative_sum(node: OnnxNode) -> str:
     return node.reshaped(node.call(MatMul(), ones, stacked), node.shape)
 
 
-@translates("Einsum", note="one or two inputs, with no letter twice in a term")
+@translates("Einsum", note="one or two inputs, with no letter twice in a term, and no size of 1 against another")
 def einsum(node: OnnxNode) -> str:
     terms, result = _letters(node)
     sizes: dict[str, int] = {}

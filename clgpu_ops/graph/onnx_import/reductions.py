@@ -36,6 +36,8 @@ def reduce(node: OnnxNode) -> str:
         raise Unsupported(f"on an empty tensor of {node.result.dtype}")
     axes, keeps_all = node.parameter(1, "axes"), node.attribute("noop_with_empty_axes", 0)
     op = Reduce(mode=mode, axes=axes or (() if keeps_all else None), keepdims=node.attribute("keepdims", 1))
+    if node.type == "ReduceSum" and node.result.is_integer:
+        node.bound_sums(node.x, op.axes)
     y = node.call(op, node.call(before, node.x) if before else node.x)
     return node.call(after, y) if after else y
 

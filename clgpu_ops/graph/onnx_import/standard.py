@@ -44,16 +44,22 @@ def _type_proto(info: TensorInfo) -> onnx.TypeProto:
 
 def infer(node: onnx.NodeProto, opset: int, network: Network) -> dict[str, Inferred]:
     """Each output that is a tensor. It also checks the node, and raises `InputError` if that is not valid."""
-    types = {name: _type_proto(network.tensors[name]) for name in node.input if name}
+    # onnx has withdrawn the first version of this one, which files still have.
+    if node.op_type == "GroupNormalization" and opset < 21 and len(node.input) == 3 and all(node.input):
+        shape, dtype = network.tensors[node.input[0]]
+        return dict.fromkeys(node.output, Inferred(dtype, shape))
     small = [
-        name for name in types if name in network.constants and network.constants[name].size <= _MOST_PARAMETER_SIZE
+        name
+        for name in node.input
+        if name in network.constants and network.constants[name].size <= _MOST_PARAMETER_SIZE
     ]
     values = {name: numpy_helper.from_array(network.constants[name]) for name in small}
     opsets = [helper.make_opsetid("", opset)]
     try:
+        types = {name: _type_proto(network.tensors[name]) for name in node.input if name}
         found = shape_inference.infer_node_outputs(schema_of(node, opset), node, types, values, opset_imports=opsets)
     except (shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError) as error:
-        raise _invalid(node, network, error) from error
+        raise invalid(node, network, error) from error
     tensors = {name: each.tensor_type for name, each in found.items() if each.tensor_type.elem_type}
     return {
         name: Inferred(helper.tensor_dtype_to_np_dtype(each.elem_type), _known_shape(each))
@@ -66,7 +72,7 @@ def _known_shape(tensor: onnx.TypeProto.Tensor) -> Shape | None:
     return tuple(each.dim_value for each in tensor.shape.dim) if is_known else None
 
 
-def _invalid(node: onnx.NodeProto, network: Network, error: Exception) -> InputError:
+def invalid(node: onnx.NodeProto, network: Network, error: object) -> InputError:
     given = [network.tensors[name] for name in node.input if name]
     inputs = ", ".join(f"{show_shape(shape)} {dtype}" for shape, dtype in given) or "none"
     return InputError(f"it is not valid for its inputs ({inputs}): {' '.join(str(error).split()).rstrip('.')}.")
@@ -76,6 +82,10 @@ def evaluate(node: onnx.NodeProto, opset: int, network: Network) -> dict[str, Ar
     """The outputs of a node whose inputs are all constants."""
     if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
         return {node.output[0]: _constant(node, network)}
+    if any(each.HasField("sparse_tensor") for each in node.attribute):
+        raise Unsupported("sparse")
+    if node.op_type == "Hardmax" and opset < 13:  # The evaluator knows only the later meaning.
+        raise Unsupported("")
     if node.op_type == "Range":  # Exporters give it vectors of one value too, and runtimes take them.
         scalars = {name: network.constants[name].squeeze() for name in node.input if name}
         tensors = {name: TensorInfo(each.shape, each.dtype) for name, each in scalars.items()}
@@ -97,7 +107,7 @@ def evaluate(node: onnx.NodeProto, opset: int, network: Network) -> dict[str, Ar
     except MemoryError:
         raise
     except Exception as error:  # NumPy's, of any class.
-        raise _invalid(node, network, error) from error
+        raise invalid(node, network, error) from error
     if not all(isinstance(each, np.ndarray | np.generic) for each in results):
         raise Unsupported("it gives a sequence or an optional")
     pairs = zip(names, results, strict=True)
@@ -108,7 +118,7 @@ def _constant(node: onnx.NodeProto, network: Network) -> Array:
     try:
         return numpy_helper.to_array(node.attribute[0].t)
     except (ValueError, TypeError, KeyError) as error:
-        raise _invalid(node, network, error) from error
+        raise invalid(node, network, error) from error
 
 
 def definition(node: onnx.NodeProto, opset: int, tensors: Mapping[str, TensorInfo]) -> tuple[list[onnx.NodeProto], int]:

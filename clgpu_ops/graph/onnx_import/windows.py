@@ -1,5 +1,6 @@
 """Translates ONNX's convolutions, pooling and resizing."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from clgpu_ops.graph.onnx_import.node import OnnxNode, translates
@@ -8,6 +9,7 @@ from clgpu_ops.ops.convolution import Conv2d, ConvTranspose2d
 from clgpu_ops.ops.fields import normal_axes
 from clgpu_ops.ops.pooling import AvgPool, MaxPool
 from clgpu_ops.ops.resize import Resize
+from clgpu_ops.tensors.layout import Order
 
 _UP_TO_2D = "1-D and 2-D windows"
 
@@ -42,31 +44,41 @@ def average_pool(node: OnnxNode) -> str:
 
 @translates("Resize", "Upsample", note="nearest, or linear along two axes; not antialiased", on_integers=True)
 def resize(node: OnnxNode) -> str:
-    options = _early_resize(node) if node.type == "Upsample" or node.opset < 11 else _resize(node)
-    if options.get("mode", "nearest") == "nearest":
-        return node.call(Resize(**options), node.x)
-    if node.result.is_integer:
-        raise Unsupported("linear on integers")
-    axes = normal_axes(options.get("axes"), len(node.shape))
-    changes = dict(zip(axes, options.get("sizes") or options["scales"] or (), strict=False))
-    unchanged = node.shape[1] if options.get("sizes") and len(node.shape) > 1 else 1
-    channels_last = len(node.shape) == 4 and changes.get(1, unchanged) != unchanged
-    return node.call(Resize(**options), node.x, order="nhwc" if channels_last else "nchw")
-
-
-def _resize(node: OnnxNode) -> dict[str, Any]:
+    if node.type == "Upsample" or node.opset < 11:
+        return _early_resize(node)
     node.attributes("cubic_coeff_a", "exclude_outside")  # They change neither nearest nor linear resizing.
     options = node.attributes("mode", "axes", "antialias", "nearest_mode", "extrapolation_value")
     options |= node.attributes("coordinate_transformation_mode", "keep_aspect_ratio_policy")
     if options.get("coordinate_transformation_mode") == "tf_crop_and_resize":
         options["roi"] = node.parameter(1, "roi")
-    return options | {"scales": node.parameter(2, "scales") or None, "sizes": node.parameter(3, "sizes") or None}
+    op = Resize(**options, scales=node.parameter(2, "scales") or None, sizes=node.parameter(3, "sizes") or None)
+    same = node.shape[1] if op.sizes and len(node.shape) > 1 else 1
+    return node.call(op, node.x, order=_order(node, op.mode, op.sizes or op.scales or (), op.axes, same))
 
 
-def _early_resize(node: OnnxNode) -> dict[str, Any]:
+def _early_resize(node: OnnxNode) -> str:
     """Before opset 11, nearest rounds down when it enlarges and up when it shrinks."""
     scales, mode = node.parameter(1, "scales"), node.attribute("mode", "nearest").replace("bilinear", "linear")
-    if mode == "nearest" and min(scales) < 1 < max(scales):
-        raise Unsupported("nearest, both enlarging and shrinking, before opset 11")
-    rounding = "ceil" if min(scales) < 1 else "floor"
-    return {"scales": scales, "mode": mode, "coordinate_transformation_mode": "asymmetric", "nearest_mode": rounding}
+    shared: Any = {"mode": mode, "coordinate_transformation_mode": "asymmetric"}
+    if mode != "nearest" or min(scales) >= 1:
+        return node.call(
+            Resize(scales=scales, nearest_mode="floor", **shared), node.x, order=_order(node, mode, scales)
+        )
+    y = node.call(Resize(scales=[min(each, 1) for each in scales], nearest_mode="ceil", **shared), node.x)
+    return (
+        y
+        if max(scales) <= 1
+        else node.call(Resize(scales=[max(each, 1) for each in scales], nearest_mode="floor", **shared), y)
+    )
+
+
+def _order(
+    node: OnnxNode, mode: str, changes: Sequence[float], axes: Sequence[int] | None = None, same: float = 1
+) -> Order | None:
+    """Linear resizing leaves the channels alone. `changes` are the scales, or the sizes with the `same` for axis 1."""
+    if mode == "nearest":
+        return None
+    if node.result.is_integer:
+        raise Unsupported("linear on integers")
+    by_axis = dict(zip(normal_axes(axes, len(node.shape)), changes, strict=False))
+    return "nhwc" if len(node.shape) == 4 and by_axis.get(1, same) != same else "nchw"
