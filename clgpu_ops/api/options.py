@@ -86,6 +86,8 @@ class ModelOptions(TypedDict, total=False):
     max_work_group: int | None
     keep_fp32: Sequence[str] | str | None
     replace: Mapping[str, Any] | None  # From a pattern to a chain's step, or to a list of them.
+    sanitize: bool
+    check_padding: bool
     no_fuse: bool
     tuning_file: str | PathLike[str] | None
     no_tuned: bool

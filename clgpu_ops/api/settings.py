@@ -70,7 +70,10 @@ def goldens_by_name(
     if isinstance(expect, Mapping):
         names, expect = [names[0] if name is None else name for name in expect], list(expect.values())
         if not names or len(outputs.keys() & names) < len(names):
-            raise InputError(f"{keyword('expect')} takes one tensor for any of the outputs: {', '.join(outputs)}.")
+            unknown = "".join(f" {name!r} is none." for name in names if name not in outputs)
+            raise InputError(
+                f"{keyword('expect')} takes one tensor for any of the outputs: {', '.join(outputs)}.{unknown}"
+            )
     goldens = zip(names, _one_for_each(expect, len(names)), strict=False)
     return {name: _fitted(golden, outputs[name], has_tolerance, notes) for name, golden in goldens}
 

@@ -21,6 +21,7 @@ from clgpu_ops.tensors.output import open_output
 from clgpu_ops.tensors.shapes import plural
 
 _SHARED = ("format", "mem", "max_image", "max_work_group")
+_TOLERANCE = ("rtol", "atol", "ulp")
 
 
 class Extractor(Observer):
@@ -28,7 +29,7 @@ class Extractor(Observer):
 
     def __init__(self, session: Session, model: Prepared, values: Mapping[str, Any]) -> None:
         super().__init__()
-        (pattern, self._folder), self._model, self._values = values["extract"], model, values
+        (pattern, self._folder), self._model, self._values = values["extract"][0], model, values
         layers = model.network.matching(pattern, "--extract")
         if len(layers := [each for each in layers if each.name == pattern] or layers) > 1:
             names = ", ".join(each.name for each in layers[:3])
@@ -49,7 +50,7 @@ class Extractor(Observer):
     def _path(self, name: str) -> str:
         return os.path.join("." * self._folder.startswith("-"), self._folder, name)
 
-    def see(self, run: LayerRun) -> None:
+    def prepare(self, run: LayerRun) -> None:
         if run.original is not self._layer:
             return
         extract = (as_operator if self._is_operator else as_small_model)(self._model, run)
@@ -58,12 +59,23 @@ class Extractor(Observer):
         if extract.model:
             with open_output(self._path("layer.onnx")) as stream:
                 stream.write(extract.model)
-        # The script finds its files from anywhere. A kernel's path is as the user gave it, from the same folder.
-        command = self._command(extract.options, lambda name: shlex.quote(self._path(name)))
-        script = self._command(extract.options, lambda name: f'"$here"/{name}')
+        options = self._with_own_tolerance(extract.options)
+        command = self._command(options, lambda name: shlex.quote(self._path(name)))
+        lines = ["#!/bin/sh", 'here=$(cd -- "$(dirname -- "$0")" && pwd)']
+        if self._layer.name in self._model.replacements:  # Its files are named as the user gave them.
+            lines.append(f"cd {shlex.quote(os.getcwd())} || exit 2")
+        lines.append("exec " + self._command(options, lambda name: f'"$here"/{name}') + ' "$@"\n')
         with open_output(self._path("command.sh")) as stream:
-            stream.write(os.fsencode(f'#!/bin/sh\nhere=$(dirname -- "$0")\nexec {script} "$@"\n'))
+            stream.write(os.fsencode("\n".join(lines)))
         self.record = {"layer": self._layer.name, "files": list(map(self._path, self._files)), "command": command}
+
+    def _with_own_tolerance(self, options: dict[str, Any]) -> dict[str, Any]:
+        """The user's takes the place of the default, if it was for the layers."""
+        values = self._values
+        given = {name: values[name] for name in _TOLERANCE if values[name] is not None}
+        if not given or values["expect"] or values["expect_dir"] or values["find_precision"]:
+            return options
+        return {name: value for name, value in options.items() if name not in _TOLERANCE} | given
 
     def _command(self, own: Mapping[str, Any], path: Callable[[str], str]) -> str:
         values, layer = self._values, self._layer
@@ -79,11 +91,17 @@ class Extractor(Observer):
             steps = self._model.replacements[layer.name]
             text = next(t for t in values["replace"] if self._model.options["replace"][t.partition("=")[0]] is steps)
             options.append(("replace", f"*={text.partition('=')[2]}"))
-            given = {name: values[name] if isinstance(values[name], tuple) else [values[name]] for name in BUILDING}
+            given = {
+                name: values[name] if isinstance(values[name], tuple) else [values[name]]
+                for name in (*BUILDING, "sanitize", "check_padding")
+            }
             options += [(name, each) for name, several in given.items() for each in several if each]
         words += map(path, self._inputs)
+        # With a golden, a model's tolerance would be for that alone, and no longer for its layers.
+        has_golden = self._is_operator or own.keys().isdisjoint(_TOLERANCE)
+        goldens = [f"--expect {path(name)}" for name in self._goldens if has_golden]
         words += [flag(name, _written(value)) for name, value in (*options, *own.items())]
-        return " ".join(["clops", *words, *(f"--expect {path(name)}" for name in self._goldens), "--no-output"])
+        return " ".join(["clops", *words, *goldens, "--no-output"])
 
 
 def _written(value: Any) -> Any:

@@ -22,8 +22,8 @@ from clgpu_ops.api.options import ModelOptions, ModelRunOptions, checked
 from clgpu_ops.checks.model_report import ModelReport
 from clgpu_ops.checks.report import timed
 from clgpu_ops.cli.destinations import destinations, make_folder
-from clgpu_ops.cli.files import GOLDEN
 from clgpu_ops.cli.jobs import save_outputs
+from clgpu_ops.cli.model_extract import Extractor
 from clgpu_ops.cli.model_report import listing_rows, model_rows, write_trace
 from clgpu_ops.cli.model_steps import Replacements
 from clgpu_ops.cli.params import flag
@@ -33,7 +33,7 @@ from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.loaded import Remarks
 from clgpu_ops.tensors.npy import save_npy
 from clgpu_ops.tensors.output import is_stdout, open_output
-from clgpu_ops.tensors.sources import Source
+from clgpu_ops.tensors.sources import Source, split_name
 
 Values = Mapping[str, Any]
 
@@ -45,6 +45,8 @@ def run_model(session: Session, values: Values) -> int:
         raise InputError(f"--list runs nothing, so {flag(idle[0])} would do nothing. Keep one.")
     if values["heatmap"] is not None and not (values["verify"] or values["expect_dir"]):
         raise InputError("--heatmap draws the drift that --verify or --expect-dir measures. Add one.")
+    if len(values["extract"]) > 1:
+        raise InputError("--extract takes one layer. Give it once, or save every tensor with --dump.")
     session.stdout_taken = any(
         is_stdout(path) for path in (*values["output"], values["trace"], values["heatmap"]) if path
     )
@@ -87,7 +89,9 @@ def run_model(session: Session, values: Values) -> int:
     if result.arrays:
         save_outputs(result, paths)
     _write_charts(report, values)
-    extracted = next((each.record for each in observers if hasattr(each, "record")), None)
+    extracted = next((each.record for each in observers if isinstance(each, Extractor)), None)
+    if values["extract"] and not extracted:
+        report.warnings.append("nothing is extracted, since the run ended before that layer.")
     session.report(
         {**report.to_dict(), "model": file.path, "extracted": extracted},
         lambda: model_rows(report, file.path, extracted),
@@ -121,7 +125,8 @@ def _sources(
     named |= {text.partition("=")[0]: text for text in unknown}  # For `by_name` to refuse.
     inputs = by_name(file, values["inputs"], named) if values["inputs"] or named else {}
     in_order, goldens = _named(values["expect"], file.outputs)
-    if in_order and (goldens or len(in_order) != len(file.outputs)):
+    is_misnamed = any(split_name(text)[0] and not os.path.lexists(text) for text in in_order)
+    if in_order and (goldens or is_misnamed or len(in_order) != len(file.outputs)):
         raise InputError(
             f"--expect takes a FILE for each output in order, or NAME=FILE for any. They are {', '.join(file.outputs)}."
         )
@@ -139,7 +144,8 @@ def _add_outputs(session: Session, file: ModelFile, sources: Mapping[str, Source
         from clgpu_ops.api.models.dumps import list_dumps
 
         session.files.reads(
-            GOLDEN, *(each for found in list_dumps(values["expect_dir"]).tensors.values() for each in found)
+            "a file of --expect-dir",
+            *(each for found in list_dumps(values["expect_dir"]).tensors.values() for each in found),
         )
     session.files.writes("the trace", values["trace"])
     session.files.writes("the heat map", values["heatmap"])
@@ -193,10 +199,8 @@ def _observers(session: Session, model: Prepared, values: Values) -> list[Observ
         session.files.writes("the --dump file", *paths.values())
         observers.append(TensorWatcher(model.network, lambda name, array: save_npy(paths[name], array)))
     if values["extract"]:
-        from clgpu_ops.cli.model_extract import Extractor
-
         observers.append(Extractor(session, model, values))
-    for each in (folder, values["extract"] and values["extract"][1]):
+    for each in (folder, *(each for _, each in values["extract"])):
         if each is not None:
             make_folder(each)
     return observers

@@ -25,7 +25,7 @@ def model_rows(report: ModelReport, path: str, extracted: Json | None) -> list[R
         ("model", Styled(path, "bold"), f" in {report.precision}{kept}"),
         ("device", f"{device['name']} ({device['type']})"),
         *tensor_rows(report, order_key="axes"),
-        ("layers", f"{len(report.layers):,} in {launches}; {fused:,} are fused"),
+        ("layers", f"{len(report.layers):,} in {launches}, with {fused:,} fused"),
         (
             "memory",
             f"{show_bytes(report.peak_memory_bytes)} at the peak, with {show_bytes(report.weight_bytes)} of weights",

@@ -40,7 +40,8 @@ def test_drift_alone_is_no_failure(runner):
     net = Net(x=normal(2, 8) + 1000)
     net.Sub("x", 1000.0, name="y")
     report = runner.load(net.save("y"), precision="fp16").run(net.inputs, verify=True).check().report
-    assert report.layers[0]["drift"] > 0.05
+    assert report.layers[0]["drift"] > 0.1
+    assert "first passes 0.1 in layer y" in report.warnings[0]
 
 
 def test_the_first_overflow_is_named_and_drawn():
@@ -59,6 +60,36 @@ def test_a_weight_past_fp16_fails_and_a_harmless_overflow_does_not(runner):
     report = net.check(runner, "hidden", precision="fp16", keep_fp32="penalty")
     assert (report.first_bad, report.first_overflow) == (None, "masked")
     assert "does not spoil the outputs" in report.warnings[-1]
+
+
+def test_an_overflow_that_hides_in_a_small_value_still_fails(runner):
+    """The reciprocal of an infinite root is 0, which is near the right 0.001 until it multiplies a large row."""
+    net = Net(x=normal(4, 8) * np.float32([[1], [1], [1], [1000]]))
+    root = net.Sqrt(net.ReduceMean(net.Mul("x", "x", name="square"), axes=[1]))
+    model = runner.load(net.save(net.Mul("x", net.Reciprocal(root))), precision="fp16")
+    assert model.run(net.inputs, verify=True).report.first_bad == "square"
+
+
+@pytest.mark.parametrize("mask", [-1e4, -1e9])
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_mask_does_not_widen_the_tolerance(runner, mask, precision):
+    net = Net(x=normal(6, 6))
+    model = runner.load(net.save(y := net.Add("x", np.triu(np.full((6, 6), mask, np.float32), 1))), precision=precision)
+    model.run(net.inputs, expect=net.evaluate(y)).check()
+    assert not model.run(net.inputs, expect=net.evaluate(y, x=-net.inputs["x"])).report.ok
+
+
+def test_nan_against_nan_is_warned_of(runner):
+    net = Net(x=np.full((2, 3), np.nan, np.float32))
+    report = runner.load(net.save(net.Relu("x"))).run(net.inputs, verify=True).report
+    assert "6 of the 6 elements of relu0 are NaN on both sides" in report.warnings[0]
+
+
+def test_what_the_search_finds_holds_for_later_calls(runner):
+    x, model = np.load(EXAMPLE_INPUT), runner.load(EXAMPLE)
+    expected = model(x[:1]).array
+    assert model.run(x, find_precision=True).check().report.precision == "fp16"
+    np.testing.assert_allclose(model(x[:1]).array, expected, atol=0.02)
 
 
 def test_an_underflow_that_ends_in_nan_fails(runner):
@@ -192,6 +223,7 @@ def test_an_extracted_layer_passes_alone(make, layer, command):
 def test_an_extracted_overflow_fails_alone():
     assert run_extracted(cli(*OVERFLOWING, "--json", "--extract", "square", "d").json).status == 1
     cli(*OVERFLOWING, "--extract", "Conv", "d").fails(2, "matches 2 layers")
+    cli(*OVERFLOWING, "--extract", "stem", "d", "--extract", "skip", "e").fails(2, "one layer")
 
 
 def test_a_layer_of_several_operators_is_extracted_as_a_model():

@@ -1,11 +1,14 @@
 """The user's kernel in the place of a layer."""
 
+import os
 import shlex
+import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import AT, IMAGES, SAMPLER, cli, normal
+from helpers import AT, CLOPS, IMAGES, SAMPLER, cli, environment, normal
 from nets import Net, assert_near, by_name, cnn
 
 from clgpu_ops import Kernel, KernelFault
@@ -92,6 +95,34 @@ def test_a_fault_fails_with_no_verify_and_writes_nothing(runner):
     assert (outcome.status, outcome.json["first_bad"], Path("y.npy").exists()) == (1, "act", False)
     with pytest.raises(KernelFault, match="layer act"):
         runner.load("net.onnx", replace={"act": Kernel("k.cl", "lazy")})(net.inputs)
+
+
+def test_the_way_to_a_fault_is_saved_and_its_script_runs_from_anywhere(folder):
+    cnn().save("logits")
+    assert model("--replace", "act=run k.cl --kernel lazy", "--dump", "all", "--extract", "act", "one").status == 1
+    assert (Path("all/residual.npy").exists(), Path("all/act.npy").exists()) == (True, False)
+    Path("clops").write_text(f'#!/bin/sh\nexec {shlex.join(CLOPS)} "$@"\n')
+    Path("clops").chmod(0o755)
+    env = environment(PATH=f"{folder}:{os.environ['PATH']}")
+    done = subprocess.run(["sh", "../one/command.sh"], cwd="all", env=env, capture_output=True, text=True)
+    assert (done.returncode, "never written" in done.stdout) == (1, True), done
+
+
+def test_an_extracted_layer_keeps_the_tolerance():
+    cnn().save("logits")
+    report = model("--verify", "--atol", "0.3", "--replace", f"act={RELU}0.25", "--extract", "act", "d").succeeds().json
+    cli(*shlex.split(report["extracted"]["command"])[1:]).succeeds()
+
+
+@pytest.mark.full
+@pytest.mark.skipif(not shutil.which("oclgrind"), reason="needs Oclgrind")
+def test_the_sanitizer_finds_the_line():
+    Path("far.cl").write_text("__kernel void far(__global const float *x, __global float *y) {\n y[0] = x[1]; }")
+    net = Net(x=normal(1))
+    net.save(net.Relu("x"))
+    outcome = model("--sanitize", "--replace", "Relu=run far.cl --in x=@ --out y --global 1")
+    assert (outcome.status, outcome.json["checks"][0]["findings"][0]["lines"][0]["line"]) == (1, 2)
+    model("--sanitize").fails(2, "--replace")
 
 
 @pytest.mark.parametrize(

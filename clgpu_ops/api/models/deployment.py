@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import asdict
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -20,6 +20,7 @@ from clgpu_ops.tensors.layout import Precision
 if TYPE_CHECKING:
     from clgpu_ops.api.models.replacing import Replacement
     from clgpu_ops.api.runner import Runner
+    from clgpu_ops.device.child import ChildDevice
 
 
 class Stage(NamedTuple):
@@ -123,12 +124,16 @@ class Deployment:
     ) -> Segment:
         return Segment(self.model, layers, wanted, self._fp32, self.device, speed, checks)
 
+    @cached_property
+    def _kernel_device(self) -> "ChildDevice":
+        return self.runner._kernel_device(self.model.options)
+
     def _replacement(self, layer: Layer) -> "Replacement":
         from clgpu_ops.api.models.replacing import Replacement
 
         if layer.name not in self._replacements:
             self._replacements[layer.name] = Replacement(
-                self.model, layer, self.precision_of(layer), self.runner._child
+                self.model, layer, self.precision_of(layer), self._kernel_device
             )
             self._replacements[layer.name].check_call()
         return self._replacements[layer.name]

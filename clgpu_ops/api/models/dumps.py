@@ -8,10 +8,8 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from clgpu_ops.api.models.deployment import Deployment
-from clgpu_ops.api.models.reporting import layout_of
-from clgpu_ops.api.models.tolerance import AFTER_MANY_LAYERS, AFTER_ONE_LAYER, relative_tolerance
+from clgpu_ops.api.models.tolerance import AFTER_MANY_LAYERS, AFTER_ONE_LAYER, compare_runs
 from clgpu_ops.api.models.walk import LayerRun, Observer
-from clgpu_ops.checks.compare import compare
 from clgpu_ops.checks.model_report import ModelReport
 from clgpu_ops.checks.report import Check
 from clgpu_ops.checks.tolerance import Tolerance
@@ -134,7 +132,7 @@ class DumpChecker(Observer):
                     self.tensors[name] = dump
 
     def _load(self, name: str) -> Array:
-        loaded, layout = load(self._dumps[name]), layout_of(self._deployment.model, name)
+        loaded, layout = load(self._dumps[name]), self._deployment.model.layout_of(name)
         self._report.warnings += loaded.remarks.warnings
         dump = matched_golden(loaded, layout, self._tolerance is not None, [])
         self._has_halves |= dump.itemsize == 2 and dump.dtype.kind not in "iu"
@@ -142,9 +140,7 @@ class DumpChecker(Observer):
 
     def _compared(self, name: str, actual: Array, dump: Array, shares: Mapping[Precision, float]) -> Check:
         model = self._deployment.model
-        share = shares["fp16" if self._has_halves else model.default.precision]
-        allowed = self._tolerance or relative_tolerance(dump, model.network.tensors[name], share)
-        return compare("expect-dir", actual, dump, allowed, layout_of(model, name))
+        return compare_runs("expect-dir", model, name, actual, dump, self._tolerance, shares, self._has_halves)
 
     def finish(self) -> None:
         outputs = [name for layer in self._network.layers for name in layer.outputs]

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clgpu_ops.api.models.prepared import Prepared
-from clgpu_ops.api.models.running import as_declared
 from clgpu_ops.api.models.walk import LayerRun
 from clgpu_ops.engine.accuracy import operator_tolerance
 from clgpu_ops.graph.onnx_import.standard import single_node_model
@@ -49,7 +48,7 @@ def _as_stored(array: Array, dtype: str) -> Array:
 def as_small_model(model: Prepared, run: LayerRun) -> Extract:
     layer, network = run.original, model.network
     names = [name for name in dict.fromkeys(layer.inputs) if name and name not in network.constants]
-    inputs = [as_declared(network, name, run.tensors[name]) for name in names]
-    goldens = [as_declared(network, name, each) for name, each in layer.reference(run.tensors).items()]
+    inputs = [network.as_declared(name, run.tensors[name]) for name in names]
+    goldens = [network.as_declared(name, each) for name, each in layer.reference(run.tensors).items()]
     file = single_node_model(layer.source, model.file.opset, network, list(layer.outputs))
     return Extract(inputs, goldens, {"precision": run.precision, "verify": True}, file)

@@ -9,7 +9,7 @@ from clgpu_ops.api.models.deployment import Deployment
 from clgpu_ops.api.models.inputs import by_name, fitted
 from clgpu_ops.api.models.prepared import MissingValues, Prepared, import_for, prepare, require_support
 from clgpu_ops.api.models.reporting import new_report
-from clgpu_ops.api.models.running import ModelRun, as_declared
+from clgpu_ops.api.models.running import ModelRun
 from clgpu_ops.api.models.walk import LayerRun, Observer
 from clgpu_ops.api.options import ModelOptions, ModelRunOptions, checked
 from clgpu_ops.api.results import Result
@@ -50,7 +50,7 @@ class Model:
             network.check_inputs(arrays)
             outputs = deployment.call(arrays)
             report = replace(self._report, notes=remarks.notes, warnings=remarks.warnings)
-        return Result(tuple(as_declared(network, name, outputs[name]) for name in self.outputs), (), report)
+        return Result(tuple(network.as_declared(name, outputs[name]) for name in self.outputs), (), report)
 
     def run(self, /, *inputs: Any, **options: Unpack[ModelRunOptions]) -> Result:
         """Runs the model as `clops model` does: the report has every layer. A failed check shows in `report.ok`.
@@ -61,12 +61,16 @@ class Model:
         arrays = self._fitted(inputs, {}, remarks := Remarks())
         show = self._options.get("on_progress") or (lambda share: None)
         with self._runner._lock:
+            if given.get("find_precision") and "precision" not in self._options:
+                self._options["precision"], self._deployment = "fp16", None
             loaded = self._loaded_for(arrays)
             model = loaded.model if loaded else self._prepare_for(arrays)
             observers = [TensorWatcher(model.network, given["on_tensor"])] if "on_tensor" in given else []
             run = ModelRun(model, arrays, given, remarks)
             result, deployment = run.run(self._runner, loaded, observers, lambda title: nullcontext(show))
             self._keep(deployment)
+            if given.get("find_precision"):  # So that it holds for other sizes too.
+                self._options["keep_fp32"] = deployment.keep_fp32
         return result
 
     def _fitted(self, inputs: tuple[Any, ...], named: Mapping[str, Any], remarks: Remarks) -> dict[str, Array]:
@@ -106,11 +110,11 @@ class TensorWatcher(Observer):
 
     def start(self, inputs: Mapping[str, Array]) -> None:
         for name, array in inputs.items():
-            self._on_tensor(name, as_declared(self._network, name, array))
+            self._on_tensor(name, self._network.as_declared(name, array))
 
     def see(self, run: LayerRun) -> None:
         """A float keeps the precision that the device gave it."""
         for name in run.original.outputs:
             is_float = self._network.tensors[name].dtype.kind == "f"
             array = run.tensors[name].copy()
-            self._on_tensor(name, array if is_float else as_declared(self._network, name, array))
+            self._on_tensor(name, array if is_float else self._network.as_declared(name, array))

@@ -1,7 +1,7 @@
 """`Prepared`: all that is settled about a model before a device is opened."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from clgpu_ops.graph.network import Layer, Network
 from clgpu_ops.graph.onnx_import.file import ModelFile, read_model
 from clgpu_ops.graph.onnx_import.importer import import_network
 from clgpu_ops.graph.onnx_import.node import NeedsValues
-from clgpu_ops.graph.placement import Orders, image_orders
+from clgpu_ops.graph.placement import Orders, image_orders, with_layout
 from clgpu_ops.ops.base import Operator
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.shapes import Shape
@@ -45,6 +45,10 @@ class Prepared:
             np.array_equal(arrays[name], each, equal_nan=True) for name, each in network.pinned.items()
         )
 
+    def layout_of(self, name: str) -> TensorType:
+        """How a tensor lies between layers, if it fits the device."""
+        return replace(with_layout(self.default, self.orders.get(name)), shape=self.network.tensors[name].shape)
+
     def with_folded(self, names: Collection[str]) -> set[str]:
         """Those layers, and the ones that are one operator with any of them."""
         given = set(names)
@@ -73,15 +77,19 @@ def prepare(file: ModelFile, network: Network, options: Mapping[str, Any], in_fp
     default = default_type(Operator.default_format, "fp16" if in_fp16 or has_halves else "fp32", options)
     replacements: dict[str, Any] = {}
     for pattern, steps in options.get("replace", {}).items():
+        if isinstance(steps, list) and not steps:
+            raise InputError(f"{keyword('replace')} has no step for {pattern!r}.")
         for layer in network.matching(pattern, keyword("replace")):
             if layer.name in replacements:
                 raise InputError(f"{keyword('replace')} matches {layer.title} twice. Narrow {pattern!r}, or the other.")
             replacements[layer.name] = steps
+    if not replacements and (idle := [name for name in ("sanitize", "check_padding") if options.get(name)]):
+        raise InputError(f"{keyword(idle[0])} is for your own kernels. Add {keyword('replace')}.")
     patterns = options.get("keep_fp32", ())
     patterns = [patterns] if isinstance(patterns, str) else patterns
     kept = [layer.name for pattern in patterns for layer in network.matching(pattern, keyword("keep_fp32"))]
     if kept and default.precision != "fp16":
         raise InputError(f"{keyword('keep_fp32')} is for a run in fp16. Add {keyword(precision='fp16')}.")
-    layers = network.layers if options.get("no_fuse") else folded_layers(network, replacements)
+    layers = network.layers if options.get("no_fuse") else folded_layers(network, replacements, default.dtype)
     orders = image_orders(network, network.layers)
     return Prepared(file, network, options, default, layers, orders, replacements, list(dict.fromkeys(kept)))

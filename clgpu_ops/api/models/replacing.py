@@ -29,11 +29,20 @@ from clgpu_ops.kernels.tensors import size_names
 from clgpu_ops.ops.fields import option_fields
 from clgpu_ops.ops.windows import WindowOperator
 from clgpu_ops.tensors.arrays import Array
-from clgpu_ops.tensors.layout import Order, Precision
+from clgpu_ops.tensors.layout import DTYPES, Order, Precision
 from clgpu_ops.tensors.shapes import Shape, show_shape
 from clgpu_ops.tensors.types import TensorType
 
-_FROM_THE_MODEL = ("format", "mem", "max_image", "max_work_group", "tuning_file", "no_tuned")
+_FROM_THE_MODEL = (
+    "format",
+    "mem",
+    "max_image",
+    "max_work_group",
+    "tuning_file",
+    "no_tuned",
+    "sanitize",
+    "check_padding",
+)
 
 
 class Replacement:
@@ -65,6 +74,9 @@ class Replacement:
             result = self._pipeline(tensors, options).run()
         arrays = {name: result.arrays[value] for name, value in zip(self.layer.outputs, result.outputs, strict=False)}
         report = result.report
+        written, usual = {each.dtype.name for each in arrays.values()}, DTYPES[self._options["precision"]]
+        for dtype in written.intersection(DTYPES.values()) - {usual}:
+            report.notes.append(f"it writes {dtype} in place of {usual}, and has that type's range and tolerance.")
         if report.ok:
             self._network.check_bounds(arrays)
         work = LayerWork(report.timings_ms["kernel"], len(report.launches))

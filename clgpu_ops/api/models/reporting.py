@@ -1,25 +1,21 @@
 """Makes a model's report from those of its stages."""
 
 import hashlib
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import ChainMap, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from clgpu_ops.api.models.deployment import Deployment
-from clgpu_ops.api.models.prepared import Prepared
 from clgpu_ops.api.models.segment import LayerWork, Segment, StageResult
 from clgpu_ops.api.settings import limits_of
-from clgpu_ops.checks.model_report import LayerRecord, ModelReport, TypeRecord
-from clgpu_ops.checks.report import TensorRecord, describe_tensor
+from clgpu_ops.checks.model_report import LayerRecord, ModelReport, ReplacementRecord, TypeRecord
+from clgpu_ops.checks.report import Figure, TensorRecord, describe_tensor
 from clgpu_ops.graph.network import Layer
-from clgpu_ops.graph.placement import with_layout
-from clgpu_ops.tensors.types import TensorType
+from clgpu_ops.tensors.arrays import Array
+from clgpu_ops.tensors.shapes import json_number
 from clgpu_ops.tuning.timer import record_repeats, record_speed, warn_of_noise
-
-
-def layout_of(model: Prepared, name: str) -> TensorType:
-    """How a tensor lies between layers, if it fits the device."""
-    return replace(with_layout(model.default, model.orders.get(name)), shape=model.network.tensors[name].shape)
 
 
 def new_report(deployment: Deployment) -> ModelReport:
@@ -28,7 +24,7 @@ def new_report(deployment: Deployment) -> ModelReport:
     limits = limits_of(deployment.device, model.options)
 
     def described(name: str) -> TensorRecord:
-        type = layout_of(model, name)
+        type = model.layout_of(name)
         type = replace(type, mem="buffer") if limits.image_problem(type, "") else type
         return describe_tensor(type, name) | {"dtype": network.tensors[name].dtype.name}
 
@@ -101,7 +97,7 @@ def _add_speed(report: ModelReport, deployment: Deployment, results: Sequence[St
     totals = [sum(each) for each in zip(*samples, strict=True)] if is_repeated else [report.timings_ms["kernel"]]
     model = deployment.model
     nbytes = report.weight_bytes + sum(
-        layout_of(model, name).nbytes for name in (*model.network.inputs, *model.network.outputs)
+        model.layout_of(name).nbytes for name in (*model.network.inputs, *model.network.outputs)
     )
     nodes = (node for segment in deployment.segments for node in segment.graph.nodes)
     flops = sum(node.op.flops(node.operands, [value.type for value in node.outputs]) for node in nodes)
@@ -109,3 +105,26 @@ def _add_speed(report: ModelReport, deployment: Deployment, results: Sequence[St
     if is_repeated:
         record_repeats(report, totals, None)
         warn_of_noise(report)
+
+
+def beside_builtin(
+    deployment: Deployment, layer: Layer, tensors: Mapping[str, Array], own: StageResult, repeat: int | None
+) -> ReplacementRecord:
+    """Runs the built-in kernels on the `tensors` from which a replacement gave its `own` result."""
+    builtin = deployment.run_builtin(layer, tensors, repeat)
+    exact = layer.reference(ChainMap(dict(tensors), deployment.model.network.constants))
+    return {
+        "kernels": [each["kernel"] for each in own.report.launches],
+        "ok": own.report.ok,
+        "ms": own.report.timings_ms["kernel"],
+        "error": _largest_error(own.arrays, exact),
+        "builtin_ms": builtin.report.timings_ms["kernel"],
+        "builtin_error": _largest_error(builtin.arrays, exact),
+    }
+
+
+def _largest_error(arrays: Mapping[str, Array], exact: Mapping[str, Array]) -> Figure:
+    """Where the reference is finite."""
+    with np.errstate(all="ignore"):
+        errors = [np.abs(arrays[name] - each).max(initial=0, where=np.isfinite(each)) for name, each in exact.items()]
+    return json_number(float(np.max(errors)))

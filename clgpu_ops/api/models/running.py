@@ -2,33 +2,30 @@
 
 import os
 import time
-from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from clgpu_ops.api.models.deployment import Deployment, Stage, is_fault
-from clgpu_ops.api.models.precision import needed_in_fp32
+from clgpu_ops.api.models.deployment import Deployment, is_fault
+from clgpu_ops.api.models.precision import find_precision
 from clgpu_ops.api.models.prepared import Prepared
-from clgpu_ops.api.models.reporting import add_results, layout_of, new_report
+from clgpu_ops.api.models.reporting import add_results, beside_builtin, new_report
 from clgpu_ops.api.models.segment import Segment, StageResult
-from clgpu_ops.api.models.tolerance import AFTER_MANY_LAYERS, relative_tolerance
+from clgpu_ops.api.models.tolerance import compare_outputs
 from clgpu_ops.api.models.walk import Observer, walk
 from clgpu_ops.api.options import require_a_check
 from clgpu_ops.api.results import Result
 from clgpu_ops.api.settings import goldens_by_name, speed_of
-from clgpu_ops.checks.compare import compare
 from clgpu_ops.checks.model_report import ModelReport, ReplacementRecord
-from clgpu_ops.checks.report import Check, Figure, Json, timed
+from clgpu_ops.checks.report import Json, timed
 from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.engine.settings import Checks, Speed
-from clgpu_ops.errors import InputError, keyword
-from clgpu_ops.graph.network import Network, OutOfBounds, needed_layers
+from clgpu_ops.errors import InputError, KernelFault, keyword
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.loaded import Remarks
-from clgpu_ops.tensors.shapes import json_number, plural
+from clgpu_ops.tensors.shapes import plural
 from clgpu_ops.tuning.search import Candidate
 from clgpu_ops.tuning.store import Store
 from clgpu_ops.tuning.timer import quantile
@@ -47,12 +44,6 @@ def no_progress(title: str) -> AbstractContextManager[Callable[[float], None]]:
     return nullcontext(lambda share: None)
 
 
-def as_declared(network: Network, name: str, array: Array) -> Array:
-    """A tensor in the element type that the model gives it. It shares no memory with an input or a constant."""
-    with np.errstate(all="ignore"):
-        return array.astype(network.tensors[name].dtype, copy=name in network.constants or name in network.inputs)
-
-
 class ModelRun:
     """The constructor refuses bad options and files, and opens no device."""
 
@@ -68,9 +59,9 @@ class ModelRun:
             raise InputError(f"{keyword('find_precision')} is for a run in fp16. Give {keyword(precision='fp16')}.")
         network.check_inputs(inputs)
         self._speed = speed_of({"tune_budget": _TUNE_BUDGET, **model.options, **options})
-        types = {name: layout_of(model, name) for name in network.outputs}
+        types = {name: model.layout_of(name) for name in network.outputs}
         self._goldens = goldens_by_name(types, options.get("expect"), self._tolerance is not None, remarks.notes)
-        self._dumps = {}
+        self._dumps, self._stages_passed = {}, 0
         if "expect_dir" in options:
             from clgpu_ops.api.models.dumps import match_dumps
 
@@ -91,7 +82,7 @@ class ModelRun:
             speed.baseline.require_device(runner.device.summary)
         if self._options.get("find_precision"):
             with progress("search") as show:
-                fp32, search = self._find_precision(runner, show)
+                fp32, search = find_precision(self._model, runner, self._inputs, self._goldens, self._tolerance, show)
         if not loaded or speed.tune or fp32 != loaded.keep_fp32:
             loaded = Deployment(self._model, runner, fp32, speed.tune)
         with progress("build") as show:
@@ -100,18 +91,28 @@ class ModelRun:
         report.notes, report.warnings = list(self._remarks.notes), list(self._remarks.warnings)
         with progress("tune") if speed.tune else no_progress("") as show:
             speed = speed._replace(on_progress=show, store_winner=lambda *winner: winners.append(winner))
-            outputs, printed = self._run_stages(loaded, report, speed)
-        if outputs is not None:
+            try:
+                outputs, printed = self._run_stages(loaded, report, speed)
+            except KernelFault:
+                self._show_the_way_to_a_fault(loaded, observers)
+                raise
+        if outputs is None:
+            self._show_the_way_to_a_fault(loaded, observers)
+        else:
             with progress("layers") as show, timed(report.timings_ms, "total"):
                 self._inspect(loaded, report, outputs, observers, show)
-            report.checks += [*filter(None, [search]), *self._compared("expect", outputs, self._goldens)]
+            report.checks += [
+                *filter(None, [search]),
+                *compare_outputs("expect", self._model, outputs, self._goldens, self._tolerance),
+            ]
+            self._warn_of_nan(outputs, report)
             self._add_speed(loaded, report)
         self._store(winners, report)
         positions = {layer["name"]: index for index, layer in enumerate(report.layers)}
         failed = (each["layer"] for each in report.checks if "layer" in each and not each["ok"])
         report.first_bad = min(failed, key=positions.__getitem__, default=None)
         network = self._model.network
-        arrays = () if outputs is None else tuple(as_declared(network, name, outputs[name]) for name in network.outputs)
+        arrays = () if outputs is None else tuple(network.as_declared(name, outputs[name]) for name in network.outputs)
         return Result(arrays, (), report, printed), loaded
 
     def _run_stages(
@@ -126,6 +127,7 @@ class ModelRun:
         for stage, result in deployment.run_stages(tensors, speed, tolerance):
             results.append(result._replace(arrays={}))
             if isinstance(stage.runs, Segment):
+                self._stages_passed += 1
                 continue
             layer = stage.layers[0]
             faults = [each for each in result.report.checks if is_fault(each)]
@@ -136,7 +138,8 @@ class ModelRun:
                 report.notes.append(f"the layers after {layer.title} were not run, so there is no output.")
                 is_whole = False
                 break
-            replaced[layer.name] = self._beside_builtin(deployment, stage, tensors, result)
+            self._stages_passed += 1
+            replaced[layer.name] = beside_builtin(deployment, layer, tensors, result, speed.repeat)
         add_results(report, deployment, results)
         for record in report.layers:
             if record["name"] in replaced:
@@ -148,20 +151,19 @@ class ModelRun:
             )
         return deployment.outputs_in(tensors) if is_whole else None, "".join(each.printed for each in results)
 
-    def _beside_builtin(
-        self, deployment: Deployment, stage: Stage, tensors: Mapping[str, Array], own: StageResult
-    ) -> ReplacementRecord:
-        (layer,) = stage.layers
-        builtin = deployment.run_builtin(layer, tensors, self._speed.repeat)
-        exact = layer.reference(ChainMap(dict(tensors), self._model.network.constants))
-        return {
-            "kernels": [each["kernel"] for each in own.report.launches],
-            "ok": own.report.ok,
-            "ms": own.report.timings_ms["kernel"],
-            "error": _largest_error(own.arrays, exact),
-            "builtin_ms": builtin.report.timings_ms["kernel"],
-            "builtin_error": _largest_error(builtin.arrays, exact),
-        }
+    def _show_the_way_to_a_fault(self, deployment: Deployment, observers: Sequence[Observer]) -> None:
+        """The tensors before a faulty kernel are what its user needs."""
+        if observers:
+            faulty = deployment.stages[self._stages_passed].layers[0].name
+            walk(deployment, self._inputs, Checks(), observers, lambda share: None, stop=faulty)
+
+    def _warn_of_nan(self, outputs: Mapping[str, Array], report: ModelReport) -> None:
+        for name, array in outputs.items():
+            if report.checks and report.ok and (count := int(np.isnan(array).sum())):
+                share = f"{count:,} of the {plural(array.size, 'element')} of {name}"
+                report.warnings.append(f"{share} are NaN on both sides, so the checks say little of them.")
+            elif report.precision == "fp16" and not report.checks and not np.isfinite(array).all():
+                report.notes.append(f"{keyword(verify=True)} names the layer that makes {name} NaN or infinite.")
 
     def _inspect(
         self,
@@ -187,46 +189,6 @@ class ModelRun:
         if checker:
             checker.finish()
 
-    def _compared(self, check_name: str, outputs: Mapping[str, Array], goldens: Mapping[str, Array]) -> list[Check]:
-        model, checks = self._model, []
-        for name, golden in goldens.items():
-            share = AFTER_MANY_LAYERS["fp16" if golden.dtype == np.float16 else model.default.precision]
-            allowed = self._tolerance or relative_tolerance(golden, model.network.tensors[name], share)
-            actual = as_declared(model.network, name, outputs[name])
-            checks.append(compare(check_name, actual, golden, allowed, layout_of(model, name)) | {"output": name})
-        return checks
-
-    def _find_precision(self, runner: "Runner", on_progress: Callable[[float], None]) -> tuple[list[str], Check]:
-        """The outputs must match the goldens, and where there is none, those of a run in fp32."""
-        model, given = self._model, self._model.keep_fp32
-        layers = needed_layers(model.layers, model.network.outputs, model.replacements)
-        names = [name for layer in layers if (name := (*layer.folds, layer.name)[0]) not in given]
-
-        def outputs_with(fp32: Sequence[str]) -> dict[str, Array]:
-            deployment = Deployment(model, runner, [*given, *fp32])
-            deployment.build()
-            return deployment.call(self._inputs)
-
-        def passes(fp32: Sequence[str]) -> bool:
-            try:
-                return all(each["ok"] for each in self._compared("precision", outputs_with(fp32), goldens))
-            except OutOfBounds:  # An overflow has reached an integer.
-                return False
-
-        goldens = {**outputs_with(names), **self._goldens}
-        goal = "meet the tolerance of " + ("the golden" if self._goldens else "a run in fp32")
-        if (found := needed_in_fp32(names, passes, on_progress)) is None:
-            message = f"the outputs do not {goal} even with every layer in fp32, so precision is not the cause."
-            return given, {"name": "precision", "ok": False, "message": message}
-        kept = [*given, *found]
-        options = " ".join(keyword(keep_fp32=name) for name in kept)
-        how = (
-            f"with {plural(len(kept), 'layer')} of {len(model.layers):,} in fp32: {options}"
-            if kept
-            else "with every layer in fp16."
-        )
-        return kept, {"name": "precision", "ok": True, "message": f"the outputs {goal} {how}"}
-
     def _add_speed(self, deployment: Deployment, report: ModelReport) -> None:
         """With `repeat`, whole calls are timed too. Those of a model with a user's kernel would time its checks."""
         speed, times = self._speed, list[float]()
@@ -250,10 +212,3 @@ class ModelRun:
         store = Store(self._speed.tuning_file, report.warnings)
         for winner in {each[0]: each for each in winners}.values():
             store.save(*winner)
-
-
-def _largest_error(arrays: Mapping[str, Array], exact: Mapping[str, Array]) -> Figure:
-    """Where the reference is finite."""
-    with np.errstate(all="ignore"):
-        errors = [np.abs(arrays[name] - each).max(initial=0, where=np.isfinite(each)) for name, each in exact.items()]
-    return json_number(float(np.max(errors)))

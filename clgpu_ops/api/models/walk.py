@@ -22,7 +22,7 @@ class LayerRun(NamedTuple):
 
 
 class Observer:
-    """Looks at each layer in turn. What it keeps in `tensors` is dropped with the run's own tensors of those names."""
+    """Looks at each layer in turn. It may keep `tensors` of its own, under the run's names."""
 
     def __init__(self) -> None:
         self.tensors: dict[str, Array] = {}
@@ -30,8 +30,15 @@ class Observer:
     def start(self, inputs: Mapping[str, Array]) -> None:
         """Gets the model's inputs."""
 
+    def prepare(self, run: LayerRun) -> None:
+        """Gets each layer before it runs, so with no outputs and no checks."""
+
     def see(self, run: LayerRun) -> None:
         """Gets each layer after it has run."""
+
+    def forget(self, name: str) -> None:
+        """No later layer reads that tensor."""
+        self.tensors.pop(name, None)
 
 
 def walk(
@@ -40,8 +47,9 @@ def walk(
     checks: Checks,
     observers: Sequence[Observer],
     on_progress: Callable[[float], None],
+    stop: str | None = None,
 ) -> dict[str, Array]:
-    """Returns the model's outputs."""
+    """Returns the model's outputs. Or it ends, with none, just before it would run the layer named `stop`."""
     network, tensors = deployment.model.network, dict(inputs)
     pairs = list(zip(network.layers, deployment.model.layers, strict=True))
     last_use = {name: index for index, (a, b) in enumerate(pairs) for name in (*a.inputs, *a.outputs, *b.reads)}
@@ -51,13 +59,18 @@ def walk(
     for observer in observers:
         observer.start(inputs)
     for index, (original, layer) in enumerate(pairs):
+        run = LayerRun(index, original, layer, ChainMap(tensors, network.constants), [], deployment.precision_of(layer))
+        for observer in observers:
+            observer.prepare(run)
+        if layer.name == stop:
+            return {}
         result = deployment.run_layer(layer, tensors, checks)
         tensors |= {name: result.arrays[name] for name in layer.outputs}
-        alive, precision = ChainMap(tensors, network.constants), deployment.precision_of(layer)
         for observer in observers:
-            observer.see(LayerRun(index, original, layer, alive, result.report.checks, precision))
-        for held in (tensors, *(each.tensors for each in observers)):
-            for name in dropped[index]:
-                held.pop(name, None)
+            observer.see(run._replace(checks=result.report.checks))
+        for name in dropped[index]:
+            tensors.pop(name, None)
+            for observer in observers:
+                observer.forget(name)
         on_progress((index + 1) / len(pairs))
     return deployment.outputs_in(tensors)
