@@ -182,6 +182,16 @@ def test_dumps_of_another_runtime():
     cli(*check, "other").fails(2, "nothing to compare")
 
 
+def test_rounded_weights_whose_terms_cancel_still_match_a_dump(runner):
+    net = Net(x=np.abs(normal(8, 2)[:, :1]).repeat(2, 1) + np.float32(1))
+    net.MatMul("x", np.float32([[100.03], [-99.03]]), name="y")
+    model = runner.load(net.save("y"), precision="fp16")
+    dump_of(net, "right")
+    model.run(net.inputs, expect_dir="right").check()
+    dump_of(net, "wrong", lambda name, array: array * 1.2)
+    assert model.run(net.inputs, expect_dir="wrong").report.first_bad == "y"
+
+
 def test_any_name_becomes_a_file_of_its_own_in_the_folder():
     net, y = Net(x=normal(2, 8)), "x"
     names = ["/a/b:0", "_a_b_0", "../up", "Same", "same", "n" * 300, "[bold]"]

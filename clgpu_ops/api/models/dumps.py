@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -16,7 +16,7 @@ from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.engine.settings import Checks
 from clgpu_ops.engine.verify import drift
 from clgpu_ops.errors import InputError, keyword
-from clgpu_ops.graph.network import Network
+from clgpu_ops.graph.network import Layer, Network
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import numeric, parse_dtype
 from clgpu_ops.tensors.layout import Precision
@@ -118,7 +118,10 @@ class DumpChecker(Observer):
         is_direct = all(name in self._dumps or name in network.inputs for name in sources)
         for name in filter(self._dumps.__contains__, layer.outputs):
             dump = self._load(name)
-            check = self._compared(name, self.tensors[name], dump, AFTER_ONE_LAYER if is_direct else AFTER_MANY_LAYERS)
+            shares = AFTER_ONE_LAYER if is_direct else AFTER_MANY_LAYERS
+            check = self._compared(name, self.tensors[name], dump, shares)
+            if not (check["ok"] or self._tolerance) and (self._has_halves or run.precision == "fp16"):
+                check = self._compared(name, self.tensors[name], dump, shares, self._rounding_of_operands(layer, name))
             record["ok"] = record.get("ok", True) and check["ok"]
             if not (check["ok"] or self._first_failure):
                 where = "" if is_direct else " Its inputs have no dumps, so an earlier layer may be at fault."
@@ -131,6 +134,17 @@ class DumpChecker(Observer):
                 if check["ok"] or network.tensors[name].dtype.kind == "f":  # A wrong index would stop the run.
                     self.tensors[name] = dump
 
+    def _rounding_of_operands(self, layer: Layer, output: str) -> Array:
+        """How far each element may move when inputs and weights are rounded to fp16. Where terms cancel, it is far."""
+        operands, tensors = ChainMap(self.tensors, self._network.constants), self._network.tensors
+
+        def rounded(name: str, array: Array) -> Array:
+            return array.astype(np.float16).astype(float) if tensors[name].dtype.kind == "f" else array
+
+        with np.errstate(all="ignore"):
+            change = np.abs(layer.reference(operands, stored=rounded)[output] - layer.reference(operands)[output])
+        return np.where(np.isfinite(change), 2 * change, 0)
+
     def _load(self, name: str) -> Array:
         loaded, layout = load(self._dumps[name]), self._deployment.model.layout_of(name)
         self._report.warnings += loaded.remarks.warnings
@@ -138,9 +152,11 @@ class DumpChecker(Observer):
         self._has_halves |= dump.itemsize == 2 and dump.dtype.kind not in "iu"
         return numeric(dump)
 
-    def _compared(self, name: str, actual: Array, dump: Array, shares: Mapping[Precision, float]) -> Check:
+    def _compared(
+        self, name: str, actual: Array, dump: Array, shares: Mapping[Precision, float], slack: Array | None = None
+    ) -> Check:
         model = self._deployment.model
-        return compare_runs("expect-dir", model, name, actual, dump, self._tolerance, shares, self._has_halves)
+        return compare_runs("expect-dir", model, name, actual, dump, self._tolerance, shares, self._has_halves, slack)
 
     def finish(self) -> None:
         outputs = [name for layer in self._network.layers for name in layer.outputs]

@@ -38,6 +38,7 @@ def compare_runs(
     tolerance: Tolerance | None = None,
     shares: Mapping[Precision, float] = AFTER_MANY_LAYERS,
     in_fp16: bool = False,
+    slack: Array | None = None,
 ) -> Check:
     """The `check` of the tensor `name`. `in_fp16` says that the other run was. Integers and booleans must be equal."""
     if model.network.tensors[name].dtype.kind != "f":
@@ -49,7 +50,7 @@ def compare_runs(
         is_masked = _is_mask(values) & (np.maximum(values, actual) <= np.float32(-FP16_OVERFLOW))
         expected = np.where(is_masked, actual, values) if is_masked.any() else expected
     allowed = tolerance or Tolerance(shares[precision], shares[precision] * size_of(values))
-    return compare(check, actual, expected, allowed, model.layout_of(name))
+    return compare(check, actual, expected, allowed, model.layout_of(name), slack)
 
 
 def compare_outputs(
