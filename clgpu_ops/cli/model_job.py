@@ -24,7 +24,8 @@ from clgpu_ops.checks.report import timed
 from clgpu_ops.cli.destinations import destinations, make_folder
 from clgpu_ops.cli.jobs import save_outputs
 from clgpu_ops.cli.model_extract import Extractor
-from clgpu_ops.cli.model_report import listing_rows, model_rows, write_trace
+from clgpu_ops.cli.model_list import show_layers
+from clgpu_ops.cli.model_report import model_rows, write_trace
 from clgpu_ops.cli.model_steps import Replacements
 from clgpu_ops.cli.params import flag
 from clgpu_ops.cli.session import Session
@@ -67,7 +68,7 @@ def run_model(session: Session, values: Values) -> int:
         arrays = {name: fitted(name, file.inputs[name], session.read(each), remarks) for name, each in sources.items()}
         model = _prepared(file, arrays, options, values, remarks)
     if values["lists"]:
-        return _list(session, model, remarks)
+        return show_layers(session, model, remarks)
     arrays = arrays or random_inputs(model.network, remarks.notes)
     if goldens:
         run_options["expect"] = {name: session.read(source) for name, source in goldens.items()}
@@ -132,9 +133,8 @@ def _sources(
         )
     goldens |= dict(zip(file.outputs, in_order, strict=False))
     sources = session.sources(*inputs.values(), *others, goldens=list(goldens.values()))
-    return dict(zip(inputs, sources, strict=False)), dict(
-        zip(goldens, sources[len(sources) - len(goldens) :], strict=True)
-    )
+    golden_sources = sources[len(sources) - len(goldens) :]
+    return dict(zip(inputs, sources, strict=False)), dict(zip(goldens, golden_sources, strict=True))
 
 
 def _add_outputs(session: Session, file: ModelFile, sources: Mapping[str, Source], values: Values) -> list[str | None]:
@@ -170,24 +170,6 @@ def _prepared(
         ) from None
     remarks.notes += guesses
     return prepare(file, network, options, in_fp16=values["find_precision"])
-
-
-def _list(session: Session, model: Prepared, remarks: Remarks) -> int:
-    from clgpu_ops.api.models.listing import list_layers
-
-    layers, network = list_layers(model), model.network
-    inputs, outputs = (
-        [
-            {"name": name, "shape": list(info.shape), "dtype": info.dtype.name}
-            for name in names
-            if (info := network.tensors.get(name))
-        ]
-        for names in (network.inputs, network.outputs)
-    )
-    data = {"op": "model", "model": model.file.path, "opset": model.file.opset, "inputs": inputs, "outputs": outputs}
-    data |= {"layers": layers, "unsupported": network.unsupported(), "max_image": model.options.get("max_image")}
-    session.report({**data, "notes": remarks.notes, "warnings": remarks.warnings}, lambda: listing_rows(data))
-    return 0
 
 
 def _observers(session: Session, model: Prepared, values: Values) -> list[Observer]:

@@ -1,4 +1,4 @@
-"""The text of a model's report and of its list of layers, and its trace."""
+"""A model's report as rows of text, and as a trace."""
 
 import json
 import math
@@ -109,30 +109,6 @@ def _drift_rows(report: ModelReport) -> Iterator[Row]:
     yield "", Styled(f"{'':5} +{'-' * width * len(worst)} layers 1 to {len(drifts):,}", "dim")
     most, index = max(known, key=lambda pair: (pair[0] if math.isfinite(pair[0]) else math.inf, -pair[1]))
     yield "", f"largest: {most:.2g}, at layer {index + 1:,}, {report.layers[index]['name']}"
-
-
-def listing_rows(data: Json) -> list[Row]:
-    layers = data["layers"]
-    rows: list[Row] = [("model", Styled(data["model"], "bold"), f", opset {data['opset']}")]
-    for role in ("input", "output"):
-        rows += [(role, f"{each['name']}  {show_shape(each['shape'])} {each['dtype']}") for each in data[f"{role}s"]]
-    heading, *lines = columns([("name", "type", "output", "image"), *map(_listed_cells, layers)])
-    rows.append(("layer", Styled(heading.rstrip(), "dim")))
-    for number, (layer, line) in enumerate(zip(layers, lines, strict=True), start=1):
-        too_large = ", ".join(
-            dict.fromkeys(f"{each['role']} {show_shape(each['image'])}" for each in layer["too_large"])
-        )
-        remark = f"too large: {too_large}" * bool(too_large) if layer["supported"] else "unsupported"
-        rows.append((str(number), line, Styled(f"  {remark}", "bold red")) if remark else (str(number), line.rstrip()))
-    if data["max_image"]:
-        misfits, limit = sum(each["fits"] is False for each in layers), show_shape(data["max_image"])
-        rows.append(("limit", f"{misfits:,} of {plural(len(layers), 'layer')} would not fit images of {limit}"))
-    return [*rows, ("unsupported", ", ".join(data["unsupported"]) or "nothing")]
-
-
-def _listed_cells(layer: Json) -> tuple[str, ...]:
-    image = show_shape(layer["image"]) if layer["image"] else "?" if layer["fits"] is None else "buffer"
-    return layer["name"], layer["type"], "?" if layer["shape"] is None else show_shape(layer["shape"]), image
 
 
 def write_trace(report: ModelReport, stream: BinaryIO) -> None:
