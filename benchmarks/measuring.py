@@ -59,9 +59,8 @@ class Bench:
         theirs = function(*given)
         for mine, other in zip(result.arrays, theirs if isinstance(theirs, list) else [theirs], strict=True):
             margin = 4e-3 if mine.dtype == np.float16 else 1e-4
-            torch.testing.assert_close(
-                torch.from_numpy(mine).cuda(), other.to(given[0].dtype), rtol=margin, atol=margin
-            )
+            ours = torch.from_numpy(mine).cuda()
+            torch.testing.assert_close(ours, other.to(ours.dtype), rtol=margin, atol=margin)
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             function(*given)

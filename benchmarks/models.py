@@ -106,13 +106,24 @@ def _deep_model(path: str, count: int) -> None:
     onnx.save(helper.make_model(helper.make_graph(nodes, "deep", [x], [y], weights)), path)
 
 
+def _load_and_call(bench: Bench, path: str) -> None:
+    bench.runner.load(path, no_tuned=True)(np.ones((1, 4, 8, 8), np.float32))
+
+
 def planning(bench: Bench) -> None:
-    heading("Loading a deep model", "nodes", "seconds", "MiB", "time per node, against 500", "memory per node")
+    heading(
+        "Loading a deep model, with its first call",
+        "nodes",
+        "seconds",
+        "MiB",
+        "time per node, against 500",
+        "memory per node",
+    )
     per_node = {}
     with tempfile.TemporaryDirectory() as folder:
         for count in (500, 5000):
             _deep_model(path := f"{folder}/{count}.onnx", count)
-            load = partial(bench.runner.load, path, no_tuned=True)
+            load = partial(_load_and_call, bench, path)
             load()
             elapsed = seconds(load)
             tracemalloc.start()

@@ -15,7 +15,7 @@ class Workload(NamedTuple):
 
     def with_valid_indexes(self, arrays: list[Array]) -> list[Array]:
         """Random values suit every input but a gather's indexes, which become every entry, backwards."""
-        return [arrays[0], np.arange(len(arrays[0]))[::-1]] if self.op.name == "gather" else arrays
+        return [arrays[0], np.arange(len(arrays[0]) - 1, -1, -1)] if self.op.name == "gather" else arrays
 
 
 def workloads(batch: int, channels: int, side: int, matrix: int) -> list[Workload]:

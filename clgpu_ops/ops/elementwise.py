@@ -22,7 +22,7 @@ MOST_STEPS = 8  # As in cl/fusion.h.
 _MOST_OPERANDS = 7
 _CPU_PAIRS = 512
 # The functions whose arithmetic takes longer than loading and storing in fp16.
-_COMPUTE_BOUND = {"tanh", "gelu", "gelu_tanh", "log", "sin", "cos", "pow"}
+_COMPUTE_BOUND = {"tanh", "gelu", "gelu_tanh", "erf", "elu", "softplus", "log", "sin", "cos", "pow"}
 
 
 class Function(NamedTuple):

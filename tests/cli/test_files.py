@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ar, assert_same, cli, clops, on_buffers
+from helpers import ROOT, ar, assert_same, cli, clops, on_buffers
 
 from clgpu_ops.cli.files import Files
 from clgpu_ops.cli.main import execute, root
@@ -162,6 +162,7 @@ def test_every_tool_can_list_its_files_without_working(capsys):
     arguments = {"chain": "x.npy relu --dump new", "run": "k.cl --out y=y.npy", "compile": "k.cl -o k.bin"}
     arguments |= {"compare": "x.npy x.npy", "info": "x.npy", "pack": "gold.npy", "unpack": "x.npy --shape 2"}
     arguments |= {"test": "s.toml --junit new.xml", "bench": "", "devices": ""}
+    arguments["model"] = f"{ROOT}/examples/net.onnx x.npy --dump new --trace t.json"
     before = contents()
     for name in set(root.list_commands(None)) - set(operators()):
         assert execute([name, *arguments[name].split()], Session(listing_files=True)) == 0
