@@ -7,7 +7,10 @@ process, and `cache.py` keeps checksummed binaries instead.
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib import import_module
+from typing import Any
 
 from clgpu_ops.device.cache import scratch_folder
 from clgpu_ops.device.processes import AFTER_FORK
@@ -45,6 +48,22 @@ except ImportError as error:
 __all__ = ["cl", "driver_errors", "starting_drivers"]
 
 _started_in: list[int] = []
+
+
+def _remember_invokers() -> None:
+    """With its cache off, pyopencl writes a Python module for every kernel object, each more slowly than the last.
+
+    A model has an object for each launch. The module depends only on the kernel's name and number of arguments.
+    """
+    invoker: Any = import_module("pyopencl.invoker")
+    write = invoker._generate_enqueue_and_set_args_module
+    remembered = cache(write)
+    # Only code other than ours gives the arguments' types, which come fourth.
+    invoker._generate_enqueue_and_set_args_module = lambda *key: (remembered if key[3] is None else write)(*key)
+
+
+with suppress(ImportError, AttributeError):  # It only saves time, so another version of pyopencl may do without.
+    _remember_invokers()
 
 
 @contextmanager

@@ -16,6 +16,8 @@ from clgpu_ops.ops.normalization import BatchNorm
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.shapes import with_rank
 
+_FOLDING = Convolution, BatchNorm, Add, Mul, Sigmoid, HardSigmoid  # The operators that have a part in any fold.
+
 
 def folded_layers(network: Network, apart: Collection[str], dtype: str) -> list[Layer]:
     """One for each of the network's, to whose constants the new weights are added. Those named `apart` stay.
@@ -26,7 +28,7 @@ def folded_layers(network: Network, apart: Collection[str], dtype: str) -> list[
     readers = Counter([*network.outputs, *(name for layer in network.layers for name in layer.inputs)])
     producers, layers = dict[str, Layer](), []
     for layer in network.layers:
-        if len(layer.calls) == 1 and layer.name not in apart:
+        if len(layer.calls) == 1 and isinstance(layer.calls[0].op, _FOLDING) and layer.name not in apart:
             for name in layer.calls[0].inputs:
                 earlier = producers.get(name) if readers[name] == 1 else None
                 if earlier and (call := _folded(earlier.calls[0], layer.calls[0], network, dtype)):

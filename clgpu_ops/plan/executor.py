@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -141,7 +142,7 @@ class Executor:
     def prepare(self, sized: SizedLaunch, have_guards: Collection[Tensor] = ()) -> list[Any]:
         """Writes a launch's guards, and returns its commands: its copies, and last its bound kernel."""
         launch = sized.launch
-        for tensor in launch.constants.keys() - self._memory.keys():
+        for tensor in filterfalse(self._memory.__contains__, launch.constants):
             self._memory[tensor] = self.device.upload(memory_for(tensor), launch.constants[tensor])
         for tensor, name in launch.guarded.items():
             if tensor not in have_guards:

@@ -54,12 +54,15 @@ class Plan:
         last = {tensor: index for index, step in enumerate(self.steps) for tensor in step.launch.tensors}
         untouched = [tensor for tensor in self.inputs if tensor not in last]
         batches, seen = [Batch(range(0), untouched, list(untouched))], set(untouched)
+        freeable = sum(tensor.nbytes for tensor in untouched)
         for index, step in enumerate(self.steps):
-            if not self.reusable and sum(tensor.nbytes for tensor in batches[-1].last_used) >= _WORTH_FREEING:
+            if not self.reusable and freeable >= _WORTH_FREEING:
                 batches.append(Batch(range(index, index), [], []))
+                freeable = 0
             batch = batches[-1] = batches[-1]._replace(steps=range(batches[-1].steps.start, index + 1))
             batch.first_used.extend(tensor for tensor in step.launch.tensors if tensor not in seen)
-            batch.last_used.extend(tensor for tensor in step.launch.tensors if last[tensor] == index)
+            batch.last_used.extend(done := [tensor for tensor in step.launch.tensors if last[tensor] == index])
+            freeable += sum(tensor.nbytes for tensor in done)
             seen.update(step.launch.tensors)
         return batches
 
