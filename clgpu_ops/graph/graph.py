@@ -92,12 +92,20 @@ class Graph:
         wanted = op.operand_types(natural)
         results = op.output_types(wanted)
         results = [replace(outputs_like, shape=each.shape) for each in results] if outputs_like else results
-        operands = [self.place(each, "input", op.trusted) for each in wanted]
+        operands = [
+            self.place(replace(each, mem="buffer") if self._suits_a_buffer(value) else each, "input", op.trusted)
+            for value, each in zip(inputs, wanted, strict=True)
+        ]
         outputs = [
             Value(self.place(each, "output", op.trusted), stated and op.output_order(natural[0])) for each in results
         ]
         self.nodes.append(Node(op, stated or op.default_order, list(inputs), operands, outputs))
         return outputs
+
+    def _suits_a_buffer(self, value: Value) -> bool:
+        """A CPU emulates images, and a convolution reads four texels of weights for each one of its input."""
+        is_free = not (self.insist_on_images or self.limits.max_image)
+        return value in self.constants and self.limits.device.type == "cpu" and is_free
 
     def place(self, type: TensorType, role: str, movable: bool = True) -> TensorType:
         """`type` within the device's limits: an image that does not fit becomes a buffer, if it is `movable`."""
