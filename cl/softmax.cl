@@ -1,7 +1,8 @@
 #include "clops.h"
 #include "reduction.h"
 
-// Softmax along AXIS, which one tile spans whole. With CHANNELS, the lanes are part of the axis.
+// Softmax along AXIS, which one tile spans whole. With CHANNELS, the lanes are part of the axis. With LOG it gives
+// the logarithm.
 //
 // It makes three passes: for the maximum, for the sum of the powers, and for the results. The first CACHED texels of
 // each partial stay on the chip between them, and any more are read again. With IN_REGISTERS the work-group has one
@@ -67,15 +68,22 @@ __kernel void softmax(INPUT(x), OUTPUT(out), Tiling tiling) {
     Pos p = first_texel(tiling, tile, k);
     const float4 peak = of_line(MAX, peaks, tiling, k);
     float4 sum = 0.0f;
-    FOR_CACHED(i, p) sum += CACHE(i, k) = exp(CACHE(i, k) - peak);
+    FOR_CACHED(i, p) {
+      const float4 shifted = CACHE(i, k) - peak, power = exp(shifted);
+      sum += power;
+      CACHE(i, k) = LOG ? shifted : power;
+    }
     FOR_THE_REST(p) sum += exp(VALUE(p) - peak);
     sums[k] = sum;
   }
   combine_most(SUM, sums, tiling);
   for (int turn = 0, k; has_partial(tiling, turn, &k); turn++) {
     Pos p = first_texel(tiling, tile, k);
-    const float4 scale = 1.0f / of_line(SUM, sums, tiling, k);
-    FOR_CACHED(i, p) if (before(p, end)) STORE(out, p, CACHE(i, k) * scale);
-    FOR_THE_REST(p) STORE(out, p, exp(VALUE(p) - of_line(MAX, peaks, tiling, k)) * scale);
+    const float4 sum = of_line(SUM, sums, tiling, k), scale = LOG ? log(sum) : 1.0f / sum;
+    FOR_CACHED(i, p) if (before(p, end)) STORE(out, p, LOG ? CACHE(i, k) - scale : CACHE(i, k) * scale);
+    FOR_THE_REST(p) {
+      const float4 shifted = VALUE(p) - of_line(MAX, peaks, tiling, k);
+      STORE(out, p, LOG ? shifted - scale : exp(shifted) * scale);
+    }
   }
 }

@@ -171,6 +171,8 @@ class LogSoftmax(Softmax):
 
     def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
         (x,), (out,) = operands, outputs
+        if launch := one_pass_softmax(x, axis_name(x, self.axis), out, log=True):
+            return [launch]
         peak, _, total, launches = self._sum_of_powers(x)
         return launches + apply_functions(x, [Function("sub", peak), Function("sub_log", total)], out, self.name)
 

@@ -77,7 +77,7 @@ def reduction(x: Tensor, names: str, mode: str, out: Tensor, divide_by: float = 
     return [first] if last else [first, *reduction(target, names, mode, out, divide_by)]
 
 
-def one_pass_softmax(x: Tensor, name: str, out: Tensor) -> Launch | None:
+def one_pass_softmax(x: Tensor, name: str, out: Tensor, log: bool = False) -> Launch | None:
     """Softmax in a single launch, or None if the axis is too long for one tile."""
     axis = name.replace("c", "s")
     across, down, width = _memory_order(x)
@@ -95,7 +95,7 @@ def one_pass_softmax(x: Tensor, name: str, out: Tensor) -> Launch | None:
         struct, tiles = _tiling(x, axis, box, {**box, axis: length})
         direct = min(along, 8 if x.precision == "fp16" else 16)
         flags = {"CACHED": cached, "IN_REGISTERS": int(in_registers), "DIRECT": direct, "CHANNELS": int(name == "c")}
-        more: Any = {"defines": {**flags, "AXIS": axis, "ITEMS": ITEMS}, "sizing": "groups"}
+        more: Any = {"defines": {**flags, "AXIS": axis, "ITEMS": ITEMS, "LOG": int(log)}, "sizing": "groups"}
         if in_registers:
             more |= {"sizing": "fixed", "suits": "gpu", "tag": f"{partials}x{most_cached}"}
         grid, items = (prod(tiles.values()), 1, 1), prod(box.values()) if in_registers else ITEMS

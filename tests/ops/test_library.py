@@ -243,3 +243,9 @@ def test_arg_extremes_on_ties_and_special_values(runner, kind, last):
     )
     for axis in (1, 2):
         runner.run(kind(axis=axis, select_last_index=last), x.astype(np.float16), verify=True).check()
+
+
+@pytest.mark.parametrize("length", [9001, full(40_000)])
+def test_log_softmax_stays_finite_on_long_rows(runner, length):
+    result = runner.run(c.LogSoftmax(), normal(1, 2, 1, length) * 50, verify=True).check()
+    assert -1e3 < result.array.min() < -200
