@@ -12,6 +12,7 @@ from helpers import AT, CLOPS, IMAGES, SAMPLER, cli, environment, normal
 from nets import Net, assert_near, by_name, cnn
 
 from clgpu_ops import Kernel, KernelFault
+from clgpu_ops.api.models.replacing import Replacement
 
 SOURCE = f"""{SAMPLER}
 __kernel void relu({IMAGES}, float least) {{ {AT} write_imagef(y, at, fmax(read_imagef(x, S, at), least)); }}
@@ -65,6 +66,20 @@ def test_a_wrong_kernel_changes_the_output_and_is_named():
     assert (outcome.status, outcome.json["first_bad"]) == (1, "act")
     assert by_name(outcome.json)["act"]["replacement"]["error"] == 0.25
     assert cli(*shlex.split(outcome.json["extracted"]["command"])[1:]).status == 1
+
+
+def test_a_kernel_that_is_wrong_only_once_fails(monkeypatch):
+    net = Net(x=normal(1, 5, 2, 3))
+    net.save(net.Mul(net.Relu("x", name="act"), 0.0))  # So that the outputs do not show it.
+    run = Replacement.run
+
+    def mended_after_a_run(self, *arguments, **options):
+        result = run(self, *arguments, **options)
+        self._steps[0][1]["args"] = {"least": 0}
+        return result
+
+    monkeypatch.setattr(Replacement, "run", mended_after_a_run)
+    assert model("--verify", "--replace", f"Relu={RELU}0.25").json["first_bad"] == "act"
 
 
 def test_attributes_and_shapes_in_arguments():

@@ -34,8 +34,10 @@ class StageResult(NamedTuple):
 
 
 class Segment:
-    """The tensors in `wanted` come back to the host. With `checks` it is a plain graph, whose every call can be held
-    to its reference; otherwise it is optimized, and stays loaded."""
+    """Runs `layers` on tensors from the host, and brings back those in `wanted`.
+
+    It is optimized and stays loaded, unless it has `checks`. Then each call has launches of its own, to be checked.
+    """
 
     def __init__(
         self,

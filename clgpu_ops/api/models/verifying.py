@@ -48,6 +48,9 @@ class Verifier(Observer):
         actual = {name: run.tensors[name] for name in exact}
         record["drift"] = drift(list(actual.values()), list(exact.values()))
         failed = next((each for each in run.checks if not each["ok"]), None)
+        if not failed and "replacement" in record and not record["replacement"]["ok"]:
+            message = "it was wrong in the model's run, and right when run again. Look for a race."
+            failed = {"name": "verify", "ok": False, "message": message}
         record["ok"] = not failed
         if failed:
             self._failures[run.place] = failed
