@@ -14,6 +14,7 @@ from typing import Any
 
 from clgpu_ops.device.cache import scratch_folder
 from clgpu_ops.device.processes import AFTER_FORK
+from clgpu_ops.device.thread_stacks import large_thread_stacks
 from clgpu_ops.errors import DeviceError
 from clgpu_ops.tensors.host_memory import address_space_left
 from clgpu_ops.tensors.shapes import show_bytes
@@ -68,9 +69,10 @@ with suppress(ImportError, AttributeError):  # It only saves time, so another ve
 
 @contextmanager
 def starting_drivers() -> Iterator[None]:
-    """Surrounds the first listing of devices, which is when PoCL reads where its cache is."""
+    """Surrounds the first listing of devices, which is when PoCL reads where its cache is and starts its threads."""
     _started_in.append(os.getpid())
-    with _environment("POCL_CACHE_DIR", scratch_folder() or os.environ.get("POCL_CACHE_DIR", os.devnull)):
+    folder = scratch_folder() or os.environ.get("POCL_CACHE_DIR", os.devnull)
+    with _environment("POCL_CACHE_DIR", folder), large_thread_stacks():
         yield
 
 

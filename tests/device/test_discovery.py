@@ -132,6 +132,23 @@ def test_the_embedded_compiler_agrees_with_its_library_on_wide_vectors(only_embe
     np.testing.assert_array_equal(np.load("y.npy"), np.concatenate([halves.max(0), halves.min(0)]))
 
 
+def test_a_group_whose_private_variables_pass_the_usual_stack(only_embedded):
+    """4,096 work-items with 4 KiB each, all alive at the barrier, are twice what a thread has by default."""
+    Path("roomy.cl").write_text("""
+        __kernel void roomy(__global const int* x, __global int* y) {
+          const int item = get_global_id(0);
+          int table[1024];
+          for (int i = 0; i < 1024; i++) table[i] = item + i;
+          barrier(CLK_LOCAL_MEM_FENCE);
+          y[item] = table[x[item]];
+        }""")
+    items = np.arange(4096, dtype=np.int32)
+    np.save("x.npy", items * 7 % 1024)
+    job = "run", "roomy.cl", "--in", "x=x.npy", "--out", "y=y.npy", "--global", "4096", "--local", "4096"
+    clops(*job, env=only_embedded).succeeds()
+    np.testing.assert_array_equal(np.load("y.npy"), items + items * 7 % 1024)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_naming_the_cpu_leaves_other_memory_alone():
     assert not rename_cpu(8, "generic", vector_floats=4)
