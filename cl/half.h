@@ -54,6 +54,12 @@ typedef half half16 __attribute__((ext_vector_type(16)));
 
 #pragma clang diagnostic pop
 
+// These functions pass vectors of 16 floats. On a CPU with narrower registers the compiler warns of that, though it
+// concerns only calls into code built for another CPU, and -Werror would refuse a right kernel.
+#if __has_warning("-Wpsabi")
+#pragma clang diagnostic ignored "-Wpsabi"
+#endif
+
 #define CLOPS_OVERLOAD static inline __attribute__((overloadable))
 
 // The sets of widths that a family can be applied to.

@@ -140,10 +140,12 @@ def test_a_cpu_without_half_conversion_instructions():
         pytest.skip("only the embedded PoCL needs our conversion routines")
     script = """if True:
         from half_cases import EVERY_HALF, conversion_inputs
-        from half_device import Case, check, np
+        from half_device import Case, check, np, run
         floats = conversion_inputs(["float"])["a_float"]
         halves = np.resize(EVERY_HALF, floats.size)
-        check([Case("(half)f", floats), Case("(float)h", halves, type="float")], {"f": floats, "h": halves}, 1)"""
+        check([Case("(half)f", floats), Case("(float)h", halves, type="float")], {"f": floats, "h": halves}, 1)
+        # Its registers are narrow too, which must bring no warning.
+        assert run("y[0] = fabs((half16)v.z).sf;", 1, options=["-Werror"]) == [2]"""
     command = ["qemu-x86_64", "-cpu", "Nehalem", sys.executable, "-c", script]
     done = subprocess.run(command, cwd=ROOT / "tests/kernels", env=environment(), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
