@@ -1,4 +1,4 @@
-"""`Spoilage`: tells whether an overflow, or a NaN that the device made, reaches a model's outputs.
+"""`OverflowTracker`: tells whether an overflow, or a NaN that the device made, reaches a model's outputs.
 
 A mask that becomes minus infinity does no harm, and a square that does can zero a whole row. Rounding hides the
 difference on the device. So the float run is computed again with just those infinities put in, for as long as that
@@ -19,15 +19,17 @@ from clgpu_ops.tensors.shapes import plural
 _ROUNDING = 1e-3  # A change of less than this share of each value is no more than fp16's rounding.
 
 
-class Spoilt(NamedTuple):
+class AffectedTensor(NamedTuple):
+    """A tensor of the float run, as the overflows and NaNs so far have changed it."""
+
     values: Array
     cause: int  # The place of the first layer that has a part in it.
 
 
-class Spoilage:
+class OverflowTracker:
     def __init__(self, network: Network) -> None:
         self._network = network
-        self.tensors: dict[str, Spoilt] = {}
+        self.tensors: dict[str, AffectedTensor] = {}
 
     def overflow_in(self, run: LayerRun) -> str:
         """In words, what of an fp16 layer is past 65504. Empty if nothing is."""
@@ -72,5 +74,5 @@ class Spoilage:
                 values, makes_its_own = np.where(is_new, run.tensors[name], values), not earlier
             with np.errstate(all="ignore"):
                 if values is not exact[name] and not np.allclose(values, exact[name], _ROUNDING, 0, equal_nan=True):
-                    self.tensors[name] = Spoilt(values, cause)
+                    self.tensors[name] = AffectedTensor(values, cause)
         return makes_its_own

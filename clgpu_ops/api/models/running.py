@@ -94,10 +94,10 @@ class ModelRun:
             try:
                 outputs, printed = self._run_stages(loaded, report, speed)
             except KernelFault:
-                self._show_the_way_to_a_fault(loaded, observers)
+                self._observe_until_fault(loaded, observers)
                 raise
         if outputs is None:
-            self._show_the_way_to_a_fault(loaded, observers)
+            self._observe_until_fault(loaded, observers)
         else:
             with progress("layers") as show, timed(report.timings_ms, "total"):
                 self._inspect(loaded, report, outputs, observers, show)
@@ -151,8 +151,8 @@ class ModelRun:
             )
         return deployment.outputs_in(tensors) if is_whole else None, "".join(each.printed for each in results)
 
-    def _show_the_way_to_a_fault(self, deployment: Deployment, observers: Sequence[Observer]) -> None:
-        """The tensors before a faulty kernel are what its user needs."""
+    def _observe_until_fault(self, deployment: Deployment, observers: Sequence[Observer]) -> None:
+        """Shows the observers the layers before a faulty kernel, so that they can still save its inputs."""
         if observers:
             faulty = deployment.stages[self._stages_passed].layers[0].name
             walk(deployment, self._inputs, Checks(), observers, lambda share: None, stop=faulty)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from clgpu_ops.api.models.deployment import Deployment
-from clgpu_ops.api.models.overflow import Spoilage
+from clgpu_ops.api.models.overflow import OverflowTracker
 from clgpu_ops.api.models.tolerance import AFTER_MANY_LAYERS, compare_runs, size_of
 from clgpu_ops.api.models.walk import LayerRun, Observer
 from clgpu_ops.checks.compare import compare
@@ -32,7 +32,7 @@ class Verifier(Observer):
         self._folded = {name for layer in self._model.layers for name in layer.folds}
         self._failures: dict[int, Check] = {}  # The diagnosis of each layer that misses its reference.
         self._suspects: dict[int, Check] = {}  # That of each one that overflows, or makes a NaN of its own.
-        self._spoilage = Spoilage(self._network)
+        self._overflows = OverflowTracker(self._network)
         self._would_overflow: str | None = None
 
     def start(self, inputs: Mapping[str, Array]) -> None:
@@ -40,7 +40,7 @@ class Verifier(Observer):
 
     def forget(self, name: str) -> None:
         super().forget(name)
-        self._spoilage.tensors.pop(name, None)
+        self._overflows.tensors.pop(name, None)
 
     def see(self, run: LayerRun) -> None:
         layer, record = run.original, self._report.layers[run.place]
@@ -56,14 +56,14 @@ class Verifier(Observer):
             self._failures[run.place] = failed
         if layer.name in self._folded:  # Its result is never stored.
             return
-        overflow = self._spoilage.overflow_in(run) if run.precision == "fp16" else ""
+        overflow = self._overflows.overflow_in(run) if run.precision == "fp16" else ""
         if self._report.precision == "fp16":
             record["overflow"] = bool(overflow)
         elif not self._would_overflow and any(
             count_beyond_fp16(actual[name]) for name in actual if name not in self._network.bounds
         ):
             self._would_overflow = layer.title
-        if self._spoilage.follow(run, self.tensors, bool(overflow)) or overflow:
+        if self._overflows.follow(run, self.tensors, bool(overflow)) or overflow:
             name = max(actual, key=lambda name: not np.isfinite(actual[name]).all())
             self._suspects[run.place] = self._diagnosis(name, actual[name], exact[name], overflow or _OWN_NAN)
 
@@ -77,7 +77,7 @@ class Verifier(Observer):
         """Adds the verdict to the report. It has the outputs of the whole model, and of its layers one by one."""
         report, layers = self._report, self._network.layers
         overflows = [index for index in self._suspects if report.layers[index].get("overflow")]
-        harmful = {self._spoilage.tensors[name].cause for name in self._network.outputs if self._is_spoilt(name)}
+        harmful = {self._overflows.tensors[name].cause for name in self._network.outputs if self._is_spoilt(name)}
         for index in harmful:
             report.layers[index]["ok"] = False
         report.first_overflow = layers[overflows[0]].name if overflows else None
@@ -90,7 +90,7 @@ class Verifier(Observer):
         report.checks.append(self._passed(fused, stepwise) if bad is None else self._failed(bad, bad in harmful))
 
     def _is_spoilt(self, output: str) -> bool:
-        if (spoilt := self._spoilage.tensors.get(output)) is None:
+        if (spoilt := self._overflows.tensors.get(output)) is None:
             return False
         values, exact = spoilt.values, self.tensors[output]
         is_lost = bool((np.isfinite(exact) & ~np.isfinite(values)).any())
