@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -142,8 +141,9 @@ class Executor:
     def prepare(self, sized: SizedLaunch, have_guards: Collection[Tensor] = ()) -> list[Any]:
         """Writes a launch's guards, and returns its commands: its copies, and last its bound kernel."""
         launch = sized.launch
-        for tensor in filterfalse(self._memory.__contains__, launch.constants):
-            self._memory[tensor] = self.device.upload(memory_for(tensor), launch.constants[tensor])
+        for tensor, array in launch.constants.items():
+            if tensor not in self._memory:
+                self._memory[tensor] = self.device.upload(memory_for(tensor), array)
         for tensor, name in launch.guarded.items():
             if tensor not in have_guards:
                 write_guards(self.device, self.memory(tensor), tensor, name)

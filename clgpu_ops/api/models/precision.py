@@ -1,7 +1,6 @@
 """Searches for a small set of layers that must stay fp32 in an fp16 run."""
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import filterfalse
 from typing import TYPE_CHECKING
 
 from clgpu_ops.api.models.deployment import Deployment
@@ -68,7 +67,8 @@ def needed_in_fp32(
     waiting, settled = [list(layers)], 0
     while waiting:
         part = waiting.pop()
-        rest = list(filterfalse(set(part).__contains__, kept))
+        dropped = set(part)
+        rest = [name for name in kept if name not in dropped]
         if rest and passes(rest):
             kept = rest
         elif len(part) > 1:

@@ -61,12 +61,9 @@ class _Importer:
         network.layers = needed_layers(network.layers, network.outputs, whole=self._names)
         used = {*network.outputs, *(name for layer in network.layers for name in (*layer.inputs, *layer.reads))}
         network.constants = {name: array for name, array in network.constants.items() if name in used}
-        if odd := [
-            name
-            for name in network.outputs
-            if name in network.constants and not is_ordinary(network.tensors[name].dtype)
-        ]:
-            raise InputError(f"the output {odd[0]} is {network.tensors[odd[0]].dtype}, which is not supported.")
+        for name in network.outputs:
+            if name in network.constants and not is_ordinary(dtype := network.tensors[name].dtype):
+                raise InputError(f"the output {name} is {dtype}, which is not supported.")
 
     def _add_nodes(self, nodes: Sequence[onnx.NodeProto]) -> None:
         self._read.update(name for node in nodes for name in names_read(node))

@@ -65,11 +65,9 @@ def _early_resize(node: OnnxNode) -> str:
             Resize(scales=scales, nearest_mode="floor", **shared), node.x, order=_order(node, mode, scales)
         )
     y = node.call(Resize(scales=[min(each, 1) for each in scales], nearest_mode="ceil", **shared), node.x)
-    return (
-        y
-        if max(scales) <= 1
-        else node.call(Resize(scales=[max(each, 1) for each in scales], nearest_mode="floor", **shared), y)
-    )
+    if max(scales) > 1:  # It shrinks some axes, and enlarges others.
+        y = node.call(Resize(scales=[max(each, 1) for each in scales], nearest_mode="floor", **shared), y)
+    return y
 
 
 def _order(
