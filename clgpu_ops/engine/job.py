@@ -193,7 +193,8 @@ class Job:
         self._device.take_output()
         with timed(report.timings_ms, "total"):
             execution = executor.run(self._inputs)
-            with timed(report.timings_ms, "unpack") if self._untrusted else nullcontext():
+            host_unpacks = self._untrusted or any(tensor.has_texels for tensor in execution.downloads)
+            with timed(report.timings_ms, "unpack") if host_unpacks else nullcontext():
                 arrays = self._arrays(execution)
             printed = self._device.take_output()
             report.checks += [checks.sanitizer()] if checks.sanitizer else []

@@ -21,6 +21,9 @@ from clgpu_ops.tensors.shapes import Shape
 from clgpu_ops.tensors.types import Tensor, TensorType
 from clgpu_ops.tensors.worksize import size3
 
+# The largest tensor that the host packs and unpacks for a CPU device. Past it, a kernel on many cores is the quicker.
+MOST_HOST_PACKED_BYTES = 4 << 20
+
 
 class Lowering:
     """A graph's steps, and which tensor of them holds which value.
@@ -112,13 +115,14 @@ class Lowering:
             return tensor
         source = self.tensors.get(value)
         if source is None:
-            # An array travels as it is, and a kernel packs it. But no kernel of ours takes part in the verdict
-            # on a user's, so for that one the host packs.
+            # As a rule an array travels as it is, and a kernel packs it and converts its element type. But no kernel
+            # of ours takes part in the verdict on a user's, so for that one the host always packs.
             dtype = upload_dtype(cast(Array, self.graph.inputs[value]).dtype, wanted.dtype)
-            source = replace(wanted.as_plain(), dtype=dtype).new() if trusted else wanted.new()
+            host_packs = not trusted or (dtype == wanted.dtype and self._suits_host_packing(wanted))
+            source = wanted.new() if host_packs else replace(wanted.as_plain(), dtype=dtype).new()
             self.graph.limits.check_object(source, "input")
             self.inputs[source] = value
-            if not trusted:
+            if host_packs:
                 return source
         if not source.converts_to(wanted):
             raise InputError(f"a {source.storage} cannot become a {wanted.storage} on the device.")
@@ -132,9 +136,17 @@ class Lowering:
         return target
 
     def _download(self, values: Iterable[Value]) -> None:
-        """A kernel unpacks each into a plain buffer. A user's kernel's output stays packed, for the host to inspect."""
+        """A kernel unpacks each into a plain buffer, unless the host does. It always does a user's kernel's output."""
         for value in (value for value in values if value.type.size):
             tensor = self.downloads[value] = self.tensors[value]
-            if tensor.format != PLAIN and not tensor.dirty_lanes:
+            if tensor.format != PLAIN and not (tensor.dirty_lanes or self._suits_host_packing(tensor)):
                 self.downloads[value] = tensor.as_plain().new()
                 self.steps.append(Step(convert(tensor, self.downloads[value]), "unpack"))
+
+    def _suits_host_packing(self, tensor: TensorType) -> bool:
+        """Whether NumPy should do the work of cl/convert.cl, which a CPU's driver takes long to compile and load.
+
+        An optimized graph is built once and then called on plain arrays, so it keeps its kernels.
+        """
+        is_cpu = self.graph.limits.device.type == "cpu"
+        return is_cpu and tensor.nbytes <= MOST_HOST_PACKED_BYTES and not self.graph.optimize

@@ -149,7 +149,8 @@ def test_intermediates_are_released(runner, monkeypatch):
     monkeypatch.setattr("clgpu_ops.plan.plan._WORTH_FREEING", 1)
     monkeypatch.setattr(Executor, "prepare", counting)
     runner.chain(X, *[c.Sigmoid()] * 9, no_fuse=True)
-    assert held == [2] * 11  # With packing and unpacking.
+    assert len(held) >= 9  # Kernels may also pack and unpack.
+    assert set(held) == {2}
 
 
 @pytest.mark.parametrize("layout", ["nhc4w4", "plain"])

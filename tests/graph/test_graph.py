@@ -80,11 +80,29 @@ def test_several_outputs_feed_later_nodes_each_in_its_own_layout(graph, device):
         assert_same(joined, np.concatenate([X[:, 4:], X[:, :4], X], 1)), assert_same(given, X)
 
 
+def phases(graph, device_type):
+    """Those of the steps that compute and fetch the graph's outputs, on that type of device."""
+    graph.limits = Limits(replace(graph.limits.device, type=device_type))
+    return [step.phase for step in Lowering(graph, graph.outputs, (), fuse=True, local=None).steps]
+
+
 def test_an_input_is_packed_once_for_all_its_readers(graph):
     x = graph.add_input(X)
     graph.outputs = [*graph.add(c.Relu(), [x]), *graph.add(c.Scale(), [x])]
-    steps = Lowering(graph, (), graph.outputs, fuse=True, local=None).steps
-    assert [step.phase for step in steps] == ["pack", "kernel", "kernel"]
+    assert phases(graph, "gpu") == ["pack", "kernel", "unpack", "kernel", "unpack"]
+
+
+@pytest.mark.parametrize(
+    ("x", "expected"),
+    [
+        (X, ["kernel"]),
+        (X.astype(np.float16), ["pack", "kernel"]),  # The kernel converts the precision.
+        (np.broadcast_to(np.float32(0), (1, 8, 512, 512)), ["pack", "kernel", "unpack"]),
+    ],
+)
+def test_the_host_packs_small_tensors_for_a_cpu(graph, x, expected):
+    graph.outputs = graph.add(c.Scale(), [graph.add_input(x)])
+    assert phases(graph, "cpu") == expected
 
 
 def test_a_refusal_needs_no_driver(device):

@@ -49,13 +49,13 @@ def device():
 def texels_after(device, launch, data):
     """What `launch` leaves in its poisoned output, given the bytes of its input."""
     x, out = launch.tensors
-    executor = Executor(Plan([Step(launch)]), device, Limits(device.info))
+    executor = Executor(Plan([Step(replace(launch, suits="any"))]), device, Limits(device.info))
     executor.build()
     device.write(executor.memory(x), np.ascontiguousarray(data, x.dtype))
     executor.launch([executor.fill(out)])
     assert np.isnan(executor.read(out)).all()
     executor.launch(executor.prepare(executor.launches[0]))
-    return executor.read(out).reshape(*out.image[::-1], 4)
+    return executor.read(out).reshape(out.stored_shape)
 
 
 @pytest.mark.parametrize("name", TABLES)
@@ -73,6 +73,16 @@ class TestOnTheDevice:
         spec = TensorType((2, 5, 2, 2), "nchw", name, DTYPES[precision].__name__, mem).new()
         texels = texels_after(device, convert(spec.as_plain().new(), spec), ar(2, 5, 2, 2) + 1)
         np.testing.assert_array_equal(texels, table(name))
+
+    @pytest.mark.parametrize("order", ["nchw", "nhwc"])
+    @pytest.mark.parametrize("shape", [(3, 6, 5, 7), (2, 8, 3, 4), (5, 300)])
+    def test_every_variant_packs_and_unpacks_as_the_host_does(self, device, name, mem, precision, order, shape):
+        x = normal(*shape).astype(DTYPES[precision])
+        spec = TensorType(shape, order, name, x.dtype.name, mem)
+        for launch in convert(spec.as_plain().new(), spec.new()).variants():
+            np.testing.assert_array_equal(texels_after(device, launch, x), pack(x, spec))
+        for launch in convert(spec.new(), spec.as_plain().new()).variants():
+            np.testing.assert_array_equal(texels_after(device, launch, pack(x, spec)), x.reshape(-1))
 
     def test_operators_leave_unused_lanes_zero(self, device, name, mem, precision):
         x = normal(3, 6, 5, 7).astype(np.float16).astype(np.float32)
