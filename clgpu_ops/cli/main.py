@@ -130,6 +130,16 @@ def _terminate(*_: object) -> None:
     raise _Terminated
 
 
+def _never_free(runner: object) -> None:
+    """Shortens the exit. PoCL would free its compiler piece by piece, where the system reclaims it all at once.
+
+    Exit handlers still run, so child processes and temporary files are cleared away as usual.
+    """
+    import ctypes
+
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(runner))
+
+
 def main() -> NoReturn:
     if sys.stderr is None:  # Then print() would fall back on standard output.
         sys.stderr = open(os.devnull, "w")  # noqa: SIM115
@@ -139,7 +149,10 @@ def main() -> NoReturn:
     signal.signal(signal.SIGTERM, _terminate)
     session = Session()
     try:
-        sys.exit(execute(sys.argv[1:], session))
+        status = execute(sys.argv[1:], session)
+        for runner in session.runners.values():
+            _never_free(runner)
+        sys.exit(status)
     except (KeyboardInterrupt, _Terminated) as stop:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         status = 130 if isinstance(stop, KeyboardInterrupt) else 128 + signal.SIGTERM
