@@ -38,7 +38,8 @@ class Launcher(Subject):
 
     def empty_report(self) -> Report:
         binder, remarks = self._kernel.binder, self.files.remarks
-        report = Report("run", binder.built.precision, self._kernel.device.info.summary, [], [], bandwidth_gbs=None)
+        report = Report("run", binder.built.precision, self._kernel.device.info.summary, [], [])
+        report.clear_bandwidth()
         report.notes = [*remarks.notes, *binder.built.notes]
         report.warnings = [*remarks.warnings, *filter(None, [binder.signature.warning])]
         return report

@@ -67,6 +67,7 @@ class RepeatRecord(TypedDict):
     spread: float
     copy_gbs: float | None
     share_of_copy: float | None
+    useful_share_of_copy: float | None
     samples_ms: list[float]
 
 
@@ -162,6 +163,7 @@ class Report:
     launches: list[LaunchRecord] = field(default_factory=list)
     timings_ms: dict[str, float] = field(default_factory=lambda: dict.fromkeys((*PHASES, "total"), 0.0))
     bandwidth_gbs: float | None = 0.0
+    useful_bandwidth_gbs: float | None = 0.0  # Without the unused lanes.
     gflops: float | None = None
     job: list[dict[str, str]] = field(default_factory=list)
     steps: list[StepRecord] = field(default_factory=list)
@@ -184,6 +186,10 @@ class Report:
         failed = [check | {"message": reworded(check["message"])} for check in other.checks if not check["ok"]]
         overruled = {(check["name"], check.get("output")) for check in failed}
         self.checks = [check for check in self.checks if (check["name"], check.get("output")) not in overruled] + failed
+
+    def clear_bandwidth(self) -> None:
+        """Says that it is unknown, as when nothing has run."""
+        self.bandwidth_gbs = self.useful_bandwidth_gbs = None
 
     def add_times(self, phase_ms: Mapping[str, float]) -> None:
         for phase, ms in phase_ms.items():

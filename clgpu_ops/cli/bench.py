@@ -11,6 +11,7 @@ from clgpu_ops.checks.report import Json
 from clgpu_ops.checks.rows import columns, printable
 from clgpu_ops.cli import params
 from clgpu_ops.cli.help import Command
+from clgpu_ops.cli.run_report import useful_if_lower
 from clgpu_ops.cli.session import Session
 from clgpu_ops.cli.workloads import Workload, workloads
 from clgpu_ops.errors import InputError
@@ -85,13 +86,17 @@ def _measure(runner: Runner, job: Workload, options: Options, arrays: dict[tuple
         "ms": report.timings_ms["kernel"],
         "spread": report.repeat["spread"],
         "bandwidth_gbs": report.bandwidth_gbs,
+        "useful_bandwidth_gbs": report.useful_bandwidth_gbs,
         "gflops": report.gflops,
         "share": report.gflops / peak if report.gflops and peak else report.repeat["share_of_copy"],
+        "useful_share_of_copy": report.repeat["useful_share_of_copy"],
     }
 
 
 def _cells(result: Json) -> tuple[str, ...]:
     rate = f"{result['gflops']:,.1f} GFLOP/s" if result["gflops"] else f"{result['bandwidth_gbs'] or 0:,.1f} GB/s"
+    if not result["gflops"] and (useful := useful_if_lower(result["bandwidth_gbs"], result["useful_bandwidth_gbs"])):
+        rate += f" ({useful:,.1f} useful)"
     first = result["inputs"][0]
     share = "-" if result["share"] is None else f"{result['share']:.0%}"
     return result["name"], show_shape(first["shape"]), first["mem"], f"{result['ms']:.3f}", rate, share

@@ -119,6 +119,15 @@ def speed_rows(report: Report) -> Iterator[Row]:
     if repeat:
         span = f"{figure(repeat['min_ms'])} to {figure(repeat['max_ms'])} ms"
         yield "", f"median of {repeat['count']}, spread {repeat['spread']:.1%}, {span}"
+    if not report.gflops and (useful := useful_if_lower(report.bandwidth_gbs, report.useful_bandwidth_gbs)):
+        share = repeat and repeat["useful_share_of_copy"]
+        ceiling = f"  {share:.1%} of copy bandwidth" if share else ""
+        yield "useful", f"{figure(useful)} GB/s without the unused lanes{ceiling}"
+
+
+def useful_if_lower(bandwidth: float | None, useful: float | None) -> float | None:
+    """The useful bandwidth, if it is worth showing beside the whole. The padding of a bias does not make it so."""
+    return useful if bandwidth and useful and useful < 0.99 * bandwidth else None
 
 
 def phase_rows(timings: dict[str, float]) -> list[Row]:

@@ -13,7 +13,7 @@ from clgpu_ops.device.base import Device
 from clgpu_ops.engine.accuracy import variant_tolerances
 from clgpu_ops.engine.faults import FaultFinder
 from clgpu_ops.engine.finite import not_finite
-from clgpu_ops.engine.reporting import bytes_moved, new_report, record_launches
+from clgpu_ops.engine.reporting import new_report, record_launches, tensors_moved
 from clgpu_ops.engine.reruns import Reruns
 from clgpu_ops.engine.settings import Checks, Speed
 from clgpu_ops.engine.verify import verify
@@ -61,7 +61,7 @@ class Job:
         plan = self._lowered.plan(bool(self._untrusted or checks.verify or checks.expected), checks.timeout)
         if graph.optimize and not (plan.poisoned or speed.tune):  # The tuner reads what each launch wrote.
             plan = plan.sharing_memory()
-        self.peak_bytes, self.constant_bytes = plan.peak_bytes(), sum(each.nbytes for each in plan.constants)
+        self.peak_bytes, self.constants = plan.peak_bytes(), list(plan.constants)
         graph.limits.check_memory(self.peak_bytes, self._host_bytes())
         self._executor = Executor(plan, device, graph.limits)
         self._kernels = [index for index, step in enumerate(plan.steps) if step.phase == "kernel"]
@@ -205,7 +205,7 @@ class Job:
         record_launches(report, self._graph, self._lowered.fused, executor, execution, repeated, self._tuned)
         if repeated and not self._speed.is_part:
             warn_of_noise(report)
-            warn_of_cache(report, bytes_moved(self._graph), self._device.info.cache_size)
+            warn_of_cache(report, tensors_moved(self._graph), self._device.info.cache_size)
 
         report.warnings += [
             f"the kernel writes to its input {name}. To check that too, name it in {keyword('outputs')} as well."

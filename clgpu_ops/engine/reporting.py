@@ -21,9 +21,9 @@ def new_report(graph: Graph) -> Report:
     )
 
 
-def bytes_moved(graph: Graph) -> int:
+def tensors_moved(graph: Graph) -> list[TensorType]:
     """What a graph must read and write."""
-    return sum(each.nbytes for _, each in _inputs_as_read(graph)) + sum(each.type.nbytes for each in graph.outputs)
+    return [each for _, each in _inputs_as_read(graph)] + [each.type for each in graph.outputs]
 
 
 def _inputs_as_read(graph: Graph) -> list[tuple[Value, TensorType]]:
@@ -72,7 +72,7 @@ def record_launches(
         return
     totals = [sum(each) for each in zip(*samples, strict=True)]
     flops = sum(node.op.flops(node.operands, [value.type for value in node.outputs]) for node in graph.nodes)
-    record_speed(report, bytes_moved(graph), totals, flops)
+    record_speed(report, tensors_moved(graph), totals, flops)
     if repeated:
         # An optimized graph moves far more than its inputs and outputs, so their bandwidth would say nothing.
         record_repeats(report, totals, None if graph.optimize else copy_bandwidth(executor.device))

@@ -198,6 +198,11 @@ class TensorType:
         return prod(self.stored_shape) * np.dtype(self.stored_dtype).itemsize
 
     @property
+    def useful_bytes(self) -> int:
+        """Bytes on the device that hold its elements: `nbytes` less the unused lanes."""
+        return self.size * np.dtype(self.stored_dtype).itemsize
+
+    @property
     def has_unused_lanes(self) -> bool:
         return prod(self.stored_shape) > self.size
 

@@ -1,12 +1,14 @@
 """Times launches by the device's events, and puts the figures into a report."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from clgpu_ops.checks.report import Report
 from clgpu_ops.plan.executor import Executor, Inputs
 from clgpu_ops.plan.sizing import SizedLaunch
 from clgpu_ops.tensors.shapes import gigabytes_per_second, show_bytes
+from clgpu_ops.tensors.types import TensorType
 
 _WARM_UP_MS = 20
 _MOST_QUEUED = 128
@@ -48,19 +50,22 @@ def time_plan(executor: Executor, inputs: Inputs, count: int) -> dict[int, list[
     return {index: time_launch(executor, executor.launches[index], count) for index in kernels}
 
 
-def record_speed(report: Report, nbytes: int, samples: list[float], flops: int = 0) -> None:
-    """`samples` are the operator's device times in milliseconds, for `nbytes` read and written."""
+def record_speed(report: Report, tensors: Sequence[TensorType], samples: list[float], flops: int = 0) -> None:
+    """`samples` are the operator's device times in milliseconds, for reading and writing `tensors`."""
     ms = report.timings_ms["kernel"] = quantile(samples, 0.5)
-    report.bandwidth_gbs = gigabytes_per_second(nbytes, ms)
+    report.bandwidth_gbs = gigabytes_per_second(sum(each.nbytes for each in tensors), ms)
     if report.bandwidth_gbs is None:
+        report.clear_bandwidth()
         report.warnings.append(f"the driver's kernel time of {ms:g} ms is not plausible, so no bandwidth is given.")
-    elif flops:
+        return
+    report.useful_bandwidth_gbs = sum(each.useful_bytes for each in tensors) / ms / 1e6
+    if flops:
         report.gflops = flops / ms / 1e6
 
 
 def record_repeats(report: Report, samples: list[float], copy_gbs: float | None) -> None:
     """Adds the spread and the share of copy bandwidth."""
-    median, speed = quantile(samples, 0.5), report.bandwidth_gbs
+    median, speed, useful = quantile(samples, 0.5), report.bandwidth_gbs, report.useful_bandwidth_gbs
     report.repeat = {
         "count": len(samples),
         "median_ms": median,
@@ -69,6 +74,7 @@ def record_repeats(report: Report, samples: list[float], copy_gbs: float | None)
         "spread": (quantile(samples, 0.75) - quantile(samples, 0.25)) / median if median else 0.0,
         "copy_gbs": copy_gbs,
         "share_of_copy": speed / copy_gbs if speed and copy_gbs else None,
+        "useful_share_of_copy": useful / copy_gbs if useful and copy_gbs else None,
         "samples_ms": samples,
     }
 
@@ -80,8 +86,9 @@ def warn_of_noise(report: Report) -> None:
         )
 
 
-def warn_of_cache(report: Report, nbytes: int, cache: int) -> None:
-    """`nbytes` are those that the job reads and writes."""
+def warn_of_cache(report: Report, tensors: Sequence[TensorType], cache: int) -> None:
+    """`tensors` are those that the job reads and writes."""
+    nbytes = sum(each.nbytes for each in tensors)
     if report.repeat and nbytes <= cache and not report.gflops:
         report.warnings.append(
             f"the data ({show_bytes(nbytes)}) fits in the device's cache ({show_bytes(cache)}), so the bandwidth "

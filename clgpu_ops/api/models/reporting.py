@@ -15,6 +15,7 @@ from clgpu_ops.checks.report import Figure, TensorRecord, describe_tensor
 from clgpu_ops.graph.network import Layer
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.shapes import json_number
+from clgpu_ops.tensors.types import TensorType
 from clgpu_ops.tuning.timer import record_repeats, record_speed, warn_of_noise
 
 
@@ -30,10 +31,15 @@ def new_report(deployment: Deployment) -> ModelReport:
 
     inputs, outputs = (list(map(described, names)) for names in (network.inputs, network.outputs))
     report = ModelReport("model", model.default.precision, deployment.device.info.summary, inputs, outputs)
-    report.bandwidth_gbs, report.keep_fp32 = None, deployment.keep_fp32
+    report.clear_bandwidth()
+    report.keep_fp32 = deployment.keep_fp32
     report.peak_memory_bytes = sum(each.job.peak_bytes for each in deployment.segments)
-    report.weight_bytes = sum(each.job.constant_bytes for each in deployment.segments)
+    report.weight_bytes = sum(each.nbytes for each in _weights(deployment))
     return report
+
+
+def _weights(deployment: Deployment) -> list[TensorType]:
+    return [each for segment in deployment.segments for each in segment.job.constants]
 
 
 def add_results(report: ModelReport, deployment: Deployment, results: Sequence[StageResult]) -> None:
@@ -96,12 +102,10 @@ def _add_speed(report: ModelReport, deployment: Deployment, results: Sequence[St
     is_repeated = len(samples) == len(parts)
     totals = [sum(each) for each in zip(*samples, strict=True)] if is_repeated else [report.timings_ms["kernel"]]
     model = deployment.model
-    nbytes = report.weight_bytes + sum(
-        model.layout_of(name).nbytes for name in (*model.network.inputs, *model.network.outputs)
-    )
+    tensors = [*_weights(deployment), *map(model.layout_of, (*model.network.inputs, *model.network.outputs))]
     nodes = (node for segment in deployment.segments for node in segment.graph.nodes)
     flops = sum(node.op.flops(node.operands, [value.type for value in node.outputs]) for node in nodes)
-    record_speed(report, nbytes, totals, 0 if model.replacements else flops)
+    record_speed(report, tensors, totals, 0 if model.replacements else flops)
     if is_repeated:
         record_repeats(report, totals, None)
         warn_of_noise(report)

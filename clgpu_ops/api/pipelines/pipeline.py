@@ -100,7 +100,8 @@ class Pipeline(Subject):
         return self._plan(case).facts
 
     def empty_report(self) -> Report:
-        report = Report("chain", self._precision, self._device.info.summary, [], [], bandwidth_gbs=None)
+        report = Report("chain", self._precision, self._device.info.summary, [], [])
+        report.clear_bandwidth()
         report.notes, report.warnings = list(self.files.remarks.notes), list(self.files.remarks.warnings)
         for stage in self._kernels:
             binder = stage.kernel_call.binder

@@ -60,8 +60,7 @@ def _add_speed(report: Report, parts: Sequence[Report], facts: BoundCase) -> Non
     repeats = [part.repeat for part in parts if part.repeat]
     samples = [each["samples_ms"] for each in repeats] if len(repeats) == len(parts) else None
     totals = [sum(each) for each in zip(*samples, strict=True)] if samples else [report.timings_ms["kernel"]]
-    nbytes = sum(each.type.nbytes for each in facts.inputs.values()) + sum(t.nbytes for t in facts.outputs.values())
-    record_speed(report, nbytes, totals)
+    record_speed(report, [*(each.type for each in facts.inputs.values()), *facts.outputs.values()], totals)
     if samples:
         record_repeats(report, totals, repeats[0]["copy_gbs"])
         warn_of_noise(report)
