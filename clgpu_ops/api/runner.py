@@ -20,12 +20,14 @@ from clgpu_ops.api.options import (
 )
 from clgpu_ops.api.results import DeviceTensor, Result, as_array
 from clgpu_ops.api.settings import expectations, new_graph, operand, speed_of
+from clgpu_ops.api.unused_lanes import unused_lanes_notes
 from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.device.base import Device, DeviceInfo
 from clgpu_ops.engine.job import Job, JobResult
 from clgpu_ops.engine.settings import Checks, Speed
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.graph.chain import ChainLink, add_chain
+from clgpu_ops.graph.graph import Graph
 from clgpu_ops.ops.base import Operator
 from clgpu_ops.plan.memory import Resident, restart_keeping_tensors
 from clgpu_ops.tensors.arrays import Array
@@ -213,7 +215,11 @@ class Runner:
         with self._lock:
             first = tensor_argument("input", x if isinstance(x, str | os.PathLike) else self._data(x))
             read = [read_step(number, step, options, self._data) for number, step in enumerate(steps, start=1)]
-            return self._run_subject(Pipeline(first, read, self._kernel_device(options), options))
+            pipeline = Pipeline(first, read, self._kernel_device(options), options)
+            result = self._run_subject(pipeline)
+            if result.report.launches:
+                result.report.notes += pipeline.layout_notes()
+            return result
 
     def _run_steps(self, name: str, x: Input, steps: Sequence[ChainLink], options: Options) -> Result:
         require_a_check(options, "verify", "expect")
@@ -225,15 +231,21 @@ class Runner:
             elsewhere = {each.device for each in (first, *others) if isinstance(each, Resident)}
             elsewhere.discard(self._operator_device)
             device = self._child if elsewhere and self._child in elsewhere else self._operator_device
-            graph = new_graph(name, device, first, steps[0].op.default_format, options)
-            order = options.get("order") or (x._order if isinstance(x, DeviceTensor) else None)
-            add_chain(graph, graph.add_input(first, order), steps)
+
+            def make_graph(options: Mapping[str, Any]) -> Graph:
+                graph = new_graph(name, device, first, steps[0].op.default_format, options)
+                order = options.get("order") or (x._order if isinstance(x, DeviceTensor) else None)
+                add_chain(graph, graph.add_input(first, order), steps)
+                return graph
+
+            graph = make_graph(options)
             tolerance = Tolerance.given(options)
             expected = expectations(graph.outputs, options.get("expect"), tolerance is not None)
             checks = Checks(options.get("verify", False), expected, tolerance)
             every_value = [value for node in graph.nodes for value in node.outputs]
             read = every_value if on_step else [] if keep else graph.outputs
             result = Job(graph, device, checks, speed_of(options), read, keep).run()
+            result.report.notes += unused_lanes_notes(graph, options, make_graph)
         if on_step:
             for number, node in enumerate(graph.nodes, start=1):
                 on_step(number, node.op, [result.arrays[value].copy() for value in node.outputs])

@@ -23,6 +23,7 @@ from clgpu_ops.api.pipelines.steps import KernelStep
 from clgpu_ops.api.rerunning import Rerunner, with_values
 from clgpu_ops.api.settings import goldens_by_name
 from clgpu_ops.api.subject import Case, Subject, Trial
+from clgpu_ops.api.unused_lanes import unused_lanes_notes
 from clgpu_ops.api.verdicts import Verdicts
 from clgpu_ops.checks.report import Json, Report
 from clgpu_ops.checks.tolerance import Tolerance
@@ -31,7 +32,7 @@ from clgpu_ops.engine.job import JobResult
 from clgpu_ops.engine.sensitivity import ByName
 from clgpu_ops.engine.settings import Speed
 from clgpu_ops.errors import InputError, keyword, naming
-from clgpu_ops.graph.graph import Value
+from clgpu_ops.graph.graph import Graph, Value
 from clgpu_ops.kernels.bound_case import BoundCase, stored_values
 from clgpu_ops.kernels.call import TensorArgument
 from clgpu_ops.kernels.input_files import load_array
@@ -108,6 +109,20 @@ class Pipeline(Subject):
             report.notes += [f"{stage.title}: {each}" for each in binder.built.notes]
             report.warnings += [f"{stage.title}: {each}" for each in filter(None, [binder.signature.warning])]
         return report
+
+    def layout_notes(self) -> list[str]:
+        """Names an option that fills unused lanes, unless there is a user's kernel: that is written for its layout."""
+        stage = self._stages[0]
+        if self._kernels or not isinstance(stage, OperatorStage):
+            return []
+
+        def make_graph(options: Mapping[str, Any]) -> Graph:
+            other = stage.with_options({**options, "precision": self._precision})
+            flow = Flow(self.own_case, self._wiring, self.files, self._device, other.default_order)
+            graph = other.bind(flow, None).graph
+            return replace(graph, outputs=graph.nodes[-1].outputs)  # Named tensors on the way are not in the report.
+
+        return unused_lanes_notes(make_graph(self.options), self.options, make_graph)
 
     @property
     def _kernels(self) -> list[KernelStage]:

@@ -277,8 +277,11 @@ class OperatorStage(Stage):
         return Job(bound.graph, self._device, checks, speed, wishes.read, keep=True).run()
 
     def in_float(self, bound: BoundStage) -> Stage:
+        return self.with_options({**self._options, "precision": "fp32", "verify": False})
+
+    def with_options(self, options: Mapping[str, Any]) -> "OperatorStage":
         twin = copy(self)
-        twin._options = {**self._options, "precision": "fp32", "verify": False}
+        twin._options = options
         return twin
 
     def _stated_order(self, step: OperatorStep) -> Order | None:
