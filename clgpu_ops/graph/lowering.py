@@ -22,7 +22,7 @@ from clgpu_ops.tensors.types import Tensor, TensorType
 from clgpu_ops.tensors.worksize import size3
 
 # The largest tensor that the host packs and unpacks for a CPU device. Past it, a kernel on many cores is the quicker.
-MOST_HOST_PACKED_BYTES = 4 << 20
+MOST_HOST_PACKED_BYTES = 2 << 20
 
 
 class Lowering:
