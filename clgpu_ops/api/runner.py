@@ -245,7 +245,6 @@ class Runner:
             every_value = [value for node in graph.nodes for value in node.outputs]
             read = every_value if on_step else [] if keep else graph.outputs
             result = Job(graph, device, checks, speed_of(options), read, keep).run()
-            result.report.notes += unused_lanes_notes(graph, options, make_graph)
         if on_step:
             for number, node in enumerate(graph.nodes, start=1):
                 on_step(number, node.op, [result.arrays[value].copy() for value in node.outputs])
@@ -253,6 +252,7 @@ class Runner:
         if half_by_default and any(each.dtype == np.float32 for each in others):
             note = f"the first input is fp16, so the others are rounded to it. {keyword(precision='fp32')} keeps them."
             result.report.notes.append(note)
+        result.report.notes += unused_lanes_notes(graph, options, make_graph)
         return self._result(result)
 
     def _result(self, job: JobResult) -> Result:

@@ -30,7 +30,8 @@ def unused_lanes_notes(graph: Graph, options: Mapping[str, Any], make_graph: Gra
     Each option is tried on the shapes before it is named, so the job is known to accept it and to gain by it.
     """
     unused = _unused_share(graph)
-    if unused <= _WORTH_A_NOTE:
+    is_trivial = all(each.size <= each.kind.lanes for each in tensors_moved(graph))  # Such as a sum of two scalars.
+    if unused <= _WORTH_A_NOTE or is_trivial:
         return []
     changes = [{"format": PLAIN}]
     if all(map(_ignores_order, graph.nodes)):

@@ -103,6 +103,7 @@ class TestTheNote:
             (c.Add(), [(1, 8, 12, 16), ()], {}, []),
             (c.MatMul(), [MATRIX, (16, 4)], {}, []),
             (c.Relu(), [(0, 16)], {}, []),
+            (c.Add(), [(), ()], {}, []),
         ],
     )
     def test_names_only_options_that_fill_the_lanes_and_keep_the_result(self, runner, op, shapes, options, expected):

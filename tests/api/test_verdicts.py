@@ -49,7 +49,7 @@ def test_a_shared_seed_is_a_warning_where_it_cannot_be_checked():
 
 @pytest.mark.parametrize("command", [["add", "random:8", "random:8"], ["chain", "random:8", "add random:8"]])
 def test_verify_checks_with_distinct_seeds(command, monkeypatch):
-    assert cli(*command, "--verify", "-o", "y.npy").succeeds().err == ""
+    assert "seed" not in cli(*command, "--verify", "-o", "y.npy").succeeds().err
     assert_same(np.load("y.npy"), 2 * normal(8))
     monkeypatch.setattr(Add, "reference", lambda self, inputs, order: [inputs[0] + inputs[0]])
     outcome = cli(*command, "--verify", "--quiet")

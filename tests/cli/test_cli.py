@@ -154,7 +154,8 @@ def test_the_report_fits_an_80_column_terminal():
                 shown += block
     lines = re.sub(r"\x1b\[[0-9;]*m", "", shown.decode()).splitlines()
     assert b"\x1b[" in shown
-    assert [line.split()[0] for line in lines] == ["op", "device", "input", "output", "launch", "kernel", "phase", "ms"]
+    rows = ["op", "device", "input", "output", "launch", "kernel", "useful", "phase", "ms"]
+    assert [line.split()[0] for line in lines] == rows
     assert max(map(len, lines)) <= 80
     assert r"[b]\x1b.npy" in lines[3]
 
