@@ -12,7 +12,7 @@ from clgpu_ops.ops.base import Arrays, Tensors, Types, largest
 from clgpu_ops.ops.elementwise import Function
 from clgpu_ops.ops.epilogue import Producer, producer_arguments
 from clgpu_ops.ops.fields import of_length, option
-from clgpu_ops.ops.products import product_launch
+from clgpu_ops.ops.products import ProductKind, product_launches
 from clgpu_ops.ops.windows import (
     Window,
     WindowOperator,
@@ -120,7 +120,7 @@ class Conv2d(Convolution):
         tensors, scalars, defines = arguments = producer_arguments(operands, out, epilogue, self.activation)
         if self._is_depthwise(operands[1]):
             return [window_launch("DEPTHWISE", tensors, windows, 0, *scalars, label="depthwise", **defines)]
-        return [product_launch(arguments, windows, self.name, groups=self.group)]
+        return product_launches(arguments, windows, self.name, ProductKind(self.group))
 
     def flops(self, operands: Types, outputs: Types) -> int:
         return 0 if self._is_depthwise(operands[1]) else 2 * outputs[0].size * prod(operands[1].shape[1:])
@@ -176,7 +176,7 @@ class ConvTranspose2d(Convolution):
     def launches_with(self, operands: Tensors, out: Tensor, epilogue: Sequence[Function]) -> list[Launch]:
         windows = self.windows_on(operands)
         arguments = producer_arguments(operands, out, epilogue, self.activation)
-        return [product_launch(arguments, windows, self.name, groups=self.group, transposed=True)]
+        return product_launches(arguments, windows, self.name, ProductKind(self.group, transposed=True))
 
     def flops(self, operands: Types, outputs: Types) -> int:
         return 2 * operands[0].size * prod(operands[1].shape[1:])

@@ -11,7 +11,7 @@ from clgpu_ops.ops.elementwise import Function, apply_functions, broadcast_shape
 from clgpu_ops.ops.epilogue import Producer, producer_arguments
 from clgpu_ops.ops.fields import option
 from clgpu_ops.ops.launches import fill
-from clgpu_ops.ops.products import product_launch
+from clgpu_ops.ops.products import ProductKind, product_launches
 from clgpu_ops.ops.windows import Window
 from clgpu_ops.plan.launch import Launch
 from clgpu_ops.tensors.arrays import Array, np
@@ -64,7 +64,9 @@ class MatMul(Producer):
             return [fill(out, 0.0)]
         indexes = np.broadcast_arrays(*(np.arange(x.extents["n"]).reshape(x.shape[:-2]) for x in (a, b)))
         batches = np.stack(indexes, -1).astype(np.int32, order="C")
-        return [product_launch(producer_arguments(operands, out, epilogue), _POINTWISE, self.name, batches=batches)]
+        # With one right matrix, the rows of all the left ones are as one tall matrix.
+        kind = ProductKind(matrix=True, batches=batches if b.extents["n"] > 1 else None)
+        return product_launches(producer_arguments(operands, out, epilogue), _POINTWISE, self.name, kind)
 
     def flops(self, operands: Types, outputs: Types) -> int:
         return 2 * outputs[0].size * operands[0].shape[-1]
@@ -133,14 +135,15 @@ class Gemm(Producer):
 
     def launches_with(self, operands: Tensors, out: Tensor, epilogue: Sequence[Function]) -> list[Launch]:
         if self.takes_epilogue(operands):
-            return [product_launch(producer_arguments(operands, out, epilogue), _POINTWISE, self.name)]
+            return product_launches(producer_arguments(operands, out, epilogue), _POINTWISE, self.name)
         (a, b, *addends), product = operands, out.scratch().new()
-        first = (
-            product_launch(producer_arguments([a, b], product), _POINTWISE, self.name) if a.size else fill(product, 0.0)
-        )
+        if a.size:
+            launches = product_launches(producer_arguments([a, b], product), _POINTWISE, self.name)
+        else:
+            launches = [fill(product, 0.0)]
         steps = [Function("affine", None, (self.alpha, 0.0))]
         steps += [Function("add_scaled", each, (self.beta,)) for each in addends if self.beta]
-        return [first, *apply_functions(product, steps, out, "scale")]
+        return launches + apply_functions(product, steps, out, "scale")
 
     def flops(self, operands: Types, outputs: Types) -> int:
         return 2 * prod(self._sizes(operands[0].shape, operands[1].shape))

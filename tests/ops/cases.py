@@ -61,6 +61,7 @@ CASES = {
     "grouped conv": (c.Conv2d(group=2), [(2, 6, 4, 5), (10, 3, 2, 2), (10,)]),
     "transposed conv": (c.ConvTranspose2d(strides=(2, 3), pads=PADS, output_padding=(1, 0)), [X, (5, 6, 3, 2), (6,)]),
     "matmul": (c.MatMul(), [(2, 1, 37, 19), (3, 19, 9)]),
+    "split sum": (c.Gemm(), [(1, 20001), (20001, 3), (3,)]),
     "gemm": (c.Gemm(trans_b=True), [(3, 19), (9, 19), (9,)]),
     "scaled gemm": (c.Gemm(trans_a=True, alpha=0.5, beta=-2), [(19, 6), (19, 9), (6, 1)]),
     "space-to-depth": (c.SpaceToDepth(), [(2, 6, 4, 10)]),
@@ -97,6 +98,20 @@ def verify_every_variant(runner, monkeypatch, name, **options):
     while index < max(counts):
         verified(runner, *CASES[name], **options)
         index += 1
+
+
+def as_on_a_gpu(monkeypatch):
+    """Makes each launch's first variant for a GPU the default."""
+    monkeypatch.setattr(
+        "clgpu_ops.plan.executor.preferred_variants",
+        lambda launch, limits: [next(each for each in launch.variants() if each.suits != "cpu")],
+    )
+
+
+def force_tile(monkeypatch, tile, splits=1):
+    """Makes every product use that tile, whatever its shape."""
+    as_on_a_gpu(monkeypatch)
+    monkeypatch.setattr("clgpu_ops.ops.products.choose", lambda work: (splits, [tile]))
 
 
 def run_the_tuners_kernels(device, mem):

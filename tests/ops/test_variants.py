@@ -32,15 +32,6 @@ def choose_variants(monkeypatch, choose):
     monkeypatch.setattr("clgpu_ops.plan.executor.preferred_variants", lambda each, _: [choose(list(each.variants()))])
 
 
-@pytest.mark.parametrize("precision", ["fp16", full("fp32")])
-@pytest.mark.parametrize("index", [0, *map(full, range(1, 5))])
-def test_products_that_span_many_tiles(runner, monkeypatch, index, precision):
-    choose_variants(monkeypatch, lambda variants: variants[index % len(variants)])
-    conv = c.Conv2d(pads=(1, 1, 1, 1), activation="relu")
-    verified(runner, conv, [(3, 21, 11, 13), (135, 21, 3, 3), (135,)], precision=precision)
-    verified(runner, c.MatMul(), [(2, 150, 45), (45, 141)], precision=precision)
-
-
 @pytest.mark.parametrize("mem", ["image", full("buffer")])
 @pytest.mark.parametrize(
     ("op", "more"),
