@@ -1,4 +1,4 @@
-// Tree reduction in local memory, for reduce.cl and softmax.cl.
+// Tree reduction in local memory, for reduce.cl and lines.h.
 //
 // Each work-group reduces one tile of the tensor, through up to ITEMS partial results. Those are laid over the
 // tile as a box with a power of two along each axis, and each one first gathers every texel that lies a whole number
@@ -9,7 +9,7 @@
 #define MAX 1
 #define MIN 2
 
-// How a tensor is cut into tiles. It mirrors `_tiling` in clgpu_ops/ops/tree_reduction.py.
+// How a tensor is cut into tiles. It mirrors `tiling_struct` in clgpu_ops/ops/tree_reduction.py.
 typedef struct {
   Pos shift, mask;  // Partial k lies at (k >> shift) & mask in the box.
   Pos size;         // A tile's size in texels. Along a reduced axis it may hold several boxes.
@@ -60,11 +60,15 @@ static inline float4 fill_unused(float4 v, int used, float other) {
   return (float4)(v.x, used > 1 ? v.y : other, used > 2 ? v.z : other, used > 3 ? v.w : other);
 }
 
-// The tree. It leaves each result in the partial whose reduced bits are zero.
+// Loops over the levels of the tree. At each, a partial k that has none of the bits `done` takes in partial k | bit.
+// That leaves each result in the partial whose reduced bits are zero.
+#define FOR_LEVELS(tiling, bit, done)             \
+  for (int left = tiling.reduced_bits, bit, done; \
+       bit = left & -left, done = tiling.reduced_bits & (2 * bit - 1), left; left -= bit)
+
 static inline void combine_partials(int mode, __local float4 *partials, Tiling tiling) {
   barrier(CLK_LOCAL_MEM_FENCE);
-  for (int left = tiling.reduced_bits; left; left &= left - 1) {
-    const int bit = left & -left, done = tiling.reduced_bits & (2 * bit - 1);
+  FOR_LEVELS(tiling, bit, done) {
     FOR_PARTIALS(k) if (!(k & done)) partials[k] = combine(mode, partials[k], partials[k | bit]);
     barrier(CLK_LOCAL_MEM_FENCE);
   }

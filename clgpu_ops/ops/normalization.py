@@ -3,12 +3,13 @@
 from abc import abstractmethod
 from dataclasses import replace
 from math import prod
-from typing import ClassVar, Self
+from typing import Self
 
 from clgpu_ops.errors import InputError, NotSupported, keyword
 from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types, largest
 from clgpu_ops.ops.elementwise import Function, apply_functions
 from clgpu_ops.ops.fields import normal_axis, option
+from clgpu_ops.ops.lines import line_launches
 from clgpu_ops.ops.tree_reduction import reduction
 from clgpu_ops.plan.launch import Launch
 from clgpu_ops.tensors.arrays import Array, np
@@ -76,7 +77,6 @@ class Normalization(Operator):
     inputs = ("X", "SCALE", "[B]")
     examples = ("x.npy scale.npy bias.npy",)
     exact = False
-    letters: ClassVar[str]  # Those of the operand's n, c, h and w that the statistics are taken over.
 
     epsilon: float = option(1e-5, "Added to the variance.", "E")
 
@@ -93,18 +93,6 @@ class Normalization(Operator):
                     f"{name} is {show_shape(vector.shape)}, and X ({show_shape(x.shape)}) needs "
                     f"{show_shape(wanted or [1])}. Check {keyword(option)}."
                 )
-
-    def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
-        (x, scale, *bias), (out,) = operands, outputs
-        statistic, squares = x.scratch(**dict.fromkeys(self.letters, 1)), x.scratch().new()
-        mean, variance, count = statistic.new(), statistic.new(), float(x.size // statistic.size)
-        steps = [Function("sub", mean), Function("standardize", variance, (self.epsilon,)), Function("mul", scale)]
-        return [
-            *reduction(x, self.letters, "SUM", mean, count),
-            *apply_functions(x, [Function("sub", mean), Function("square")], squares, "squares"),
-            *reduction(squares, self.letters, "SUM", variance, count),
-            *apply_functions(x, steps + [Function("add", each) for each in bias], out, self.name),
-        ]
 
     def reference(self, inputs: Arrays, order: Order) -> list[Array]:
         x, scale, *bias = inputs
@@ -129,7 +117,6 @@ class LayerNorm(Normalization):
     """
 
     name = "layer-norm"
-    letters = "c"
 
     axis: int = option(-1, "The first axis of the statistics.", "A")
 
@@ -148,6 +135,11 @@ class LayerNorm(Normalization):
         vectors = [replace(each, order="nhwc", view=(1, 1, 1, columns), mem="buffer") for each in vectors]
         return [replace(x, order="nhwc", view=(prod(batch), rows, 1, columns)), *vectors]
 
+    def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
+        (x, *vectors), (out,) = operands, outputs
+        named = dict(zip(("scale", "bias"), vectors, strict=False))
+        return line_launches("LAYER_NORM", x, "c", out, self.name, named, self.epsilon)
+
 
 class InstanceNorm(Normalization):
     """(X - mean) / sqrt(variance + epsilon) * SCALE + B, with the statistics of each channel of each image.
@@ -156,7 +148,6 @@ class InstanceNorm(Normalization):
     """
 
     name = "instance-norm"
-    letters = "hw"
 
     axis: int | None = option(None, "The channels' axis, 1 or the last. Default: the last under --order nhwc.", "A")
 
@@ -182,3 +173,15 @@ class InstanceNorm(Normalization):
         sizes = {"n": x.shape[0], "c": prod(shape), "h": prod(rows), "w": columns}
         vectors = [replace(each, order="nchw", view=(1, sizes["c"], 1, 1), mem="buffer") for each in vectors]
         return [x if len(x.shape) == 4 else replace(x, view=tuple(sizes[axis] for axis in x.order)), *vectors]
+
+    def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
+        (x, scale, *bias), (out,) = operands, outputs
+        statistic, squares = x.scratch(h=1, w=1), x.scratch().new()
+        mean, variance, count = statistic.new(), statistic.new(), float(x.size // statistic.size)
+        steps = [Function("sub", mean), Function("standardize", variance, (self.epsilon,)), Function("mul", scale)]
+        return [
+            *reduction(x, "hw", "SUM", mean, count),
+            *apply_functions(x, [Function("sub", mean), Function("square")], squares, "squares"),
+            *reduction(squares, "hw", "SUM", variance, count),
+            *apply_functions(x, steps + [Function("add", each) for each in bias], out, self.name),
+        ]

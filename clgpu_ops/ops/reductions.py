@@ -9,14 +9,14 @@ from typing import ClassVar, Literal, Self
 from clgpu_ops.errors import InputError
 from clgpu_ops.ops.axes import axis_name, with_axis_apart
 from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types, largest
-from clgpu_ops.ops.elementwise import Function, apply_functions
 from clgpu_ops.ops.fields import normal_axes, normal_axis, option
 from clgpu_ops.ops.launches import fill, reshape
-from clgpu_ops.ops.tree_reduction import one_pass_softmax, reduction
+from clgpu_ops.ops.lines import LineFunction, line_launches
+from clgpu_ops.ops.tree_reduction import reduction
 from clgpu_ops.plan.launch import Launch
 from clgpu_ops.tensors.arrays import Array, np
 from clgpu_ops.tensors.layout import Order
-from clgpu_ops.tensors.types import Tensor, TensorType
+from clgpu_ops.tensors.types import TensorType
 
 _IF_EMPTY = {"sum": 0.0, "mean": math.nan, "max": -math.inf, "min": math.inf}
 
@@ -128,6 +128,7 @@ class Softmax(Operator):
     follows_framework = True
     exact = False
     examples = ("x.npy --axis 1",)
+    function: ClassVar[LineFunction] = "SOFTMAX"
 
     axis: int = option(-1, "The axis.", "A")
 
@@ -139,21 +140,7 @@ class Softmax(Operator):
 
     def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
         (x,), (out,) = operands, outputs
-        if launch := one_pass_softmax(x, axis_name(x, self.axis), out):
-            return [launch]
-        _, powers, total, launches = self._sum_of_powers(x)
-        return launches + apply_functions(powers, [Function("div", total)], out, "div")
-
-    def _sum_of_powers(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor, list[Launch]]:
-        """The maximum along the axis, exp(x - maximum), the sum of that, and the launches that make the three."""
-        name = axis_name(x, self.axis)
-        peak, powers, total = x.scratch(**{name: 1}).new(), x.scratch().new(), x.scratch(**{name: 1}).new()
-        launches = [
-            *reduction(x, name, "MAX", peak),
-            *apply_functions(x, [Function("sub", peak), Function("exp")], powers, "exp"),
-            *reduction(powers, name, "SUM", total),
-        ]
-        return peak, powers, total, launches
+        return line_launches(self.function, x, axis_name(x, self.axis), out, self.name, {})
 
     def reference(self, inputs: Arrays, order: Order) -> list[Array]:
         (x,) = inputs
@@ -168,13 +155,7 @@ class LogSoftmax(Softmax):
     """The logarithm of softmax, which stays finite where that underflows."""
 
     name = "log-softmax"
-
-    def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
-        (x,), (out,) = operands, outputs
-        if launch := one_pass_softmax(x, axis_name(x, self.axis), out, log=True):
-            return [launch]
-        peak, _, total, launches = self._sum_of_powers(x)
-        return launches + apply_functions(x, [Function("sub", peak), Function("sub_log", total)], out, self.name)
+    function = "LOG_SOFTMAX"
 
     def reference(self, inputs: Arrays, order: Order) -> list[Array]:
         shifted = inputs[0] - inputs[0].max(self.axis, keepdims=True, initial=-math.inf)

@@ -55,6 +55,7 @@ CASES = {
     "sum of nothing": (c.Reduce(axes=(1,)), [(2, 0, 3)]),
     "softmax over channels": (c.Softmax(axis=1), [X]),
     "softmax over a long row": (c.Softmax(), [(1, 2, 1, 1301)]),
+    "softmax in chunks": (c.Softmax(axis=2), [(1, 3, 17001, 1)]),
     "depthwise": (c.Conv2d(group=5, pads=PADS, activation="relu6"), [X, (5, 1, 3, 3), (5,)]),
     "dilated depthwise": (c.Conv2d(group=5, dilations=(2, 2)), [X, (5, 1, 2, 3)]),
     "conv": (c.Conv2d(pads=PADS, strides=(2, 1), dilations=(1, 2), activation="relu"), [X, (7, 5, 3, 2), (7,)]),
