@@ -1,4 +1,4 @@
-"""Folds neighbouring layers into one operator: a batch normalization into its convolution, and x * sigmoid(x)."""
+"""Folds neighbouring layers into one operator: a convolution's batch normalization, x * sigmoid(x), and shuffles."""
 
 import math
 from collections import Counter
@@ -9,6 +9,7 @@ from math import prod
 import numpy as np
 
 from clgpu_ops.graph.network import Call, Layer, Network
+from clgpu_ops.graph.shuffles import with_shuffles
 from clgpu_ops.ops.activations import HardSigmoid, HardSwish, Sigmoid, Swish
 from clgpu_ops.ops.arithmetic import Add, Mul
 from clgpu_ops.ops.convolution import Conv2d, Convolution
@@ -36,7 +37,7 @@ def folded_layers(network: Network, apart: Collection[str], dtype: str) -> list[
                     break
             producers[layer.outputs[0]] = layer
         layers.append(layer)
-    return layers
+    return with_shuffles(network, layers, apart)
 
 
 def _folded(earlier: Call, later: Call, network: Network, dtype: str) -> Call | None:

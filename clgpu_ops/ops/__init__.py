@@ -16,7 +16,7 @@ def _declared(first: str = "") -> Iterator[type[Operator]]:
     """The operators of each module in this folder, which is imported when its turn comes."""
     for name in sorted((module.name for module in pkgutil.iter_modules(__path__)), key=lambda name: name != first):
         for item in vars(import_module(f"{__name__}.{name}")).values():
-            if isinstance(item, type) and issubclass(item, Operator) and "name" in vars(item):
+            if isinstance(item, type) and issubclass(item, Operator) and "name" in vars(item) and item.is_command:
                 yield item
 
 

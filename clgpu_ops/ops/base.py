@@ -42,6 +42,7 @@ class Operator(ABC):
     trusted: ClassVar[bool] = True
     # Whether the launches suit any `TensorType.axis_names`, such as a framework's. Otherwise they get the neutral ones.
     follows_framework: ClassVar[bool] = False
+    is_command: ClassVar[bool] = True  # False for one that only a model's layers are folded into.
     default_order: ClassVar[Order] = "nchw"
     default_format: ClassVar[str] = "nhc4w4"
 

@@ -8,6 +8,7 @@ from helpers import normal
 
 import clgpu_ops as c
 from clgpu_ops.ops.launches import fill, per_texel
+from clgpu_ops.ops.shuffle import ChannelShuffle
 from clgpu_ops.plan.executor import Executor
 from clgpu_ops.plan.limits import Limits
 from clgpu_ops.plan.plan import Plan, Step
@@ -66,6 +67,7 @@ CASES = {
     "gemm": (c.Gemm(trans_b=True), [(3, 19), (9, 19), (9,)]),
     "scaled gemm": (c.Gemm(trans_a=True, alpha=0.5, beta=-2), [(19, 6), (19, 9), (6, 1)]),
     "space-to-depth": (c.SpaceToDepth(), [(2, 6, 4, 10)]),
+    "channel shuffle": (ChannelShuffle(first=3, count=6), [X, X]),
     "where": (c.Where(), [(2, 1, 6, 1), X, (5, 1, 7)]),
     "gather": (c.Gather(axis=1), [X, np.array([[4, -1, 0], [2, 2, -5]])]),
     "argmax over channels": (c.ArgMax(axis=1, keepdims=True), [X]),
