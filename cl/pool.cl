@@ -2,18 +2,17 @@
 
 // Max pooling, average pooling and depthwise convolution.
 //
-// A work-item owns COLUMNS neighbours in a row, and reads each input texel that they share once. For more than
-// one, the window's sizes and its stride across are the constants KH, KW and SW, and the loops unroll.
-#if COLUMNS > 1
+// A work-item owns COLUMNS neighbours in a row, and reads each input texel that they share once. For a small window,
+// its sizes and its stride across are the constants KH, KW and SW, and the loops unroll. Otherwise COLUMNS is 1.
+#ifdef KH
 #define UNROLL _Pragma("unroll")
-#define SPACING 1
 #else
 #define UNROLL
 #define KH down.size
 #define KW across.size
 #define SW 0
-#define SPACING across.dilation
 #endif
+#define SPACING (COLUMNS > 1 ? 1 : across.dilation)
 #define FOR_COLUMNS(c) UNROLL for (int c = 0; c < COLUMNS; c++)
 
 #include "pool.h"

@@ -138,21 +138,28 @@ def window_launch(
     out, (down, across) = tensors["out"], windows
     flags: Defines = {**more, "MODE": mode, "BIAS": int("bias" in tensors)}
 
-    def variant(columns: int, suits: Any = "gpu") -> Launch:
+    def variant(columns: int, unrolled: bool = True) -> Launch:
         grid = out.resized(w=ceil_div(out.extents["w"], columns))
         defines = {**flags, "COLUMNS": columns}
-        defines |= {"KH": down.size, "KW": across.size, "SW": across.stride} if columns > 1 else {}
-        arguments, tag = (tensor_struct(grid), down, across, *scalars), f"columns={columns}"
+        defines |= {"KH": down.size, "KW": across.size, "SW": across.stride * (columns > 1)} if unrolled else {}
+        arguments = tensor_struct(grid), down, across, *scalars
+        suits, tag = ("gpu", f"columns={columns}") if unrolled else ("any", "")
         made = per_texel("pool", grid, tensors, *arguments, defines=defines, suits=suits, tag=tag, label=label)
         width = 1 if out.precision == "fp32" and columns > 2 else 2
         return replace(made, group=gpu_group(grid, made.grid, width)) if columns > 1 else made
 
-    general = variant(1, "any")
-    if max(down.size, across.size) > 7 or across.stride > 3 or across.dilation > 1:
+    general = variant(1, unrolled=False)
+    if max(down.size, across.size) > 7:
         return general
-    # A small tensor needs all the work-items that it can give.
+    if across.stride > 3 or across.dilation > 1:
+        return first_of(variant(1), general)
+    # A small tensor needs all the work-items that it can give. A large one gains most where windows overlap most.
     large = out.size >= 1 << 20
-    by_rows = [*map(variant, (4, 2, 8) if across.stride == 1 and large else (2, 4, 8)), general]
+    if large and (across.stride == 1 or across.size > 3):
+        widths = 4, 2, 1
+    else:
+        widths = (2, 4, 1) if out.size >= 1 << 18 else (1, 2, 4)
+    by_rows = [*map(variant, widths), general]
     if out.precision != "fp16" or any(window[:3] != (3, 1, 1) for window in windows):
         return first_of(*by_rows)
     n, s, h, w = (out.extents[axis] for axis in "nshw")
