@@ -40,8 +40,12 @@ typedef struct {
 #define INPUT(t) JOIN(INPUT_, t##_STORAGE) t, const Tensor t##_info
 #define OUTPUT(t) JOIN(OUTPUT_, t##_STORAGE) t, const Tensor t##_info
 #define INFO(t) JOIN(t, _info)
-// Hands a tensor on to a function that declares it with INPUT or OUTPUT.
+// Hands an input on to a function, which declares it with PASSED. Oclgrind cannot run an inlined `restrict`.
 #define PASS(t) t, t##_info
+#define PASSED(t) JOIN(PASSED_, t##_STORAGE) t, const Tensor t##_info
+#define PASSED_image __read_only image2d_t
+#define PASSED_buffer __global const void *
+#define PASSED_plain __global const void *
 
 // Sets *p to this work-item's texel of t. False for a work-item past the tensor's edge.
 #define owns(t, p) locate(INFO(t), get_global_id(0), get_global_id(2), p)

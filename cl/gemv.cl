@@ -1,5 +1,5 @@
 #include "clops.h"
-#include "tile.h"
+#include "product_tile.h"
 
 // A convolution or matrix product with few pixels or few output channels, such as a vector times a matrix.
 //

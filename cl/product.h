@@ -9,7 +9,8 @@
 #include "epilogue.h"
 #include "window.h"
 
-// It mirrors `_Product.struct` in clgpu_ops/ops/products.py. tile.h explains the fields that only it uses.
+// It mirrors `_Product.struct` in clgpu_ops/ops/products.py.
+// The last two lines are for product_tile.h, which explains them.
 typedef struct {
   int ins, outs;   // The input and output channels of one group.
   int split_ins;   // The input channels of one split.

@@ -49,8 +49,14 @@ class _Product:
         return self.kind.groups == 1 or all(count % 4 == 0 for count in self.channels)
 
     @property
+    def is_pointwise(self) -> bool:
+        """Whether the window is one tap that never lies in padding."""
+        is_one_tap = all((window.size, window.pad, window.pad_end) == (1, 0, 0) for window in self.windows)
+        return is_one_tap and not self.kind.transposed
+
+    @property
     def can_be_tiled(self) -> bool:
-        """The phases of cl/tile.h do not cover a transposed window with both a stride and a dilation."""
+        """The phases of cl/product_tile.h do not cover a transposed window with both a stride and a dilation."""
         has_both = any(window.stride > 1 and window.dilation > 1 for window in self.windows)
         return self.is_aligned and not (self.kind.transposed and has_both)
 
@@ -119,9 +125,8 @@ def _multiply(
     defines = {**defines, "BIAS": int("bias" in tensors), **{name: int(value) for name, value in flags.items()}}
     scalars = *product.windows, product.struct(4 * split_blocks), *finishing
     shared: Any = {"tables": () if kind.batches is None else (kind.batches,), "label": label}
-    is_pointwise = not kind.transposed and all(
-        (each.size, each.pad, each.pad_end) == (1, 0, 0) for each in product.windows
-    )
+    ins, outs = product.channels
+    shortcuts = {"POINTWISE": int(product.is_pointwise), "LANES": min(ins, 4), "ONE_OUTPUT": int(outs == 1)}
 
     def tiled(tile: Tile) -> Launch:
         size, (across, down) = tile.size, tile.counts(work)
@@ -132,7 +137,7 @@ def _multiply(
             (across * prod(product.phases), down, product.matrices * kind.groups * splits),
             (size.items, 1, 1),
             *scalars,
-            defines={**defines, **macros, "POINTWISE": int(is_pointwise), "LANES": min(product.channels[0], 4)},
+            defines={**defines, **macros, **shortcuts},
             sizing="fixed",
             suits="gpu",
             tag=f"tile={show_shape(size)}",

@@ -107,6 +107,7 @@ def test_a_sum_of_millions_stays_accurate(runner, monkeypatch):
     [
         (Work(1, 4096, 1024, 1024, 1), "gemm", False),
         (Work(1, 1, 2752, 1024, 1), "gemv", False),
+        (Work(1, 1, 1024, 4096, 1), "gemv", False),  # Bound by memory, so a split would only add a launch.
         (Work(1, 11008, 1, 1024, 1), "gemv", False),
         (Work(1, 49, 128, 128, 9), "gemm", True),
         (Work(1, 2048, 1024, 7168, 1), "gemm", True),  # For accuracy.

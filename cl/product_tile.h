@@ -2,11 +2,14 @@
 //
 // A work-group owns a tile of TILE_PIXELS output pixels by TILE_BLOCKS channel blocks. Its work-items are
 // COLUMNS x ROWS x SLICES, and each keeps PIXELS x BLOCKS sums in registers. The sum runs over terms, DEPTH at a step.
-// A term is one block of input channels at one tap, of which LANES lanes are used. Each slice takes every SLICES-th
-// term, so that even a few outputs give work to many work-items, and the slices' sums are added at the end.
+// A term is one block of input channels at one tap. Each slice takes every SLICES-th term, so that even a few outputs
+// give work to many work-items, and the slices' sums are added at the end.
 //
 // The grid's x counts tiles of channels, its y tiles of pixels, and its z the splits of each of the `parts`: the
 // groups of a convolution, or the matrices of a batch.
+//
+// Three macros save work in common cases. POINTWISE: the window is one tap, with no padding. LANES: how many lanes of
+// a block are input channels, as 3 for a picture. ONE_OUTPUT: there is one output channel.
 #include "product.h"
 
 #define ITEMS (COLUMNS * ROWS * SLICES)
@@ -45,7 +48,8 @@ typedef struct {
 } Tile;
 
 static inline Tile own_tile(Product product, Window down, Window across) {
-  const int item = get_local_id(0), phases = TRANSPOSED ? product.phases : 1;
+  const uint item = get_local_id(0);
+  const int phases = TRANSPOSED ? product.phases : 1;
   const int part = modulo(get_group_id(2), product.parts), phase = (int)get_group_id(0) % phases;
   Tile tile;
   tile.column = item % COLUMNS, tile.row = item / COLUMNS % ROWS, tile.slice = item / (COLUMNS * ROWS);
@@ -106,7 +110,7 @@ static inline Term term_at(Product product, Tile tile, int i) {
 // As LOAD_IF at corner + step. Their offsets are worked out apart, so that the compiler can reuse each.
 #define LOAD_NEAR(t, corner, step, present) JOIN(LOAD_NEAR_, t##_STORAGE)(t, corner, step, present)
 #define BOTH_OFFSETS(corner, step, strides) (offset(corner, strides) + offset(step, strides))
-#define LOAD_NEAR_image(t, corner, step, present)                                            \
+#define LOAD_NEAR_image(t, corner, step, present)                                              \
   read_imagef(t, BORDERED, (int2)((present) ? BOTH_OFFSETS(corner, step, INFO(t).across) : -1, \
                                   BOTH_OFFSETS(corner, step, INFO(t).down)))
 #define LOAD_NEAR_buffer(t, corner, step, present) \
@@ -115,14 +119,15 @@ static inline Term term_at(Product product, Tile tile, int i) {
   LOAD_IF(t, position(corner.n + step.n, corner.s + step.s, corner.h + step.h, corner.w + step.w), present)
 
 // A term's input texel for one pixel, and its filter texel for one block and lane l. Each is zero where there is none.
-static inline float4 load_x(INPUT(x), Pos corner, Term term) {
+static inline float4 load_x(PASSED(x), Pos corner, Term term) {
   const Pos step = term.x_step;
   const bool is_inside = POINTWISE || (inside(corner.h + step.h, INFO(x).h) & inside(corner.w + step.w, INFO(x).w));
   return LOAD_NEAR(x, corner, step, term.exists & is_inside);
 }
 
-static inline float4 load_filter(INPUT(weights), Pos corner, Term term, int l) {
-  return LOAD_NEAR(weights, corner, term.filter_step, term.exists & (l < term.channels));
+static inline float4 load_filter(PASSED(weights), Pos corner, Term term, int l) {
+  const float4 v = LOAD_NEAR(weights, corner, term.filter_step, term.exists & (l < term.channels));
+  return ONE_OUTPUT ? v.xxxx : v;  // With equal lanes, the compiler does the work of just one.
 }
 
 // ---- Results
@@ -164,13 +169,13 @@ static inline void share_sums(Tile tile, float4 sums[PIXELS][BLOCKS], int j, __l
   barrier(CLK_LOCAL_MEM_FENCE);
 }
 
-#define STORE_SUMS(sums, scratch)                                        \
-  FOR(j, BLOCKS) {                                                       \
-    share_sums(tile, sums, j, scratch);                                  \
-    for (int k = get_local_id(0); k < SLICE_TEXELS; k += ITEMS) {        \
-      float4 total = 0.0f;                                               \
+#define STORE_SUMS(sums, scratch)                                         \
+  FOR(j, BLOCKS) {                                                        \
+    share_sums(tile, sums, j, scratch);                                   \
+    for (int k = get_local_id(0); k < SLICE_TEXELS; k += ITEMS) {         \
+      float4 total = 0.0f;                                                \
       FOR(slice, LAST_SLICES) total += scratch[k + slice * SLICE_TEXELS]; \
-      STORE_SUM(k % TILE_PIXELS, k / TILE_PIXELS + j * ROWS, total)      \
-    }                                                                    \
+      STORE_SUM(k % TILE_PIXELS, k / TILE_PIXELS + j * ROWS, total)       \
+    }                                                                     \
   }
 #endif
