@@ -63,7 +63,7 @@ static inline Pos on_line(Pos p, int i) {
 static inline int left_from(int i, Pos end, int length) { return min(length, PER_TEXEL * end.AXIS) - PER_TEXEL * i; }
 
 // Texel i of the line through p. Past the end it has a value that changes no center.
-static inline float4 line_texel(INPUT(x), Pos p, int i, Pos end, int length) {
+static inline float4 line_texel(PASSED(x), Pos p, int i, Pos end, int length) {
   const float4 v = LOAD(x, on_line(p, min(i, end.AXIS - 1)));
   return within_line(v, left_from(i, end, length), IS_NORM ? 0.0f : -INFINITY);
 }

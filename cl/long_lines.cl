@@ -31,8 +31,8 @@ static inline Summary merged(Summary a, Summary b) {
   return both;
 }
 
-// Of the texels first, first + step and so on, of the line through p.
-static inline Summary summarize_batch(INPUT(x), Pos p, int first, int step, Pos end, int length) {
+// Merges into *all the texels first, first + step and so on, of the line through p.
+static inline void add_batch(Summary *all, PASSED(x), Pos p, int first, int step, Pos end, int length) {
   float4 v[BATCH], center = NO_CENTER, spread = 0.0f;
   int count = 0;
   FOR(i, BATCH) v[i] = line_texel(PASS(x), p, first + i * step, end, length);
@@ -42,7 +42,7 @@ static inline Summary summarize_batch(INPUT(x), Pos p, int first, int step, Pos 
   if (IS_NORM) s.center /= count;
   FOR(i, BATCH) spread += spread_of(v[i] - s.center, left_from(first + i * step, end, length));
   s.spread = of_texel(SUM, spread);
-  return s;
+  *all = merged(*all, s);
 }
 
 #if STAGE == APPLY
@@ -69,7 +69,7 @@ __kernel void long_lines(SUMMARIES LINE_ARGUMENTS) {
     }
 #else
     for (int first = own.AXIS; first < end.AXIS; first += BATCH * step)
-      all = merged(all, summarize_batch(PASS(x), line, first, step, end, length));
+      add_batch(&all, PASS(x), line, first, step, end, length);
 #endif
     partials[k] = all;
   }

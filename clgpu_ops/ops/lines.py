@@ -14,13 +14,12 @@ from clgpu_ops.tensors.worksize import grid_axes, power_of_two
 
 LineFunction = Literal["SOFTMAX", "LOG_SOFTMAX", "LAYER_NORM"]
 
-_CACHED = 8  # The texels of a line that a work-item keeps, unless the line is too long for that.
 _GENERAL_BATCH = 2  # More would take a CPU's compiler seconds, for no gain.
-_ENOUGH_TILES = 512  # To keep a large GPU busy.
+_ENOUGH_TILES = 256  # To keep a large GPU busy.
 # The texels that one partial of cl/long_lines.cl reads in a row. A few cost less than a second launch, and more than
 # the most would cost accuracy. Chunks have a number between the last two.
 _FEW_SERIAL, _MOST_SERIAL = 64, 1024
-_SHORT_CHUNK, _LONG_CHUNK = 8, 32
+_SHORT_CHUNK, _LONG_CHUNK = 8, 64
 
 
 def line_launches(
@@ -83,22 +82,18 @@ class _Lines:
     def short_variants(self) -> list[Launch]:
         """The launches of cl/short_lines.cl, the best first. There are none if the lines are too long for it."""
         is_half, is_image = self.x.precision == "fp16", self.x.mem == "image"
-        # A memory access is whole if it spans two rows of an image, or 128 bytes of a buffer. A quarter will do.
-        wanted = (2 if is_image else 1) if self.is_contiguous else 16 if is_half and not is_image else 8
-        least = wanted if self.is_contiguous else 4
-        choices = [(128, wanted, _CACHED)] if self.is_contiguous or is_image else []
-        choices += (
-            (ITEMS, wanted, _CACHED),
-            (ITEMS, wanted, 16),
-            (ITEMS, max(least, wanted // 2), 16),
-            (ITEMS, least, 16),
-        )
+        # The lines that a tile needs for whole memory accesses, and the fewest with which it still beats two passes.
+        if self.is_contiguous:
+            wanted = least = 2 if is_image else 1
+        else:
+            wanted, least = 8 if is_image else 16, 4
+        # Each is a work-group's size, its least number of lines, and the texels that a work-item keeps.
+        choices = [(128, wanted, 8)] if self.is_contiguous or is_image else []
+        choices += (ITEMS, wanted, 8), (ITEMS, least, 16)
         if not is_half and self.function != "LAYER_NORM":  # Otherwise the work-items run out of registers.
             choices.append((ITEMS, least, 32))
-        fitting = [
-            (items, cached) for items, lines, cached in choices if self._along(lines, items) * cached >= self.texels
-        ]
-        return [self._short(*each) for each in list(dict.fromkeys(fitting))[:2]]
+        fitting = [(items, kept) for items, lines, kept in choices if self._along(lines, items) * kept >= self.texels]
+        return [self._short(*each) for each in fitting[:2]]
 
     def _short(self, items: int, most_cached: int) -> Launch:
         cached = min(most_cached, power_of_two(self.texels))
@@ -131,11 +126,12 @@ class _Lines:
 
     def _long_sizes(self) -> tuple[int, int]:
         """The lines of a tile, and the loads that a work-item has in flight, that suit a GPU."""
-        is_half = self.x.precision == "fp16"
+        is_half, is_norm = self.x.precision == "fp16", self.function == "LAYER_NORM"
+        if not self.is_contiguous:
+            return (8, 8) if self.x.mem == "image" else (32, 8)
         if self.x.mem == "image":
-            return 2 if is_half and self.is_contiguous else 8, 8
-        batch = 8 if is_half and self.function == "LAYER_NORM" else 16
-        return 1 if self.is_contiguous else 32 if is_half else 16, batch
+            return (2, 8 if is_norm else 4) if is_half else (8, 8)
+        return 1, 8 if is_half and is_norm else 16
 
     def _long(self, stage: str, inputs: Named, out: Tensor, box: Sizes, chunk: int, batch: int) -> Launch:
         more = {"sizing": "groups", "suits": "any" if batch == _GENERAL_BATCH else "gpu", "tag": f"batch={batch}"}
@@ -148,7 +144,7 @@ class _Lines:
         tiles = prod(ceil_div(self.x.extents[axis], box[axis]) for axis in "nshw") // serial
         if serial <= _FEW_SERIAL or (tiles >= _ENOUGH_TILES and serial <= _MOST_SERIAL):
             return self.texels
-        wanted = min(max(serial * tiles // _ENOUGH_TILES, _SHORT_CHUNK), _LONG_CHUNK)
+        wanted = min(max(serial * tiles // (4 * _ENOUGH_TILES), _SHORT_CHUNK), _LONG_CHUNK)
         # Every tile merges all the chunks of its lines, so those must be few.
         return along * min(max(wanted, ceil_div(serial, 4 * along)), _MOST_SERIAL)
 
@@ -156,9 +152,9 @@ class _Lines:
         """A tile's partials. Those that a line does not take go to its neighbours in memory."""
         across, down, width = memory_order(self.x)
         across, down = across.replace(self.axis, ""), down.replace(self.axis, "")
-        wide = min(items, max(along, width) if self.is_contiguous else along * width)
-        growth = [(self.axis, along), (down, min(items, 2 * along)), (across, wide), (down + across, items)]
-        return grown_box(self.x, growth)
+        one_row, rows = max(along, width) if self.is_contiguous else along * width, 2 if down else 1
+        growth = [(self.axis, along), (down, rows * along), (across, rows * one_row), (down + across, items)]
+        return grown_box(self.x, [(axes, min(total, items)) for axes, total in growth])
 
     def _launch(
         self, kernel: str, inputs: Named, out: Tensor, box: Sizes, chunk: int, defines: Defines, **more: Any
