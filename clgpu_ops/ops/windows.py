@@ -146,7 +146,7 @@ def window_launch(
         suits, tag = ("gpu", f"columns={columns}") if unrolled else ("any", "")
         made = per_texel("pool", grid, tensors, *arguments, defines=defines, suits=suits, tag=tag, label=label)
         width = 1 if out.precision == "fp32" and columns > 2 else 2
-        return replace(made, group=gpu_group(grid, made.grid, width)) if columns > 1 else made
+        return replace(made, group=gpu_group(grid, made.grid, width)) if unrolled else made
 
     general = variant(1, unrolled=False)
     if max(down.size, across.size) > 7:
