@@ -12,18 +12,26 @@ import tempfile
 from pathlib import Path
 
 import checks
+import lines
 import models
+import movement
 import operators
 import process
+import products
 import versus
 import whole
 from measuring import Bench
 
 ON_A_GPU = [
-    operators.core,
-    operators.movement,
+    models.accuracy,
+    models.latency,
+    models.batches,
+    products.layers,
+    products.vectors,
+    lines.lines,
+    movement.core,
+    movement.movement,
     operators.library,
-    operators.products,
     operators.defaults,
     operators.fusion,
     whole.transfers,
@@ -31,8 +39,6 @@ ON_A_GPU = [
     whole.gate,
     versus.versus,
     process.process,
-    models.accuracy,
-    models.latency,
 ]
 ON_A_CPU = [whole.cpu, whole.gate, versus.versus, process.process, checks.comparing, checks.folders, checks.suite]
 ON_A_CPU += models.accuracy, models.model_start, models.planning

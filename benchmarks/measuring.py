@@ -15,6 +15,7 @@ import numpy as np
 import clgpu_ops as clops
 
 REPEAT = 30
+_GRAPH_CALLS = 10
 PRECISIONS = {"fp32": np.float32, "fp16": np.float16}
 CLOPS = [sys.executable, "-m", "clgpu_ops"]
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed copy has its bytecode.
@@ -53,7 +54,7 @@ class Bench:
         return self.runner.run(op, *arrays, **{"repeat": REPEAT, "no_tuned": True, **options})
 
     def peer_ms(self, function: Callable[..., Any], arrays: Sequence[Any], result: clops.Result) -> float:
-        """Checks `result` against PyTorch's, then times replays of a CUDA graph, which leaves Python's cost out."""
+        """Checks `result` against PyTorch's, and times that."""
         torch = self.torch
         given = [torch.from_numpy(array).cuda() for array in arrays]
         theirs = function(*given)
@@ -61,19 +62,26 @@ class Bench:
             margin = 4e-3 if mine.dtype == np.float16 else 1e-4
             ours = torch.from_numpy(mine).cuda()
             torch.testing.assert_close(ours, other.to(ours.dtype), rtol=margin, atol=margin)
+        return self.graph_ms(lambda: function(*given))
+
+    def graph_ms(self, work: Callable[[], object]) -> float:
+        """The time of PyTorch's `work`, from a CUDA graph of several calls, which leaves the cost of launching out."""
+        torch = self.torch
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
-            function(*given)
-        pairs = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(REPEAT + 5)]
+            for _ in range(_GRAPH_CALLS):
+                work()
+        pairs = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(4)]
         for start, end in pairs:
             start.record()
             graph.replay()
             end.record()
         torch.cuda.synchronize()
-        return statistics.median(start.elapsed_time(end) for start, end in pairs[5:])
+        return statistics.median(start.elapsed_time(end) for start, end in pairs[1:]) / _GRAPH_CALLS
 
     def share(self, result: clops.Result) -> float:
-        return result.report.bandwidth_gbs / self.copy
+        """Of copy bandwidth, on useful bytes."""
+        return result.report.useful_bandwidth_gbs / self.copy
 
     def goal(self, what: str, value: float, least: float = 0, most: float = np.inf) -> str:
         """The value as text, in bold if it misses its target."""

@@ -1,4 +1,4 @@
-"""Whole models: accuracy against ONNX Runtime, latency against tinygrad, start-up, and the cost of planning."""
+"""Whole models: accuracy against ONNX Runtime, speed against tinygrad and PyTorch, start-up, and planning."""
 
 import os
 import subprocess
@@ -6,11 +6,13 @@ import sys
 import tempfile
 import tracemalloc
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from measuring import CLOPS, Bench, call, heading, row, seconds
-from networks import NAMES, file_of, inputs_for
+from networks import CNNS, NAMES, calibrated, export, file_of, inputs_for
 
 _LATENCY_TARGETS = {"MobileNetV2": 1.5, "ResNet-18": 2.4}
 
@@ -64,6 +66,32 @@ def latency(bench: Bench) -> None:
             float(theirs),
             bench.goal(f"{name} over tinygrad", float(theirs) / ours, 3),
         )
+
+
+def batches(bench: Bench) -> None:
+    heading("CNNs at batch 32", "model", "launches", "device ms", "PyTorch", "times as fast")
+    torch, x = bench.torch, np.random.default_rng(0).standard_normal((32, 3, 224, 224), np.float32)
+    for name in CNNS:
+        network = _with_norms_folded(calibrated(name), torch)
+        with tempfile.TemporaryDirectory() as folder:
+            export(network, [x[:1]], path := Path(folder, "net.onnx"), input_names=["x"], dynamic_axes={"x": [0]})
+            result = bench.runner.load(path, no_tuned=True).run(x, repeat=10)
+        with torch.no_grad():
+            call = partial(network.cuda(), torch.from_numpy(x).cuda())
+            expected, theirs = call().cpu().numpy(), bench.graph_ms(call)
+        assert np.abs(result.array - expected).max() <= 1e-3 * np.abs(expected).max()
+        ours = result.report.timings_ms["kernel"]
+        row(name, len(result.report.launches), ours, theirs, bench.goal(f"{name} at batch 32", theirs / ours, 1.1))
+
+
+def _with_norms_folded(network: Any, torch: Any) -> Any:
+    for parent in list(network.modules()):
+        for (conv_name, conv), (norm_name, norm) in pairwise(list(parent.named_children())):
+            if isinstance(conv, torch.nn.Conv2d) and isinstance(norm, torch.nn.BatchNorm2d):
+                setattr(parent, conv_name, torch.nn.utils.fuse_conv_bn_eval(conv, norm))
+                setattr(parent, norm_name, torch.nn.Identity())
+    assert not any(isinstance(each, torch.nn.BatchNorm2d) for each in network.modules())
+    return network
 
 
 def model_start(bench: Bench) -> None:

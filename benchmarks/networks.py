@@ -1,4 +1,4 @@
-"""The networks that benchmarks/models.py measures, as ONNX files.
+"""The networks that the benchmarks measure, as PyTorch modules and ONNX files.
 
 A file that is missing from the folder is exported from PyTorch with random weights. Put a pretrained one there under
 the same name to measure that instead.
@@ -21,6 +21,7 @@ FROM_TORCHVISION = {
     "ViT-B-16": "vit_b_16",
 }
 NAMES = [*FROM_TORCHVISION, "MiniLM-L6"]
+CNNS = [name for name in FROM_TORCHVISION if name != "ViT-B-16"]
 
 
 def inputs_for(name: str, seed: int = 0) -> list[np.ndarray]:
@@ -33,17 +34,24 @@ def inputs_for(name: str, seed: int = 0) -> list[np.ndarray]:
 
 def file_of(name: str, folder: Path) -> Path:
     if not (path := folder / f"{name}.onnx").exists():
-        import torch
-
         folder.mkdir(parents=True, exist_ok=True)
-        torch.manual_seed(0)
-        inputs = tuple(map(torch.from_numpy, inputs_for(name)))
-        with warnings.catch_warnings(action="ignore"):
-            torch.onnx.export(_network(name, torch).eval(), inputs, path, opset_version=17, dynamo=False)
+        export(calibrated(name), inputs_for(name), path)
     return path
 
 
-def _network(name: str, torch: Any) -> Any:
+def export(network: Any, inputs: list[np.ndarray], path: Path, **options: Any) -> None:
+    import torch
+
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            network, tuple(map(torch.from_numpy, inputs)), path, opset_version=17, dynamo=False, **options
+        )
+
+
+def architecture(name: str) -> Any:
+    """A PyTorch module with one output, and the weights that it starts with."""
+    import torch
+
     class FirstOutput(torch.nn.Module):
         def __init__(self, inner: Any, names: tuple[str, ...] = ("input",)) -> None:
             super().__init__()
@@ -61,12 +69,21 @@ def _network(name: str, torch: Any) -> Any:
     from torchvision.models import get_model
 
     network = get_model(FROM_TORCHVISION[name], **{"weights_backbone": None} if name == "LR-ASPP" else {})
-    # With their initial statistics and a head of zeros, the activations would vanish, and any result would pass.
-    for module in network.modules():
-        if isinstance(module, torch.nn.BatchNorm2d):
-            module.momentum = 1.0
-        elif isinstance(module, torch.nn.Linear) and not module.weight.any():
-            module.reset_parameters()
-    with torch.no_grad():
-        network.train()(torch.randn(2, 3, 224, 224))
     return FirstOutput(network) if name == "LR-ASPP" else network
+
+
+def calibrated(name: str) -> Any:
+    """With their initial statistics and a head of zeros, the activations would vanish, and any result would pass."""
+    import torch
+
+    torch.manual_seed(0)
+    network = architecture(name)
+    if name in FROM_TORCHVISION:
+        for module in network.modules():
+            if isinstance(module, torch.nn.BatchNorm2d):
+                module.momentum = 1.0
+            elif isinstance(module, torch.nn.Linear) and not module.weight.any():
+                module.reset_parameters()
+        with torch.no_grad():
+            network.train()(torch.randn(2, 3, 224, 224))
+    return network.eval()

@@ -1,7 +1,6 @@
 """Kernel speed on a GPU, beside PyTorch. The targets are those for an NVIDIA H100."""
 
 import tempfile
-from itertools import permutations
 from statistics import geometric_mean
 from typing import Any
 
@@ -10,77 +9,6 @@ from measuring import PRECISIONS, REPEAT, Bench, heading, ms, row, shape_text
 
 import clgpu_ops as clops
 from clgpu_ops.cli.workloads import workloads
-
-
-def core(bench: Bench) -> None:
-    heading("Core operators", "operator", "format", "input", "precision", "of copy", "times eager", "times compiled")
-    to_nchw, to_nhwc = (lambda x: x.permute(0, 3, 1, 2).contiguous()), (lambda x: x.permute(0, 2, 3, 1).contiguous())
-    for n, c, h, w in [(16, 256, 256, 256), (31, 130, 223, 225)]:
-        tall = min(n, bench.device.max_image[1] // (-(-c // 4) * h))  # The batch whose nc4hw4 image fits.
-        for title, op, layout, order, shape, peer, floors in [
-            ("scale", clops.Scale(scale=2, bias=1), "nhc4w4", "nchw", (n, c, h, w), lambda x: x * 2 + 1, (0.95, 0.9)),
-            (
-                "expand",
-                clops.Expand(times=(1, 1, 2, 2)),
-                "nhc4w4",
-                "nchw",
-                (n, c, -(-h // 2), -(-w // 2)),
-                lambda x: x.repeat(1, 1, 2, 2),
-                (0.9, 0.88),
-            ),
-            ("to NCHW", clops.Transpose(), "nhwc4", "nhwc", (n, h, w, c), to_nchw, (0.85, 0.8)),
-            ("to NCHW", clops.Transpose(), "nc4hw4", "nhwc", (tall, h, w, c), to_nchw, (0.85, 0.8)),
-            ("to NHWC", clops.Transpose(), "nhwc4", "nchw", (n, c, h, w), to_nhwc, (0.85, 0.8)),
-        ]:
-            for precision, floor in zip(PRECISIONS, floors, strict=True):
-                arrays, lead = bench.tensors([shape], precision), n == shape[0] == 16
-                result = bench.run(op, arrays, format=layout, order=order, mem="image")
-                bench.torch.compiler.reset()
-                eager, compiled = (
-                    bench.peer_ms(f, arrays, result) for f in (peer, bench.torch.compile(peer, dynamic=False))
-                )
-                name = f"{title} {layout} {shape_text(shape)} {precision}"
-                share = bench.goal(name, bench.share(result), max(floor, 0.93 * lead) if n == 16 else 0.8 * floor)
-                ratio = bench.goal(f"{name} over compiled", compiled / ms(result), 0.97 * lead)
-                row(title, layout, shape_text(shape), precision, share, eager / ms(result), ratio)
-
-
-def movement(bench: Bench) -> None:
-    heading(
-        "Every permutation and axis", "work", "precision", "worst of copy", "where", "mean of copy", "mean times eager"
-    )
-    perms = [
-        (
-            f"--perm {','.join(map(str, p))}",
-            clops.Transpose(perm=p),
-            (16, 128, 128, 256),
-            lambda x, p=p: x.permute(p).clone(memory_format=bench.torch.contiguous_format),
-        )
-        for p in permutations(range(4))
-    ]
-    tiles = []
-    for c in (1, 2, 3, 5, 64):
-        for axis in range(4):
-            times = tuple(2 if i == axis else 1 for i in range(4))
-            shape = (8, c, 256, 256) if c == 64 else (8, c, 1024, 1024)
-            tiles.append(
-                (f"C={c}, axis {axis}", clops.Expand(times=times), shape, lambda x, times=times: x.repeat(times))
-            )
-    everything: dict[str, list[float]] = {precision: [] for precision in PRECISIONS}
-    for title, cases in [("24 permutations of 16x128x128x256", perms), ("expand by 2; C of 1, 2, 3, 5, 64", tiles)]:
-        for precision in PRECISIONS:
-            shares, ratios = {}, []
-            for name, op, shape, peer in cases:
-                arrays = bench.tensors([shape], precision)
-                result = bench.run(op, arrays, repeat=10)
-                shares[name] = bench.share(result)
-                ratios.append(bench.peer_ms(peer, arrays, result) / ms(result))
-            worst, what = min(shares, key=shares.get), f"{title} {precision}"
-            everything[precision] += ratios
-            means = geometric_mean(shares.values()), bench.goal(f"{what} over eager", geometric_mean(ratios), 1.5)
-            row(title, precision, bench.goal(what, shares[worst], 0.6), f"`{worst}`", *means)
-    for precision, ratios in everything.items():
-        row("both", precision, "", "", "", bench.goal(f"movement {precision} over eager", geometric_mean(ratios), 1.5))
 
 
 def _peers(torch: Any) -> dict[str, Any]:
@@ -176,13 +104,9 @@ def library(bench: Bench) -> None:
 # ResNet-50: input channels, output channels, side, filter side.
 RESNET = [
     (64, 256, 56, 1),
-    (512, 128, 28, 1),
     (256, 1024, 14, 1),
-    (2048, 512, 7, 1),
     (64, 64, 56, 3),
-    (128, 128, 28, 3),
     (256, 256, 14, 3),
-    (512, 512, 7, 3),
 ]
 
 
@@ -193,21 +117,6 @@ def _convolution(
         (batch, ins, side, side),
         (outs, ins // groups, size, size),
     ]
-
-
-def products(bench: Bench) -> None:
-    heading("Products in fp32", "operator", "inputs", "TFLOP/s", "PyTorch", "ratio")
-    torch = bench.torch
-    for op, shapes in [*(_convolution(32, *layer) for layer in RESNET), (clops.MatMul(), [(4096, 4096)] * 2)]:
-        arrays, text = bench.tensors(shapes), ", ".join(map(shape_text, shapes))
-        result = bench.run(op, arrays)
-        peer = (
-            torch.matmul
-            if op.name == "matmul"
-            else lambda x, w: torch.nn.functional.conv2d(x, w, padding=w.shape[2] // 2)
-        )
-        ratio, rate = ms(result) / bench.peer_ms(peer, arrays, result), result.report.gflops / 1e3
-        row(op.name, text, f"{rate:.1f}", f"{rate * ratio:.1f}", bench.goal(text, 1 / ratio, 0.4))
 
 
 def defaults(bench: Bench) -> None:
@@ -223,7 +132,7 @@ def defaults(bench: Bench) -> None:
     for batch in (1, 32):
         x, gains = (batch, 64, 112, 112), {}
         layers = [
-            *(_convolution(batch, *layer) for layer in RESNET[::2]),
+            *(_convolution(batch, *layer) for layer in RESNET),
             *(_convolution(batch, c, c, side, 3, c) for c, side in [(32, 112), (144, 56), (384, 14), (960, 7)]),
             (clops.Relu6(), [(batch, 144, 56, 56)]),
             (clops.Add(), [(batch, 1024, 14, 14)] * 2),
