@@ -9,17 +9,20 @@ from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types, sample_shape
 from clgpu_ops.ops.fields import normal_axis, option
 from clgpu_ops.ops.gather import gather
-from clgpu_ops.ops.launches import convert, divisor, launch
+from clgpu_ops.ops.launches import Defines, convert, divisor, launch
 from clgpu_ops.plan.launch import Launch, first_of
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.layout import PLAIN, Order, axis_names
-from clgpu_ops.tensors.shapes import Shape, ceil_div, show_shape
+from clgpu_ops.tensors.shapes import Shape, ceil_div, round_up, show_shape
 from clgpu_ops.tensors.types import Tensor, TensorType
 from clgpu_ops.tensors.worksize import GPU_GROUP, fill_group, grid_axes, power_of_two
 
-# A tile of cl/planes.cl, in texels, and the most channel blocks that it spans.
-_TILE = 1024
-_MAX_BLOCKS = 64
+# For a tile of cl/planes.cl: the most channel blocks, the usual number of texels for each work-item, and the pixels
+# that a plane needs for longer tiles to pay.
+_MOST_BLOCKS = 64
+_DEPTH = 4
+_LONG_PLANE = 2048
+_LINES = 4  # In a tile of cl/channels_last.cl.
 
 
 class Transpose(Operator):
@@ -96,7 +99,7 @@ class Transpose(Operator):
         if out.format == PLAIN and together and not letters.endswith("c"):
             return [_planes(x, out, letters)]
         if together and moved == out.axis_names:
-            return [convert(x, out)]
+            return [_channels_last(x, out) if out.format == PLAIN else convert(x, out)]
         return [gather(x, out, [{axis - rank: range(x.shape[axis])} for axis in self._perm])]
 
     def reference(self, inputs: Arrays, order: Order) -> list[Array]:
@@ -119,7 +122,8 @@ def _reordering(rank: int, source: Order, target: Order) -> tuple[int, ...]:
 def _planes(x: Tensor, out: Tensor, axes: str) -> Launch:
     """The variants of cl/planes.cl and cl/turn.cl, for a plain output with `axes` in that order."""
     blocks_first = grid_axes(x)[0] == "s"
-    choices = (8, 4, 16) if blocks_first else (1, 2)
+    # Where a pixel's blocks are neighbours in memory, a tile takes several: eight, unless only four divide them.
+    choices = ((4, 8) if x.extents["s"] % 8 == 4 else (8, 4)) if blocks_first else (1,)
     tiled = [_planes_with(x, out, axes, blocks) for blocks in choices]
     sizes, (slowest, middle, fastest) = x.extents, list(axes.replace("c", ""))
     if sizes[fastest] % 4:
@@ -141,23 +145,52 @@ def _planes(x: Tensor, out: Tensor, axes: str) -> Launch:
 
 
 def _planes_with(x: Tensor, out: Tensor, axes: str, most_blocks: int) -> Launch:
+    """The variant of cl/planes.cl whose tiles span `most_blocks` channel blocks, or more where planes are small."""
     extents, (slowest, middle, fastest) = x.extents, list(axes.replace("c", ""))
     batches, plane = (prod(extents[axis] for axis in part) for part in axes.split("c"))
-    # Where a pixel's blocks are neighbours in memory, a tile takes several. A small plane leaves room for more.
-    blocks_first = grid_axes(x)[0] == "s"
+    blocks_first, is_half = grid_axes(x)[0] == "s", x.precision == "fp16"
+    sector = 16 if is_half else 8  # In elements.
     blocks = min(most_blocks, power_of_two(extents["s"]))
-    blocks = min(_MAX_BLOCKS, max(blocks, _TILE // power_of_two(plane)))
-    pixels = _TILE // blocks
-    tiles = ceil_div(extents["s"], blocks), ceil_div(plane, pixels)
+    blocks = min(_MOST_BLOCKS, max(blocks, GPU_GROUP * _DEPTH // power_of_two(plane)))
+    # Tiles of misaligned planes overlap, so they are made long. With 24 KiB of texels they still fit a phone.
+    is_long = blocks_first and plane % sector and plane >= _LONG_PLANE
+    depth = (12 if is_half else 6) if is_long else _DEPTH
+    pixel_step = GPU_GROUP // blocks
+    overlap = sector if plane % sector and plane > depth * pixel_step else 0
+    advance = depth * pixel_step - overlap
+    tiles = ceil_div(extents["s"], blocks), ceil_div(plane, advance)
     fast, slow = tiles if blocks_first else tiles[::-1]
-    bits = pixels.bit_length() - 1, blocks.bit_length() - 1
+    defines: Defines = {"BLOCKS": blocks, "BLOCKS_FIRST": int(blocks_first), "DEPTH": depth, "PIXEL_STEP": pixel_step}
+    defines |= {"SLOWEST": slowest, "MIDDLE": middle, "FASTEST": fastest, "PLANE_AXES": len(axes.split("c")[1])}
     return launch(
         "planes",
         {"x": x, "out": out},
         (fast, slow, batches),
         (GPU_GROUP, 1, 1),
-        *(*bits, blocks_first, plane, divisor(extents[fastest]), divisor(extents[middle]), divisor(pixels // 4 + 1)),
-        defines={"TILE": _TILE, "MAX_BLOCKS": _MAX_BLOCKS, "SLOWEST": slowest, "MIDDLE": middle, "FASTEST": fastest},
+        *(plane, advance, overlap, divisor(extents[fastest]), divisor(extents[middle])),
+        defines=defines,
         sizing="groups",
         tag=f"blocks={most_blocks}",
     )
+
+
+def _channels_last(x: Tensor, out: Tensor) -> Launch:
+    """The variants of cl/channels_last.cl and cl/convert.cl, for a plain NHWC output."""
+    sizes, direct = x.extents, convert(x, out)
+    if sizes["c"] % 4 == 0 and grid_axes(x)[0] == "s":  # Whole texels keep their order, and need no tile.
+        return direct
+    columns = sizes["w"] * sizes["s"]
+    tiles = ceil_div(columns, GPU_GROUP)
+    advance = round_up(ceil_div(columns, tiles), 8)  # Even shares, which start at one of the image's 64-byte patches.
+    tiled = launch(
+        "channels_last",
+        {"x": x, "out": out},
+        (tiles, ceil_div(sizes["n"] * sizes["h"], _LINES), 1),
+        (GPU_GROUP, 1, 1),
+        *(advance, divisor(sizes["s"]), divisor(sizes["h"])),
+        defines={"COLUMNS": GPU_GROUP, "LINES": _LINES},
+        sizing="groups",
+        suits="gpu",
+    )
+    fills_tiles = columns >= GPU_GROUP // 4
+    return first_of(tiled, direct) if fills_tiles else first_of(direct, tiled)

@@ -1,0 +1,65 @@
+"""The paths of the data-movement kernels that depend on alignment, on shapes that span several tiles."""
+
+import pytest
+from cases import verified
+from helpers import full
+
+import clgpu_ops as c
+
+PRECISIONS = ["fp16", full("fp32")]
+
+
+@pytest.fixture
+def prefer(monkeypatch):
+    """Makes the variant whose name starts with a text the default. Gives the list of the launches that had one."""
+
+    def start(name):
+        def choose(launch, limits):
+            found = [each for each in launch.variants() if each.variant.startswith(name)]
+            used.extend(found[:1])
+            return found or [launch]
+
+        used = []
+        monkeypatch.setattr("clgpu_ops.plan.executor.preferred_variants", choose)
+        return used
+
+    return start
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize(
+    ("layout", "shape", "perm"),
+    [
+        ("nhwc4", (2, 47, 45, 21), None),
+        ("nc4hw4", (3, 37, 61, 6), None),
+        full("nhwc4", (3, 13, 199, 37), None),
+        full("nhwc4", (2, 3, 1031, 18), None),
+        full("nhwc4", (2, 32, 48, 9), None),
+        full("nhwc4", (3, 3, 3, 301), None),
+        full("nhwc4", (3, 37, 41, 21), (3, 0, 2, 1)),
+        full("nhwc4", (2, 3, 531, 21), (1, 0, 3, 2)),
+    ],
+)
+def test_planes_that_start_anywhere_in_a_sector(runner, prefer, layout, shape, perm, precision):
+    used = prefer("planes")
+    verified(runner, c.Transpose(perm=perm), [shape], order="nhwc", format=layout, precision=precision)
+    assert used
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_channels_last_with_lines_longer_than_a_tile(runner, prefer, precision):
+    used = prefer("channels_last")
+    for shape in [(3, 1, 3, 531), (2, 14, 3, 131), (1, 1303, 5, 2)]:
+        verified(runner, c.Transpose(), [shape], precision=precision)
+    assert len(used) == 3
+
+
+@pytest.mark.parametrize("local", [(1, 1, 1), (5, 3, 2), (512, 1, 1)])
+@pytest.mark.parametrize(("order", "kernel"), [("nhwc", "planes"), ("nchw", "channels_last")])
+@pytest.mark.full
+def test_tiles_take_any_work_group(runner, prefer, order, kernel, local):
+    if local[0] > 256 and runner.device.type != "cpu":
+        pytest.skip("a GPU may allow no more than 256 work-items")
+    used = prefer(kernel)
+    verified(runner, c.Transpose(), [(2, 21, 37, 41)], order=order, precision="fp16", local=local)
+    assert used
