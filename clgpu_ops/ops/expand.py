@@ -2,23 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import prod
+from math import gcd, prod
 from typing import Literal, Self
 
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types, sample_shape
 from clgpu_ops.ops.fields import option
 from clgpu_ops.ops.gather import gather
-from clgpu_ops.ops.launches import per_pair, per_run, tensor_struct
+from clgpu_ops.ops.launches import divisor, launch, per_cpu_run, per_pair, per_run, tensor_struct
 from clgpu_ops.plan.launch import Launch, first_of
 from clgpu_ops.tensors.arrays import Array, np
-from clgpu_ops.tensors.layout import Order
+from clgpu_ops.tensors.layout import PLAIN, Order, strides
 from clgpu_ops.tensors.shapes import MAX_RANK, Shape, check_shape, plural, show_ints, show_shape, with_rank
-from clgpu_ops.tensors.types import TensorType
-from clgpu_ops.tensors.worksize import gpu_group
+from clgpu_ops.tensors.types import Tensor, TensorType
+from clgpu_ops.tensors.worksize import GPU_GROUP, fill_group, gpu_group
 
 # With more copies than this for each work-item, a small input would leave most of the device idle.
 _MOST_COPIES = 16
+# The rows and columns that a plane needs for its copies to be lined up with an image's sectors, and with its larger
+# patches. With fewer, too many work-items would be idle.
+_SMALL_PLANE = 7
+_LARGE_PLANE = 48
+
+_Copies = tuple[tuple[int, ...], ...]  # The `times`, `spread` and `step` of cl/expand.cl.
 
 
 class Expand(Operator):
@@ -80,17 +86,9 @@ class Expand(Operator):
         copies["c"] = 1 if few_channels else copies["c"]
         counts, sizes = tuple(copies.values()), tuple(x.extents[axis] for axis in "nshw")
         spread, step = (counts, (1, 1, 1, 1)) if repeat else ((1, 1, 1, 1), sizes)
-        grid = x.resized(c=1) if few_channels else x
-        flags = {"IN": channels[0], "OUT": channels[1], "REPEAT": int(repeat)} if few_channels else {"IN": 0}
-        tensors, scalars = {"x": x, "out": out}, (tensor_struct(grid), counts, spread, step)
-        singly = per_run("expand", grid, tensors, *scalars, **flags)
-        # Where every copy is aligned, fp16 does best with a patch that is narrower still.
-        narrow = x.precision == "fp16" and x.extents["w"] % 4 == 0
-        singly = replace(singly, group=gpu_group(grid, singly.grid, 4)) if narrow else singly
         if few_channels:
-            return [singly]
-        pairs = per_pair("expand", x, tensors, *scalars, defines={"PAIR": 1}, suits="gpu", tag="pairs")
-        return [first_of(replace(pairs, group=gpu_group(x, pairs.grid, 2)) if narrow else pairs, singly)]
+            return [_by_texel(x, out, (counts, spread, step), IN=channels[0], OUT=channels[1], REPEAT=int(repeat))]
+        return [_whole_texels(x, out, (counts, spread, step), repeat)]
 
     def reference(self, inputs: Arrays, order: Order) -> list[Array]:
         (x,) = inputs
@@ -110,6 +108,65 @@ class Expand(Operator):
         if self.times is not None:
             return self, sample_shape(len(self.times))
         return replace(self, times=(1, 1, 2, 2)), sample_shape(4)
+
+
+def _is_narrow(x: Tensor) -> bool:
+    """Where every copy is aligned, fp16 does best with a work-group that is narrower than usual."""
+    return x.precision == "fp16" and x.extents["w"] % 4 == 0
+
+
+def _by_texel(x: Tensor, out: Tensor, copies: _Copies, **channels: int) -> Launch:
+    """The variants that suit any tensors. Given numbers of `channels`, a work-item has a whole pixel."""
+    grid, defines = x.resized(c=1) if channels else x, channels or {"IN": 0}
+    singly = per_run("expand", grid, {"x": x, "out": out}, tensor_struct(grid), *copies, METHOD="TEXELS", **defines)
+    return replace(singly, group=gpu_group(grid, singly.grid, 4)) if _is_narrow(x) else singly
+
+
+def _whole_texels(x: Tensor, out: Tensor, copies: _Copies, repeat: bool) -> Launch:
+    """The variants for copies in which every channel keeps its lane."""
+    tensors, scalars = {"x": x, "out": out}, (tensor_struct(x.type), *copies)
+    pairs = per_pair("expand", x, tensors, *scalars, defines={"METHOD": "PAIRS"}, suits="gpu", tag="pairs")
+    pairs = replace(pairs, group=gpu_group(x, pairs.grid, 2)) if _is_narrow(x) else pairs
+    variants = [pairs, _by_texel(x, out, copies)]
+    if x.mem == out.mem == "buffer" and x.format != PLAIN:
+        bits = per_cpu_run("expand", x, tensors, *scalars, METHOD="BITS")
+        return first_of(replace(bits, variant="expand bits"), *variants)
+    if x.mem == out.mem == "image" and not repeat and (x.layout.down[-1], x.layout.across[-1]) == ("h", "w"):
+        times = copies[0]
+        variants.insert(0 if _aligning_pays(x, times) else len(variants), _aligned(x, out, times))
+    return first_of(*variants)
+
+
+def _aligning_pays(x: Tensor, times: tuple[int, ...]) -> bool:
+    """It does where planes grow, unless they are tiny, or in fp16 every copy starts at a whole sector anyway."""
+    height, width = x.extents["h"], x.extents["w"]
+    whole_sectors = x.precision == "fp16" and height % 2 == width % 2 == 0
+    return times[2:] != (1, 1) and min(height, width) >= _SMALL_PLANE and not whole_sectors
+
+
+def _aligned(x: Tensor, out: Tensor, times: tuple[int, ...]) -> Launch:
+    """The variant that lines its writes up with the patches of an image."""
+    sizes, texel_bytes = x.extents, 8 if x.precision == "fp16" else 16
+    # NVIDIA's patches are 64 bytes by 8 rows, and are made of sectors of 16 bytes by 2 rows.
+    is_large = min(sizes["h"], sizes["w"]) >= _LARGE_PLANE
+    patch = (64 // texel_bytes, 8) if is_large else (16 // texel_bytes, 2)
+    # A copy starts at a multiple of the plane's size, and so at most this far into a patch.
+    width, height = (sizes[axis] + side - gcd(side, sizes[axis]) for axis, side in zip("wh", patch, strict=True))
+    grid = width, height, sizes["n"] * sizes["s"]
+    across, down = (strides(axes, out.extents) for axes in (out.layout.across, out.layout.down))
+    steps = [(across.get(axis, 0) * sizes[axis], down.get(axis, 0) * sizes[axis]) for axis in "nshw"]
+    copies = (np.array(list(np.ndindex(times))) @ steps).astype(np.int32)
+    return launch(
+        "expand",
+        {"x": x, "out": out},
+        grid,
+        fill_group(grid, GPU_GROUP, (4, 64, 1)),
+        *(len(copies), patch, divisor(sizes["s"])),
+        defines={"METHOD": "ALIGNED"},
+        tables=[copies.reshape(-1)],
+        suits="gpu",
+        tag="aligned",
+    )
 
 
 def _broadcast_shape(shape: Shape, target: Shape) -> Shape:

@@ -75,10 +75,14 @@ def per_pair(kernel: str, owner: TensorType, tensors: Named, *scalars: Scalar, *
 def per_run(kernel: str, owner: TensorType, tensors: Named, *scalars: Scalar, **defines: int | str) -> Launch:
     """A launch of a kernel that uses `FOR_OWNED`: a work-item has one texel on a GPU, and a run of them on a CPU."""
     single = per_texel(kernel, owner, tensors, *scalars, defines={**defines, "RUN": 1}, suits="gpu")
+    return first_of(single, per_cpu_run(kernel, owner, tensors, *scalars, **defines))
+
+
+def per_cpu_run(kernel: str, owner: TensorType, tensors: Named, *scalars: Scalar, **defines: int | str) -> Launch:
+    """A launch for a CPU, where a work-item has RUN neighbouring texels of `owner`."""
     x, y, z = texel_grid(owner)
     grid, defines["RUN"] = (ceil_div(x, _CPU_RUN), y, z), _CPU_RUN
-    runs = launch(kernel, tensors, grid, cpu_group(grid, 64), *scalars, defines=defines, suits="cpu", tag="runs")
-    return first_of(single, runs)
+    return launch(kernel, tensors, grid, cpu_group(grid, 64), *scalars, defines=defines, suits="cpu", tag="runs")
 
 
 def convert(source: Tensor, target: Tensor) -> Launch:

@@ -63,3 +63,25 @@ def test_tiles_take_any_work_group(runner, prefer, order, kernel, local):
     used = prefer(kernel)
     verified(runner, c.Transpose(), [(2, 21, 37, 41)], order=order, precision="fp16", local=local)
     assert used
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_expand_lines_up_with_each_copy(runner, prefer, precision):
+    used = prefer("expand aligned")
+    for layout, shape, times in [
+        ("nhc4w4", (3, 9, 11, 13), (1, 1, 3, 3)),
+        ("nhc4w4", (2, 5, 49, 50), (1, 1, 2, 3)),
+        ("nc4hw4", (2, 8, 10, 6), (2, 2, 2, 2)),
+        ("c4nhw4", (2, 5, 1, 1), (1, 1, 5, 3)),
+    ]:
+        verified(runner, c.Expand(times=times), [shape], format=layout, precision=precision)
+    assert len(used) == 4
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_expand_copies_runs_of_bits(runner, prefer, precision):
+    used = prefer("expand bits")
+    for layout, mode in [("nhc4w4", "tile"), ("nhc4w4", "repeat"), ("nhwc4", "tile"), ("hc4wn4", "repeat")]:
+        op = c.Expand(times=(2, 1, 2, 3), mode=mode)
+        verified(runner, op, [(2, 5, 3, 301)], format=layout, mem="buffer", precision=precision)
+    assert len(used) == 4
