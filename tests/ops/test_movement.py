@@ -85,3 +85,9 @@ def test_expand_copies_runs_of_bits(runner, prefer, precision):
         op = c.Expand(times=(2, 1, 2, 3), mode=mode)
         verified(runner, op, [(2, 5, 3, 301)], format=layout, mem="buffer", precision=precision)
     assert len(used) == 4
+
+
+@pytest.mark.parametrize("layout", ["nhc4w4", full("nhwc4"), full("nc4hw4"), full("hc4wn4"), full("plain")])
+def test_concat_shifts_channels_by_any_amount(runner, layout):
+    for channels in [(9, 14), (10, 3), (3, 17), (1, 1, 1, 2, 13, 4, 7, 22, 1)]:
+        verified(runner, c.Concat(axis=1), [(3, each, 3, 2) for each in channels], format=layout)
