@@ -133,22 +133,43 @@ def fused_arguments(steps: Sequence[Function], fp16: bool) -> tuple[dict[str, Te
     return operands, constants, defines
 
 
+def _is_alike(tensor: Tensor, out: Tensor) -> bool:
+    """Whether each element has the same address in both."""
+    return tensor.same_elements(out) and (tensor.format, tensor.mem) == (out.format, out.mem)
+
+
+def _repetition(tensor: Tensor, out: Tensor) -> tuple[int, int] | None:
+    """The `hold` and `period` with which cl/elementwise.cl broadcasts `tensor` along the buffer `out`, if it can."""
+    is_one_row = tensor.mem == "buffer" or tensor.image[1] == 1
+    if out.mem != "buffer" or not is_one_row or (tensor.format, tensor.axes) != (out.format, out.axes):
+        return None
+    in_memory = out.axes if out.format == PLAIN else "".join(out.layout)
+    axes = "".join(axis for axis in in_memory if out.extents[axis] > 1)
+    own = "".join(axis for axis in axes if tensor.extents[axis] > 1)
+    if own not in axes:  # It is broadcast along an axis that lies between two of its own.
+        return None
+    return strides(axes, out.extents)[own[-1]] if own else 1, prod(tensor.extents[axis] for axis in own)
+
+
 def _launch(x: Tensor, steps: Sequence[Function], out: Tensor, label: str, fp16: bool) -> Launch:
     """`fp16` is the precision of the whole job: `out` may be an fp32 tensor between two launches."""
     operands, constants, defines = fused_arguments(steps, fp16)
     tensors = {"x": x, **operands, "out": out}
-    alike = all(t.same_elements(out) and (t.format, t.mem) == (out.format, out.mem) for t in tensors.values())
-    if not alike or out.format == PLAIN:
+    is_plain, is_image, (down, across) = out.format == PLAIN, out.mem == "image", out.layout
+    repeats = {name: _repetition(each, out) for name, each in tensors.items() if not _is_alike(each, out)}
+    if None in repeats.values() or len(set(repeats.values())) > 1:
         return per_pair("broadcast", out, tensors, *constants, defines=defines, label=label)
+    hold, period = next(iter(repeats.values()), None) or (1, 1)
+    defines |= {f"{name}_REPEATS": int(name in repeats) for name in tensors}
+    defines["TAIL"] = out.size % 4 if is_plain else 0
 
-    is_image, (down, across) = out.mem == "image", out.layout
-    width, height = out.image if is_image else (prod(out.image), 1)
+    width, height = out.image if is_image else (out.size // 4 if is_plain else prod(out.image), 1)
     blocks_down = is_image and "s" in down
     block_step = strides(down if blocks_down else across if is_image else down + across, out.extents)["s"]
-    scalars = *constants, width, height, blocks_down, divisor(block_step), divisor(out.extents["s"])
+    scalars = *constants, width, height, blocks_down, *map(divisor, (block_step, out.extents["s"], hold, period))
 
     def variant(pairs: int, suits: Any) -> Launch:
-        grid = (width, ceil_div(height, 2 * pairs), 1) if is_image else (ceil_div(width, 2 * pairs), 1, 1)
+        grid = (width, ceil_div(height, 2 * pairs), 1) if is_image else (ceil_div(width or 1, 2 * pairs), 1, 1)
         group = (1, 1, 1) if suits == "cpu" else fill_group(grid, GPU_GROUP, (4, 64, 1) if is_image else (1, 1, 1))
         flags = {**defines, "AXIS": int(is_image), "PAIRS": pairs}
         return launch(

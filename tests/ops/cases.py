@@ -43,6 +43,7 @@ CASES = {
     "transpose to an image": (c.Transpose(perm=(1, 3, 0, 2), out_mem="image"), [X]),
     "transpose to channels last": (c.Transpose(), [X]),
     "concat two odd parts": (c.Concat(axis=1), [(2, n, 3, 2) for n in (9, 10)]),
+    "broadcast a row": (c.Sub(), [X, (7,)]),
     "max-pool": (c.MaxPool(kernel_shape=(3, 3), strides=(2, 2), pads=PADS, ceil_mode=True), [X]),
     "avg-pool": (
         c.AvgPool(kernel_shape=(3, 3), strides=(2, 1), pads=PADS, ceil_mode=True, count_include_pad=True),

@@ -91,3 +91,27 @@ def test_expand_copies_runs_of_bits(runner, prefer, precision):
 def test_concat_shifts_channels_by_any_amount(runner, layout):
     for channels in [(9, 14), (10, 3), (3, 17), (1, 1, 1, 2, 13, 4, 7, 22, 1)]:
         verified(runner, c.Concat(axis=1), [(3, each, 3, 2) for each in channels], format=layout)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("shape", [(1, 3), full((3, 7)), full((2, 1031)), full((64, 40))])
+def test_plain_tensors_are_walked_as_vectors(runner, prefer, shape, precision):
+    used = prefer("elementwise")
+    verified(runner, c.Sub(), [shape, shape], format="plain", precision=precision)
+    assert used
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize(("layout", "order"), [("plain", "nchw"), ("nhc4w4", "nhwc"), full("plain", "nhwc")])
+def test_rows_and_columns_repeat_along_a_buffer(runner, prefer, layout, order, precision):
+    used = prefer("elementwise")
+    pairs = [[(9, 13), (13,)], [(9, 12), (12,)], [(9, 13), (9, 1)], [(9, 13), (1,)], [(9, 3), (9, 1)]]
+    for shapes in pairs:
+        verified(runner, c.Sub(), shapes, format=layout, order=order, mem="buffer", precision=precision)
+    assert len(used) == len(pairs)
+
+
+def test_a_row_in_an_image_repeats_over_a_matrix_that_is_too_wide_for_one(runner, prefer):
+    used = prefer("elementwise")
+    verified(runner, c.Sub(), [(13,), (41, 13)], order="nhwc", max_image=(64, 64))
+    assert [each.mem for each in used[0].tensors] == ["image", "buffer", "buffer"]
