@@ -17,7 +17,7 @@
 #endif
 #define BLOCKS __global const int4 *restrict
 
-static inline float4 fetch(INPUT(x), TABLE n, BLOCKS c, TABLE h, TABLE w, float padding, Pos p) {
+static inline float4 fetch(PASSED(x), TABLE n, BLOCKS c, TABLE h, TABLE w, float padding, Pos p) {
 #if SEPARATE
   const int4 base = (int4)(n[p.n], 0, h[p.h], w[p.w]);
   const int outside = base.x | base.z | base.w;
