@@ -30,6 +30,7 @@ ON_A_GPU = [
     products.vectors,
     lines.lines,
     movement.core,
+    movement.matrices,
     movement.movement,
     operators.library,
     operators.defaults,

@@ -16,6 +16,7 @@ def lines(bench: Bench) -> None:
     softmax = clops.Softmax(), 0, lambda x: x.softmax(-1)
     layer_norm = clops.LayerNorm(), 2, lambda x, scale, bias: functions.layer_norm(x, scale.shape, scale, bias)
     for title, (op, vectors, peer), options in [
+        ("softmax", softmax, {}),
         ("softmax `--format plain`", softmax, {"format": "plain"}),
         ("softmax `--order nhwc`", softmax, {"order": "nhwc"}),
         ("layer-norm", layer_norm, {}),
@@ -27,7 +28,7 @@ def lines(bench: Bench) -> None:
                 arrays = bench.tensors([(rows, length), *[(length,)] * vectors], precision)
                 result, name = bench.run(op, arrays, repeat=10, **options), f"{title} {precision} {length}"
                 ratio = bench.peer_ms(peer, arrays, result) / ms(result)
-                cells.append(
-                    f"{bench.goal(name, bench.share(result), 0.6)}, {bench.goal(f'{name} eager', ratio, 0.95)}"
-                )
+                has_target = title != "softmax"  # Its default image fills one lane in four.
+                share = bench.goal(name, bench.share(result), 0.6 * has_target)
+                cells.append(f"{share}, {bench.goal(f'{name} over eager', ratio, 0.95 * has_target)}")
             row(title, precision, *cells)

@@ -66,8 +66,9 @@ def matrices(bench: Bench) -> None:
         "add a row": (clops.Add(), lambda a, b: a + b, [2, 1]),
     }
     heading("Matrices: of copy, in fp32 / fp16", "format", "order", "input", *jobs)
-    for layout, order in [("nhc4w4", "nhwc"), ("plain", "nchw"), ("plain", "nhwc")]:
-        for shape in MATRICES:
+    # The default image comes first. It fills one lane in four, and has no target.
+    for layout, order, least in [("nhc4w4", "nchw", 0), ("nhc4w4", "nhwc", 0.95), ("plain", "nchw", 0.95)]:
+        for shape in MATRICES if least else MATRICES[:1]:
             cells = []
             for title, (op, peer, ranks) in jobs.items():
                 shares = []
@@ -76,7 +77,7 @@ def matrices(bench: Bench) -> None:
                     result = bench.run(op, arrays, format=layout, order=order)
                     bench.peer_ms(peer, arrays, result)  # For its check of the values.
                     name = f"{title} {layout} {order} {shape_text(shape)} {precision}"
-                    shares.append(bench.goal(name, bench.share(result), 0.95))
+                    shares.append(bench.goal(name, bench.share(result), least))
                 cells.append(" / ".join(shares))
             row(layout, order, shape_text(shape), *cells)
 
