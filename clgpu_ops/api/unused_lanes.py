@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from clgpu_ops.api.options import ChainOptions, checked
-from clgpu_ops.engine.reporting import tensors_moved
+from clgpu_ops.engine.reporting import traffic_of
 from clgpu_ops.errors import ClopsError, keyword
 from clgpu_ops.graph.graph import Graph, Node
 from clgpu_ops.ops.elementwise import Broadcasting
@@ -30,7 +30,7 @@ def unused_lanes_notes(graph: Graph, options: Mapping[str, Any], make_graph: Gra
     Each option is tried on the shapes before it is named, so the job is known to accept it and to gain by it.
     """
     unused = _unused_share(graph)
-    is_trivial = all(each.size <= each.kind.lanes for each in tensors_moved(graph))  # Such as a sum of two scalars.
+    is_trivial = all(each.size <= each.kind.lanes for each, _ in traffic_of(graph))  # Such as a sum of two scalars.
     if unused <= _WORTH_A_NOTE or is_trivial:
         return []
     changes = [{"format": PLAIN}]
@@ -44,9 +44,9 @@ def unused_lanes_notes(graph: Graph, options: Mapping[str, Any], make_graph: Gra
 
 def _unused_share(graph: Graph) -> float:
     """Of the bytes of the inputs and outputs, so that a small one such as a bias counts for little."""
-    tensors = tensors_moved(graph)
-    nbytes = sum(each.nbytes for each in tensors)
-    return 1 - sum(each.useful_bytes for each in tensors) / nbytes if nbytes else 0.0
+    traffic = traffic_of(graph)
+    nbytes = sum(each.nbytes * share for each, share in traffic)
+    return 1 - sum(each.useful_bytes * share for each, share in traffic) / nbytes if nbytes else 0.0
 
 
 def _ignores_order(node: Node) -> bool:

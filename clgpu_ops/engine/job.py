@@ -13,7 +13,7 @@ from clgpu_ops.device.base import Device
 from clgpu_ops.engine.accuracy import variant_tolerances
 from clgpu_ops.engine.faults import FaultFinder
 from clgpu_ops.engine.finite import not_finite
-from clgpu_ops.engine.reporting import new_report, record_launches, tensors_moved
+from clgpu_ops.engine.reporting import new_report, record_launches, traffic_of
 from clgpu_ops.engine.reruns import Reruns
 from clgpu_ops.engine.settings import Checks, Speed
 from clgpu_ops.engine.verify import verify
@@ -205,7 +205,7 @@ class Job:
         record_launches(report, self._graph, self._lowered.fused, executor, execution, repeated, self._tuned)
         if repeated and not self._speed.is_part:
             warn_of_noise(report)
-            warn_of_cache(report, tensors_moved(self._graph), self._device.info.cache_size)
+            warn_of_cache(report, traffic_of(self._graph), self._device.info.cache_size)
 
         report.warnings += [
             f"the kernel writes to its input {name}. To check that too, name it in {keyword('outputs')} as well."

@@ -1,5 +1,6 @@
 """Fills a report with what a graph is and how long its launches took."""
 
+from collections import defaultdict
 from collections.abc import Collection
 
 from clgpu_ops.checks.report import Report, describe_tensor
@@ -7,7 +8,7 @@ from clgpu_ops.graph.graph import Graph, Node, Value
 from clgpu_ops.plan.executor import Execution, Executor
 from clgpu_ops.tensors.types import TensorType
 from clgpu_ops.tuning.ceilings import copy_bandwidth
-from clgpu_ops.tuning.timer import quantile, record_repeats, record_speed
+from clgpu_ops.tuning.timer import Traffic, quantile, record_repeats, record_speed
 
 
 def new_report(graph: Graph) -> Report:
@@ -21,9 +22,16 @@ def new_report(graph: Graph) -> Report:
     )
 
 
-def tensors_moved(graph: Graph) -> list[TensorType]:
+def traffic_of(graph: Graph) -> list[Traffic]:
     """What a graph must read and write."""
-    return [each for _, each in _inputs_as_read(graph)] + [each.type for each in graph.outputs]
+    shares = defaultdict[Value, float](float)
+    for node in graph.nodes:
+        for index, value in enumerate(node.inputs):
+            if value in graph.inputs and value.type.size:
+                outputs = [each.type for each in node.outputs]
+                shares[value] += 1.0 if index else node.op.share_read(node.operands, outputs)
+    inputs = [Traffic(each, min(shares.get(value, 1.0), 1.0)) for value, each in _inputs_as_read(graph)]
+    return inputs + [Traffic(each.type) for each in graph.outputs]
 
 
 def _inputs_as_read(graph: Graph) -> list[tuple[Value, TensorType]]:
@@ -72,7 +80,7 @@ def record_launches(
         return
     totals = [sum(each) for each in zip(*samples, strict=True)]
     flops = sum(node.op.flops(node.operands, [value.type for value in node.outputs]) for node in graph.nodes)
-    record_speed(report, tensors_moved(graph), totals, flops)
+    record_speed(report, traffic_of(graph), totals, flops)
     if repeated:
         # An optimized graph moves far more than its inputs and outputs, so their bandwidth would say nothing.
         record_repeats(report, totals, None if graph.optimize else copy_bandwidth(executor.device))

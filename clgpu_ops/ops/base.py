@@ -96,6 +96,10 @@ class Operator(ABC):
         """The floating-point operations of an operator that is bound by arithmetic, for the report."""
         return 0
 
+    def share_read(self, operands: Types, outputs: Types) -> float:
+        """At most how much of the first operand the outputs need, for the report's bandwidth. 1 or more is all."""
+        return 1.0
+
     @abstractmethod
     def reference(self, inputs: Arrays, order: Order) -> list[Array]:
         """The outputs, computed by NumPy, for `verify`."""

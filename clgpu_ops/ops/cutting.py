@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
+from math import prod
 from typing import Any, Literal, Self
 
 from clgpu_ops.errors import InputError, NotSupported, keyword
@@ -57,6 +58,9 @@ class Slice(Operator):
     def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
         (x,), (out,) = operands, outputs
         return [_pick(x, out, self._ranges(x.shape))]
+
+    def share_read(self, operands: Types, outputs: Types) -> float:
+        return outputs[0].size / operands[0].size
 
     def reference(self, inputs: Arrays, order: Order) -> list[Array]:
         (x,) = inputs
@@ -159,6 +163,10 @@ class Pad(Operator):
         (x,), (out,) = operands, outputs
         indexes = [self._padded(np.arange(kept.start, kept.stop), added, -1) for kept, added in self._amounts(x.shape)]
         return [_pick(x, out, indexes, self.constant_value)]
+
+    def share_read(self, operands: Types, outputs: Types) -> float:
+        (x,) = operands
+        return prod(kept.stop - kept.start for kept, _ in self._amounts(x.shape)) / x.size
 
     def reference(self, inputs: Arrays, order: Order) -> list[Array]:
         (x,) = inputs

@@ -60,6 +60,9 @@ class Gather(Operator):
         (x, indices), (out,) = operands, outputs
         return [per_texel("take", out, {"x": x, "indexes": indices, "out": out}, label=self.name)]
 
+    def share_read(self, operands: Types, outputs: Types) -> float:
+        return outputs[0].size / operands[0].size
+
     def reference(self, inputs: Arrays, order: Order) -> list[Array]:
         x, indices = inputs
         present = _names_an_entry(indices, x.shape[self.axis])

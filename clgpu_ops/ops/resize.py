@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 from typing import Any, Literal, NamedTuple, Self
 
 from clgpu_ops.errors import InputError, NotSupported, keyword
@@ -151,6 +152,10 @@ class Resize(Operator):
             return per_texel("resize", grid, *arguments, defines={"ROWS": rows}, tables=tables, tag=f"rows={rows}")
 
         return [first_of(*map(variant, (8, 4, 2) if out.precision == "fp16" else (4, 2, 8)))]
+
+    def share_read(self, operands: Types, outputs: Types) -> float:
+        taps = 1 if self.mode == "nearest" else 2
+        return prod(min(1.0, taps * axis.size / axis.length) for axis in self._geometry(operands[0].shape))
 
     def reference(self, inputs: Arrays, order: Order) -> list[Array]:
         (x,) = inputs

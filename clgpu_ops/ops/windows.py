@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 from typing import Any, Literal, NamedTuple
 
 from clgpu_ops.errors import InputError, NotSupported, keyword
@@ -64,6 +65,12 @@ class WindowOperator(Operator):
     @abstractmethod
     def windows_on(self, operands: Types) -> list[Window]:
         """The windows down and across, with any automatic padding worked out."""
+
+    def share_read(self, operands: Types, outputs: Types) -> float:
+        """A stride that is longer than the window skips pixels."""
+        sizes, counts = operands[0].extents, outputs[0].extents
+        windows = zip(self.windows_on(operands), "hw", strict=True)
+        return prod(min(1.0, window.size * counts[axis] / sizes[axis]) for window, axis in windows)
 
     def _given_windows(self, kernel: Sequence[int]) -> list[Window]:
         """The window down and across, before `auto_pad`. A 1-D window moves across."""

@@ -22,6 +22,17 @@ class Contender(NamedTuple):
     inputs: Inputs
 
 
+class Traffic(NamedTuple):
+    """A tensor that a job reads or writes, and how much of it."""
+
+    type: TensorType
+    share: float = 1.0
+
+
+def _total_bytes(traffic: Sequence[Traffic]) -> int:
+    return round(sum(each.type.nbytes * each.share for each in traffic))
+
+
 def time_launch(executor: Executor, sized: SizedLaunch, count: int, warm_up: int | None = None) -> list[float]:
     """The milliseconds of `count` launches, queued back to back so that the device never idles.
 
@@ -50,15 +61,15 @@ def time_plan(executor: Executor, inputs: Inputs, count: int) -> dict[int, list[
     return {index: time_launch(executor, executor.launches[index], count) for index in kernels}
 
 
-def record_speed(report: Report, tensors: Sequence[TensorType], samples: list[float], flops: int = 0) -> None:
-    """`samples` are the operator's device times in milliseconds, for reading and writing `tensors`."""
+def record_speed(report: Report, traffic: Sequence[Traffic], samples: list[float], flops: int = 0) -> None:
+    """`samples` are the operator's device times in milliseconds."""
     ms = report.timings_ms["kernel"] = quantile(samples, 0.5)
-    report.bandwidth_gbs = gigabytes_per_second(sum(each.nbytes for each in tensors), ms)
+    report.bandwidth_gbs = gigabytes_per_second(_total_bytes(traffic), ms)
     if report.bandwidth_gbs is None:
         report.clear_bandwidth()
         report.warnings.append(f"the driver's kernel time of {ms:g} ms is not plausible, so no bandwidth is given.")
         return
-    report.useful_bandwidth_gbs = sum(each.useful_bytes for each in tensors) / ms / 1e6
+    report.useful_bandwidth_gbs = sum(each.type.useful_bytes * each.share for each in traffic) / ms / 1e6
     if flops:
         report.gflops = flops / ms / 1e6
 
@@ -86,9 +97,8 @@ def warn_of_noise(report: Report) -> None:
         )
 
 
-def warn_of_cache(report: Report, tensors: Sequence[TensorType], cache: int) -> None:
-    """`tensors` are those that the job reads and writes."""
-    nbytes = sum(each.nbytes for each in tensors)
+def warn_of_cache(report: Report, traffic: Sequence[Traffic], cache: int) -> None:
+    nbytes = _total_bytes(traffic)
     if report.repeat and nbytes <= cache and not report.gflops:
         report.warnings.append(
             f"the data ({show_bytes(nbytes)}) fits in the device's cache ({show_bytes(cache)}), so the bandwidth "

@@ -10,7 +10,7 @@ import clgpu_ops as c
 from clgpu_ops.api.unused_lanes import _IGNORE_ORDER
 from clgpu_ops.checks.report import Report
 from clgpu_ops.tensors.types import TensorType
-from clgpu_ops.tuning.timer import record_repeats, record_speed
+from clgpu_ops.tuning.timer import Traffic, record_repeats, record_speed
 
 MATRIX = (12, 16)
 COPY = f"{SAMPLER} __kernel void k({IMAGES}) {{ {AT} write_imagef(y, at, read_imagef(x, S, at)); }}"
@@ -54,9 +54,26 @@ class TestUsefulBandwidth:
         share = report.useful_bandwidth_gbs / report.repeat["copy_gbs"]
         assert report.repeat["useful_share_of_copy"] == pytest.approx(share)
 
+    @pytest.mark.parametrize(
+        ("op", "more", "read"),
+        [
+            (c.Gather(axis=2), [np.float32([3, 5])], 8 * 2 * 16 + 2),
+            (c.Gather(axis=2), [np.zeros(40, np.float32)], 8 * 16 * 16 + 40),
+            (c.Slice(starts=(4,), ends=(7,), axes=(2,)), [], 8 * 3 * 16),
+            (c.Pad(pads=(-12, 9), axes=(3,)), [], 8 * 16 * 4),
+            (c.MaxPool(kernel_shape=(2, 3), strides=(8, 2)), [], 8 * 4 * 16),
+            (c.Resize(sizes=(2, 32), axes=(2, 3)), [], 8 * 2 * 16),
+            (c.Resize(sizes=(2, 32), axes=(2, 3), mode="linear"), [], 8 * 4 * 16),
+        ],
+    )
+    def test_leaves_out_the_input_that_is_not_read(self, runner, op, more, read):
+        result = runner.run(op, normal(1, 8, 16, 16), *more)
+        moved = 4 * (read + result.array.size) / result.report.timings_ms["kernel"] / 1e6
+        assert (result.report.bandwidth_gbs, result.report.useful_bandwidth_gbs) == pytest.approx((moved, moved))
+
     def test_is_null_with_the_bandwidth(self):
         report = Report("scale", "fp32", {}, [], [])
-        record_speed(report, [TensorType(MATRIX)], [1e-6])
+        record_speed(report, [Traffic(TensorType(MATRIX))], [1e-6])
         record_repeats(report, [1e-6], 20.0)
         assert report.bandwidth_gbs is report.useful_bandwidth_gbs is report.repeat["useful_share_of_copy"] is None
 

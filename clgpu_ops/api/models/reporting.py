@@ -16,7 +16,7 @@ from clgpu_ops.graph.network import Layer
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.shapes import json_number
 from clgpu_ops.tensors.types import TensorType
-from clgpu_ops.tuning.timer import record_repeats, record_speed, warn_of_noise
+from clgpu_ops.tuning.timer import Traffic, record_repeats, record_speed, warn_of_noise
 
 
 def new_report(deployment: Deployment) -> ModelReport:
@@ -105,7 +105,7 @@ def _add_speed(report: ModelReport, deployment: Deployment, results: Sequence[St
     tensors = [*_weights(deployment), *map(model.layout_of, (*model.network.inputs, *model.network.outputs))]
     nodes = (node for segment in deployment.segments for node in segment.graph.nodes)
     flops = sum(node.op.flops(node.operands, [value.type for value in node.outputs]) for node in nodes)
-    record_speed(report, tensors, totals, 0 if model.replacements else flops)
+    record_speed(report, list(map(Traffic, tensors)), totals, 0 if model.replacements else flops)
     if is_repeated:
         record_repeats(report, totals, None)
         warn_of_noise(report)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from clgpu_ops.api.pipelines.stages import BoundStage, Stage
 from clgpu_ops.checks.report import Check, Report, StepRecord, describe_tensor
 from clgpu_ops.kernels.bound_case import BoundCase
-from clgpu_ops.tuning.timer import record_repeats, record_speed, warn_of_noise
+from clgpu_ops.tuning.timer import Traffic, record_repeats, record_speed, warn_of_noise
 
 
 def joined_report(
@@ -60,7 +60,8 @@ def _add_speed(report: Report, parts: Sequence[Report], facts: BoundCase) -> Non
     repeats = [part.repeat for part in parts if part.repeat]
     samples = [each["samples_ms"] for each in repeats] if len(repeats) == len(parts) else None
     totals = [sum(each) for each in zip(*samples, strict=True)] if samples else [report.timings_ms["kernel"]]
-    record_speed(report, [*(each.type for each in facts.inputs.values()), *facts.outputs.values()], totals)
+    tensors = *(each.type for each in facts.inputs.values()), *facts.outputs.values()
+    record_speed(report, list(map(Traffic, tensors)), totals)
     if samples:
         record_repeats(report, totals, repeats[0]["copy_gbs"])
         warn_of_noise(report)
