@@ -23,6 +23,9 @@ class ChannelShuffle(Operator):
     first: int = option(0, "The first channel to keep.", "C")
     count: int = option(1, "How many to keep.", "N")
 
+    def operand_types(self, inputs: Types) -> list[TensorType]:
+        return [replace(each, order="nchw") for each in inputs]
+
     def output_types(self, operands: Types) -> list[TensorType]:
         n, _, h, w = operands[0].shape
         return [replace(operands[0], shape=(n, self.count, h, w))]
