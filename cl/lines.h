@@ -62,9 +62,14 @@ static inline Pos on_line(Pos p, int i) {
 // How many values of the tile's part of a line are in texel i and after it.
 static inline int left_from(int i, Pos end, int length) { return min(length, PER_TEXEL * end.AXIS) - PER_TEXEL * i; }
 
-// Texel i of the line through p. Past the end it has a value that changes no center.
-static inline float4 line_texel(PASSED(x), Pos p, int i, Pos end, int length) {
-  const float4 v = LOAD(x, on_line(p, min(i, end.AXIS - 1)));
+// The origin of reduction.h for the line through p. A normalization's lines run along the channels.
+static inline float line_origin(PASSED(x), Pos p, int length) {
+  return IS_NORM ? origin_between(LOAD(x, on_line(p, 0)), LOAD(x, on_line(p, length / 8))).x : 0.0f;
+}
+
+// Texel i of the line through p, less its origin. Past the end it has a value that changes no center.
+static inline float4 line_texel(PASSED(x), Pos p, int i, Pos end, int length, float origin) {
+  const float4 v = LOAD(x, on_line(p, min(i, end.AXIS - 1))) - origin;
   return within_line(v, left_from(i, end, length), IS_NORM ? 0.0f : -INFINITY);
 }
 

@@ -32,10 +32,10 @@ static inline Summary merged(Summary a, Summary b) {
 }
 
 // Merges into *all the texels first, first + step and so on, of the line through p.
-static inline void add_batch(Summary *all, PASSED(x), Pos p, int first, int step, Pos end, int length) {
+static inline void add_batch(Summary *all, PASSED(x), Pos p, int first, int step, Pos end, int length, float origin) {
   float4 v[BATCH], center = NO_CENTER, spread = 0.0f;
   int count = 0;
-  FOR(i, BATCH) v[i] = line_texel(PASS(x), p, first + i * step, end, length);
+  FOR(i, BATCH) v[i] = line_texel(PASS(x), p, first + i * step, end, length, origin);
   FOR(i, BATCH) center = REDUCED(CENTERING, center, v[i]);
   FOR(i, BATCH) count += clamp(left_from(first + i * step, end, length), 0, PER_TEXEL);
   Summary s = {of_texel(CENTERING, center), 0.0f, count};
@@ -68,8 +68,9 @@ __kernel void long_lines(SUMMARIES LINE_ARGUMENTS) {
       all = merged(all, next);
     }
 #else
+    const float origin = line_origin(PASS(x), line, length);
     for (int first = own.AXIS; first < end.AXIS; first += BATCH * step)
-      add_batch(&all, PASS(x), line, first, step, end, length);
+      add_batch(&all, PASS(x), line, first, step, end, length, origin);
 #endif
     partials[k] = all;
   }
@@ -88,12 +89,13 @@ __kernel void long_lines(SUMMARIES LINE_ARGUMENTS) {
     STORE(out, on_line(own, 2 * tile.AXIS), (float4)(all.center));
     STORE(out, on_line(own, 2 * tile.AXIS + 1), (float4)(all.spread));
 #else
-    // Backwards, since the line's end may still be in the cache.
+    const float origin = line_origin(PASS(x), own, length);
     const Statistic factor = FACTOR(all.spread);
+    // Backwards, since the line's end may still be in the cache.
     for (int batch = (end.AXIS - 1 - own.AXIS) / (BATCH * step); batch >= 0; batch--) {
 #define PLACE(i) (own.AXIS + (batch * BATCH + (i)) * step)
       float4 v[BATCH];
-      FOR(i, BATCH) v[i] = LOAD(x, on_line(own, min(PLACE(i), end.AXIS - 1))) - all.center;
+      FOR(i, BATCH) v[i] = LOAD(x, on_line(own, min(PLACE(i), end.AXIS - 1))) - origin - all.center;
       FOR(i, BATCH) v[i] = RESULT(FUNCTION == SOFTMAX ? power(v[i]) : v[i], factor, PLACE(i));
       FOR(i, BATCH) if (PLACE(i) < end.AXIS) STORE(out, on_line(own, PLACE(i)), v[i]);
     }

@@ -1,15 +1,36 @@
 #include "clops.h"
 #include "reduction.h"
 
+// What is reduced. For instance normalization, the MOMENT of a channel of an image is taken: 1 sums its values less
+// their `origin`, and 2 the squares of those less their `mean`.
+#if MOMENT == 0
+#define CENTERS
+#define TERM(v) (v)
+#elif MOMENT == 1
+#define CENTERS INPUT(origin),
+#define TERM(v) ((v) - own_origin)
+#else
+#define CENTERS INPUT(origin), INPUT(mean),
+#define TERM(v) squared((v) - own_origin - own_mean)
+static inline float4 squared(float4 v) { return v * v; }
+#endif
+#define OF_CHANNEL(t, p) LOAD(t, position(min(p.n, end.n - 1), min(p.s, end.s - 1), 0, 0))
+
 // One pass of a sum, maximum or minimum: each work-group reduces its tile to one texel along every axis that
 // `reduced` marks. The loops run over OUTER0 to OUTER2 and then INNER, with four loads in flight.
 // With `fold_lanes` the channels are reduced too, so a texel's four lanes become one.
-__kernel void reduce(INPUT(x), OUTPUT(out), Tiling tiling, Pos reduced, int fold_lanes, float divisor) {
+__kernel void reduce(INPUT(x), CENTERS OUTPUT(out), Tiling tiling, Pos reduced, int fold_lanes, float divisor) {
   __local float4 partials[ITEMS];
   const Pos tile = tile_index(tiling), end = tile_end(tiling, tile, INFO(x));
   const int step = tiling.mask.INNER + 1;
   FOR_PARTIALS(k) {
     const Pos start = first_texel(tiling, tile, k);
+#if MOMENT >= 1
+    const float4 own_origin = OF_CHANNEL(origin, start);
+#endif
+#if MOMENT == 2
+    const float4 own_mean = OF_CHANNEL(mean, start);
+#endif
     float4 result = neutral(MODE);
     Pos p;
 #define ALONG(a) for (p.a = start.a; p.a < end.a; p.a += tiling.mask.a + 1)
@@ -19,7 +40,7 @@ __kernel void reduce(INPUT(x), OUTPUT(out), Tiling tiling, Pos reduced, int fold
 #pragma unroll
         for (int i = 0; i < 4; i++) {
           p.INNER = first + i * step;
-          v[i] = p.INNER < end.INNER ? LOAD(x, p) : (float4)(neutral(MODE));
+          v[i] = p.INNER < end.INNER ? TERM(LOAD(x, p)) : (float4)(neutral(MODE));
           if (MODE != SUM) v[i] = fill_unused(v[i], INFO(x).c - 4 * p.s, neutral(MODE));
         }
         result = combine(MODE, result, combine(MODE, combine(MODE, v[0], v[1]), combine(MODE, v[2], v[3])));

@@ -30,8 +30,9 @@ __kernel void short_lines(LINE_ARGUMENTS) {
   const Pos own = first_texel(tiling, tile, get_local_id(0)), line = nearest(own, end);
 #define PLACE(i) (own.AXIS + (i) * ALONG)
 
+  const float origin = line_origin(PASS(x), line, length);
   float4 cache[CACHED], own_center = NO_CENTER, own_spread = 0.0f;
-  FOR(i, CACHED) cache[i] = line_texel(PASS(x), line, PLACE(i), end, length);
+  FOR(i, CACHED) cache[i] = line_texel(PASS(x), line, PLACE(i), end, length, origin);
   FOR(i, CACHED) own_center = REDUCED(CENTERING, own_center, cache[i]);
   Statistic center = of_line(CENTERING, of_texel(CENTERING, own_center), centers, tiling);
   if (IS_NORM) center /= length;

@@ -17,11 +17,12 @@ from clgpu_ops.tensors.types import Tensor, TensorType
 _LEAST_NORMAL = 1.2e-38
 
 
-def operator_tolerance(op: Operator, inputs: Arrays, output: TensorType) -> Tolerance:
+def operator_tolerance(op: Operator, inputs: Arrays, output: TensorType, *, built_in: bool = True) -> Tolerance:
     if op.exact:
         return Tolerance()
     rtol, least = (1e-3, 6e-8) if output.precision == "fp16" else (2e-5, 1e-37)
-    return Tolerance(rtol, 2e-5 * op.magnitude(inputs) + least)
+    magnitude = op.magnitude(inputs) if built_in else op.magnitude_for_any_kernel(inputs)
+    return Tolerance(rtol, 2e-5 * magnitude + least)
 
 
 class OwnTolerance(NamedTuple):
@@ -34,7 +35,7 @@ class OwnTolerance(NamedTuple):
 def reference_tolerance(op: Operator, inputs: Arrays, output: TensorType, expected: Array) -> OwnTolerance:
     """As `operator_tolerance`, but that a user's kernel may flush subnormals, and truncate what it stores as half."""
     if not op.exact:
-        return OwnTolerance(operator_tolerance(op, inputs, replace(output, widened=False)), rounds=True)
+        return OwnTolerance(operator_tolerance(op, inputs, replace(output, widened=False), built_in=False), rounds=True)
     tolerance = Tolerance(0, _LEAST_NORMAL)
     if "float" in output.dtype:
         with np.errstate(over="ignore"):

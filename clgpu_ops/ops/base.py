@@ -108,6 +108,10 @@ class Operator(ABC):
         """The size of the terms that make up a result. Unless `exact`, 2e-5 of it is allowed for rounding."""
         return 0.1
 
+    def magnitude_for_any_kernel(self, inputs: Arrays) -> float:
+        """The same for a user's kernel, which need not take the care that the built-in one does."""
+        return self.magnitude(inputs)
+
     def describe(self) -> dict[str, str]:
         """The operator and the options that are not its defaults, as text. A baseline must have the same."""
         values = [(each, getattr(self, each.name)) for each in option_fields(type(self))]

@@ -9,6 +9,7 @@ from clgpu_ops.errors import InputError, NotSupported, keyword
 from clgpu_ops.ops.base import Arrays, Operator, Tensors, Types, largest
 from clgpu_ops.ops.elementwise import Function, apply_functions
 from clgpu_ops.ops.fields import normal_axis, option
+from clgpu_ops.ops.launches import per_texel
 from clgpu_ops.ops.lines import line_launches
 from clgpu_ops.ops.tree_reduction import reduction
 from clgpu_ops.plan.launch import Launch
@@ -98,12 +99,22 @@ class Normalization(Operator):
         x, scale, *bias = inputs
         if not x.size:
             return [x]
-        axes, shape = self._geometry(x.shape)
-        y = (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + self.epsilon)
-        return [y * scale.reshape(shape) + (bias[0].reshape(shape) if bias else 0)]
+        shape = self._geometry(x.shape)[1]
+        return [self._standardized(x) * scale.reshape(shape) + (bias[0].reshape(shape) if bias else 0)]
+
+    def _standardized(self, x: Array) -> Array:
+        axes = self._geometry(x.shape)[0]
+        x = x - x[tuple(slice(1 if axis in axes else None) for axis in range(x.ndim))]  # So that a constant gives 0.
+        return np.asarray((x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + self.epsilon))
 
     def magnitude(self, inputs: Arrays) -> float:
-        """An error in the mean grows by the size of the values over their deviation."""
+        """The kernels sum about an origin among the values, so the mean errs by a rounding of the largest deviation."""
+        x, scale, *bias = inputs
+        peak = largest(self._standardized(x)) if x.size else 0.0
+        return (largest(scale) * max(1.0, peak / 8) + sum(map(largest, bias))) / 10
+
+    def magnitude_for_any_kernel(self, inputs: Arrays) -> float:
+        """The error of a plainly summed mean grows by the size of the values over their deviation."""
         x, scale, *bias = inputs
         axes = self._geometry(x.shape)[0]
         growth = largest(np.abs(x).mean(axes) / np.sqrt(x.var(axes) + self.epsilon)) if x.size else 0.0
@@ -176,12 +187,13 @@ class InstanceNorm(Normalization):
 
     def launches(self, operands: Tensors, outputs: Tensors) -> list[Launch]:
         (x, scale, *bias), (out,) = operands, outputs
-        statistic, squares = x.scratch(h=1, w=1), x.scratch().new()
-        mean, variance, count = statistic.new(), statistic.new(), float(x.size // statistic.size)
-        steps = [Function("sub", mean), Function("standardize", variance, (self.epsilon,)), Function("mul", scale)]
+        origin, mean, variance = (x.scratch(h=1, w=1).new() for _ in range(3))
+        count = float(x.size // mean.size)
+        steps = [Function("sub", origin), Function("sub", mean), Function("standardize", variance, (self.epsilon,))]
+        steps += [Function("mul", scale), *(Function("add", each) for each in bias)]
         return [
-            *reduction(x, "hw", "SUM", mean, count),
-            *apply_functions(x, [Function("sub", mean), Function("square")], squares, "squares"),
-            *reduction(squares, "hw", "SUM", variance, count),
-            *apply_functions(x, steps + [Function("add", each) for each in bias], out, self.name),
+            per_texel("origin", origin, {"x": x, "out": origin}),
+            *reduction(x, "hw", "SUM", mean, count, origin=origin),
+            *reduction(x, "hw", "SUM", variance, count, origin=origin, mean=mean),
+            *apply_functions(x, steps, out, self.name),
         ]

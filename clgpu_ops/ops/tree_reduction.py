@@ -45,8 +45,11 @@ def tiling_struct(x: TensorType, reduced: str, box: Sizes, tile: Sizes, axes: st
     return (*fields, *divisors, reduced_bits, prod(box.values())), tiles
 
 
-def reduction(x: Tensor, names: str, mode: str, out: Tensor, divide_by: float = 1.0) -> list[Launch]:
-    """Reduces `x` along those of n, c, h and w that are in `names`, in as many passes as that takes."""
+def reduction(x: Tensor, names: str, mode: str, out: Tensor, divide_by: float = 1.0, **centers: Tensor) -> list[Launch]:
+    """Reduces `x` along those of n, c, h and w that are in `names`, in as many passes as that takes.
+
+    `centers` are the kernel's `origin` for a first moment, and with it the `mean` for a second.
+    """
     reduced = names.replace("c", "s")
     across, down, width = memory_order(x)
     kept = "".join(axis for axis in down + across if axis not in reduced)
@@ -69,7 +72,7 @@ def reduction(x: Tensor, names: str, mode: str, out: Tensor, divide_by: float = 
     target = out if last else replace(x.scratch(**left), format="nhc4w4").new()
     scalars = struct, tuple(axis in reduced for axis in "nshw"), last and "c" in names, divide_by if last else 1.0
     order = dict(zip(("INNER", "OUTER2", "OUTER1", "OUTER0"), loops, strict=True))
-    defines: Defines = {"MODE": mode, "ITEMS": ITEMS, **order}
-    grid = prod(tiles.values()), 1, 1
-    first = launch("reduce", {"x": x, "out": target}, grid, (ITEMS, 1, 1), *scalars, defines=defines, sizing="groups")
+    defines: Defines = {"MODE": mode, "MOMENT": len(centers), "ITEMS": ITEMS, **order}
+    tensors, grid = {"x": x, **centers, "out": target}, (prod(tiles.values()), 1, 1)
+    first = launch("reduce", tensors, grid, (ITEMS, 1, 1), *scalars, defines=defines, sizing="groups")
     return [first] if last else [first, *reduction(target, names, mode, out, divide_by)]

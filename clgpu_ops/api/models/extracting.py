@@ -32,7 +32,7 @@ def as_operator(model: Prepared, run: LayerRun) -> Extract:
         }
         wide = [stored[name].astype(np.float32 if op.exact else np.float64) for name in names]
         goldens = [np.asarray(each, np.float32) for each in op.reference(wide, order or "nchw")]
-    tolerance = operator_tolerance(op, wide, replace(model.default, dtype=DTYPES[run.precision]))
+    tolerance = operator_tolerance(op, wide, replace(model.default, dtype=DTYPES[run.precision]), built_in=False)
     rounding = {"rtol": 1e-3, "atol": 6e-8} if run.precision == "fp16" else {"ulp": 0}
     allowed = rounding if op.exact else {"rtol": tolerance.rtol, "atol": float(f"{1.01 * tolerance.atol:.3g}")}
     order = order or model.orders.get(names[0], "nchw")
