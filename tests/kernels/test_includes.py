@@ -95,7 +95,9 @@ DOUBLING = "#define M0 1\n" + "".join(f"#define M{i + 1} M{i}+M{i}\n" for i in r
         pytest.param(f'#include "k.cl"\n#include "k.cl"\n{WRITES_K}', "k.cl", id="no guard"),
     ],
 )
-def test_a_source_that_grows_without_end_is_refused(source, words):
+def test_a_source_that_grows_without_end_is_refused(monkeypatch, source, words):
+    monkeypatch.setenv("POCL_MAX_PTHREAD_COUNT", "2")  # On a host with many cores, its threads would use up the cap.
+
     def cap():
         resource.setrlimit(resource.RLIMIT_DATA, (4 << 30, 4 << 30))
 
