@@ -62,7 +62,8 @@ static inline Pos on_line(Pos p, int i) {
 // How many values of the tile's part of a line are in texel i and after it.
 static inline int left_from(int i, Pos end, int length) { return min(length, PER_TEXEL * end.AXIS) - PER_TEXEL * i; }
 
-// The origin of reduction.h for the line through p. A normalization's lines run along the channels.
+// What layer normalization subtracts from the line through p; see `origin_between`. It samples the line's first and
+// middle texels, which hold four of its values each.
 static inline float line_origin(PASSED(x), Pos p, int length) {
   return IS_NORM ? origin_between(LOAD(x, on_line(p, 0)), LOAD(x, on_line(p, length / 8))).x : 0.0f;
 }

@@ -1,7 +1,7 @@
 #include "clops.h"
 #include "reduction.h"
 
-// The origin of reduction.h for each channel of each image, for instance normalization.
+// Finds what instance normalization subtracts from each channel of each image; see `origin_between` in reduction.h.
 __kernel void origin(INPUT(x), OUTPUT(out)) {
   Pos p;
   if (!owns(out, &p)) return;

@@ -1,8 +1,8 @@
 #include "clops.h"
 #include "reduction.h"
 
-// What is reduced. For instance normalization, the MOMENT of a channel of an image is taken: 1 sums its values less
-// their `origin`, and 2 the squares of those less their `mean`.
+// MOMENT chooses the terms that are reduced. With 0 they are the values of x. Instance normalization, which has an
+// `origin` and a `mean` for each channel of each image, uses 1 for x - origin, and 2 for (x - origin - mean)^2.
 #if MOMENT == 0
 #define CENTERS
 #define TERM(v) (v)

@@ -49,9 +49,9 @@ static inline float4 combine(int mode, float4 a, float4 b) {
   return mode == SUM ? a + b : mode == MAX ? maximum(a, b) : minimum(a, b);
 }
 
-// What a normalization takes from all its values before it sums them, given two of those. Then a constant has a mean
-// that is exact, and a large mean costs no digits. It is the value nearer to zero, or zero if their signs differ, since
-// an outlier would cost digits instead.
+// The origin: a value that a normalization subtracts from all its inputs before it sums them, so that a constant has
+// an exact mean, and a large mean costs no digits. Of two sample inputs it is the one nearer to zero, or zero if their
+// signs differ, since an outlier would cost digits instead.
 static inline float4 origin_between(float4 a, float4 b) { return fmin(fmax(fmin(a, b), 0.0f), fmax(a, b)); }
 
 // Reduces a texel's four lanes, and gives the result in each.
