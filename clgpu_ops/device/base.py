@@ -57,6 +57,11 @@ class DeviceInfo:
     max_image_sizes: Mapping[str, Sequence[int]] = field(default_factory=dict, hash=False)
     # For each of those, its channels and element types, as "rg unorm8". Only an open device can tell.
     image_formats: Mapping[str, Sequence[str]] | None = field(default=None, compare=False, repr=False)
+    remote: str | None = None  # The address of its machine, unless that is this one.
+
+    @property
+    def is_pocl(self) -> bool:
+        return "Portable" in self.platform
 
     @property
     def writes_3d_images(self) -> bool:
@@ -84,6 +89,10 @@ class Program(NamedTuple):
     kind: Literal["source", "binary", "spirv", "own source"]
     code: bytes
     options: tuple[str, ...] = ()
+
+    @property
+    def is_source(self) -> bool:
+        return self.kind in ("source", "own source")
 
 
 class KernelInfo(NamedTuple):

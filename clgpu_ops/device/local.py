@@ -23,7 +23,8 @@ from clgpu_ops.device.base import (
     Program,
     Sampler,
 )
-from clgpu_ops.device.discovery import access_flags, driver_device, image_formats, select
+from clgpu_ops.device.description import access_flags
+from clgpu_ops.device.discovery import driver_device, image_formats, select
 from clgpu_ops.device.driver import cl, driver_errors
 from clgpu_ops.device.programs import build_program, describe_kernel
 from clgpu_ops.device.transfers import WORTH_STAGING, Staging, copy_to_image, read_image, write_image
@@ -81,7 +82,7 @@ class LocalDevice(Device):
         if rebuild or program not in self._built:
             built, kernels = build_program(self.context, self.info, program)
             handle = _Program(built, {each.function_name: [each] for each in kernels})
-            described = {each.function_name: describe_kernel(each, self._device) for each in kernels}
+            described = {each.function_name: describe_kernel(each, self._device, self.info, program) for each in kernels}
             self._built[program] = Built(handle, described)
         return self._built[program]
 
@@ -233,7 +234,7 @@ class LocalDevice(Device):
 
         waiter = threading.Thread(target=finish, args=[commands], daemon=True)
         waiter.start()
-        status, late_compiler = cl.command_execution_status, "Portable" in self.info.platform
+        status, late_compiler = cl.command_execution_status, self.info.is_pocl
         current, since = None, 0.0
         while waiter.is_alive():
             waiter.join(0.02)

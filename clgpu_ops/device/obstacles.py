@@ -6,6 +6,7 @@ import sys
 from glob import glob
 
 from clgpu_ops.device.cache import scratch_folder
+from clgpu_ops.device.description import stated_obstacle
 from clgpu_ops.device.driver import cl
 from clgpu_ops.device.unknown_cpu import rename_cpu
 
@@ -27,10 +28,8 @@ def no_device_advice() -> str:
 
 def obstacle(device: cl.Device) -> str | None:
     """The cause and remedy if `device` is known to fail, else None. Mends what can be mended."""
-    if not device.available:
-        return "the driver lists it as unavailable. Check the driver's installation."
-    if not device.compiler_available:
-        return "its driver has no kernel compiler. Install the full driver."
+    if problem := stated_obstacle(device):
+        return problem
     if "PoCL 3.0" not in device.platform.version or not device.type & cl.device_type.CPU:
         return None
     if missing := _missing_link_tool():

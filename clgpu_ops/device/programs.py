@@ -41,11 +41,14 @@ def _build(context: cl.Context, program: Program) -> tuple[cl.Program, list[cl.K
         raise BuildError(str(error)) from error
 
 
-def describe_kernel(kernel: Any, device: cl.Device) -> KernelInfo:
-    sizes = cl.kernel_work_group_info
+def describe_kernel(kernel: Any, device: cl.Device, info: DeviceInfo, program: Program) -> KernelInfo:
+    sizes, options, variable_bytes = cl.kernel_work_group_info, "", 0
+    with suppress(cl.Error):  # Older drivers have no such variables, and do not know the question.
+        options = kernel.program.get_build_info(device, cl.program_build_info.OPTIONS)
+        variable_bytes = kernel.program.get_build_info(device, cl.program_build_info.GLOBAL_VARIABLE_TOTAL_SIZE)
     return KernelInfo(
-        uses_local_memory(kernel, device),
-        may_have_variables(kernel, device),
+        uses_local_memory(info, program, kernel.get_work_group_info(sizes.LOCAL_MEM_SIZE, device)),
+        may_have_variables(info, program, options, variable_bytes),
         kernel.get_work_group_info(sizes.WORK_GROUP_SIZE, device),
         kernel.get_work_group_info(sizes.COMPILE_WORK_GROUP_SIZE, device),
         kernel.num_args,
