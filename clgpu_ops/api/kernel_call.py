@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from clgpu_ops.api.rerunning import KernelRerunner
 from clgpu_ops.api.settings import limits_of
 from clgpu_ops.checks.tolerance import Tolerance
-from clgpu_ops.device.child import ChildDevice
+from clgpu_ops.device.served import ServedDevice
 from clgpu_ops.engine.job import Job, JobResult
 from clgpu_ops.engine.settings import Checks, Speed
 from clgpu_ops.errors import InputError, KernelFault, KernelTimeout, keyword
@@ -41,7 +41,7 @@ class KernelCall:
         self,
         kernel: Kernel,
         call: Call,
-        device: ChildDevice,
+        device: ServedDevice,
         options: Mapping[str, Any],
         load: Loader,
         variables: Mapping[str, Number],

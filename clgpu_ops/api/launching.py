@@ -8,7 +8,7 @@ from clgpu_ops.api.settings import goldens_by_name
 from clgpu_ops.api.subject import Case, Subject, Trial
 from clgpu_ops.api.verdicts import Verdicts
 from clgpu_ops.checks.report import Report
-from clgpu_ops.device.child import ChildDevice
+from clgpu_ops.device.served import ServedDevice
 from clgpu_ops.engine.job import JobResult
 from clgpu_ops.kernels.bound_case import BoundCase
 from clgpu_ops.kernels.call import Call
@@ -20,7 +20,7 @@ from clgpu_ops.tensors.arrays import Array
 class Launcher(Subject):
     """One call of a user's kernel, with its options."""
 
-    def __init__(self, kernel: Kernel, call: Call, device: ChildDevice, options: Mapping[str, Any]) -> None:
+    def __init__(self, kernel: Kernel, call: Call, device: ServedDevice, options: Mapping[str, Any]) -> None:
         super().__init__(options)
         self._kernel = KernelCall(kernel, call, device, options, self.files, self.first_values)
         self._tolerance = self._kernel.tolerance

@@ -1,15 +1,19 @@
 """`Device`, which is all that the rest of clops knows of OpenCL, and the plain data that passes through it."""
 
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.shapes import Shape
 
 # A program, a memory object or a bound kernel on a device. It is freed when nothing refers to it.
 Handle = Any
+T = TypeVar("T")
+# A result that a device may still owe. Calling it waits for that, and raises the error of any request up to its own.
+Pending = Callable[[], T]
 
 OCLGRIND = "Oclgrind"  # The platform of the simulator that finds invalid accesses.
 # OpenCL's cl_channel_type for each element type that an image can hold.
@@ -152,8 +156,16 @@ class Copy(NamedTuple):
     source: Handle
 
 
+def ready(result: T) -> Pending[T]:
+    return lambda: result
+
+
 class Device(ABC):
-    """An open device. It serves one thread at a time."""
+    """An open device. It serves one thread at a time, and carries out the calls in their order.
+
+    A remote device need not wait in a call that gives a handle, nothing, or a `Pending`. So a plan costs one round
+    trip if all its work is started before any result is asked for.
+    """
 
     # Counts the restarts. A handle from an earlier generation is dead.
     generation = 0
@@ -185,7 +197,15 @@ class Device(ABC):
         """The CRC-32 of the bytes that `read` gives. A device in another process need not send them for it."""
 
     @abstractmethod
-    def bind(self, program: Handle, entry: str, arguments: Sequence[Any], grid: Shape, group: Shape | None) -> Handle:
+    def bind(
+        self,
+        program: Handle,
+        entry: str,
+        arguments: Sequence[Any],
+        grid: Shape,
+        group: Shape | None,
+        offset: Shape | None = None,
+    ) -> Handle:
         """A kernel with its work sizes and arguments set: memory handles, bytes, `LocalMemory` and `Sampler`."""
 
     @abstractmethod
@@ -195,14 +215,39 @@ class Device(ABC):
         A `timeout`, in seconds for each command, marks kernels that may be faulty: a failure is a `KernelFault`.
         """
 
+    def start_builds(self, programs: Iterable[Program]) -> None:  # noqa: B027
+        """Says that `build` will be asked for these. Any error is left for that call to raise."""
+
+    def start_launch(
+        self, commands: Sequence[Fill | Copy | Handle], timeout: float | None = None
+    ) -> Pending[list[float]]:
+        return ready(self.launch(commands, timeout))
+
+    def start_read(self, memory: Handle, nbytes: int, offset: int = 0, borrow: bool = False) -> Pending[Array]:
+        return ready(self.read(memory, nbytes, offset, borrow))
+
+    def start_checksum(self, memory: Handle, nbytes: int, offset: int = 0) -> Pending[int]:
+        return ready(self.checksum(memory, nbytes, offset))
+
+    def start_reread(self, memory: Handle, known: Array, offset: int = 0) -> Pending[Array]:
+        """Reads memory that may well hold the flat array `known`. If so it gives that very array, and fetches none."""
+        if self.checksum(memory, known.nbytes, offset) == zlib.crc32(known.data):
+            return ready(known)
+        return ready(self.read(memory, known.nbytes, offset).view(known.dtype))
+
+    def write_constant(self, memory: Handle, data: Array, offset: int = 0) -> None:
+        """`write` for bytes that may be written again, such as weights. A remote device is sent those only once."""
+        self.write(memory, data, offset)
+
     def run(
         self, writes: Sequence[tuple[Handle, Array]], kernels: Sequence[Handle], reads: Sequence[tuple[Handle, int]]
     ) -> list[Array]:
         """Writes buffers, launches bound kernels, and reads so many bytes of other buffers. Nothing is timed."""
         for memory, data in writes:
             self.write(memory, data)
-        self.launch(kernels)
-        return [self.read(memory, nbytes) for memory, nbytes in reads]
+        launched, arrays = self.start_launch(kernels), [self.start_read(memory, nbytes) for memory, nbytes in reads]
+        launched()
+        return [array() for array in arrays]
 
     def upload(self, memory: Memory, data: Array, borrow: bool = False) -> Handle:
         """New memory that holds `data`. With `borrow`, the device may read the array in place."""

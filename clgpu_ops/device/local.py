@@ -55,8 +55,8 @@ class _Program(NamedTuple):
 class _ReadyKernel:
     """A kernel object with its arguments set, which it keeps alive. The object is used again once this is freed."""
 
-    def __init__(self, program: _Program, entry: str, arguments: list[Any], grid: Shape, group: Shape | None) -> None:
-        self.arguments, self.sizes, self._spares = arguments, (grid, group), program.spare_kernels[entry]
+    def __init__(self, program: _Program, entry: str, arguments: list[Any], sizes: tuple[Any, ...]) -> None:
+        self.arguments, self.sizes, self._spares = arguments, sizes, program.spare_kernels[entry]
         self.kernel = self._spares.pop() if self._spares else cl.Kernel(program.program, entry)
         weakref.finalize(self, self._spares.append, self.kernel)
 
@@ -82,7 +82,9 @@ class LocalDevice(Device):
         if rebuild or program not in self._built:
             built, kernels = build_program(self.context, self.info, program)
             handle = _Program(built, {each.function_name: [each] for each in kernels})
-            described = {each.function_name: describe_kernel(each, self._device, self.info, program) for each in kernels}
+            described = {
+                each.function_name: describe_kernel(each, self._device, self.info, program) for each in kernels
+            }
             self._built[program] = Built(handle, described)
         return self._built[program]
 
@@ -163,8 +165,16 @@ class LocalDevice(Device):
         return total
 
     @driver_errors()
-    def bind(self, program: _Program, entry: str, arguments: Sequence[Any], grid: Shape, group: Shape | None) -> Handle:
-        bound = _ReadyKernel(program, entry, list(map(self._argument, arguments)), grid, group)
+    def bind(
+        self,
+        program: _Program,
+        entry: str,
+        arguments: Sequence[Any],
+        grid: Shape,
+        group: Shape | None,
+        offset: Shape | None = None,
+    ) -> Handle:
+        bound = _ReadyKernel(program, entry, list(map(self._argument, arguments)), (grid, group, offset))
         for index, argument in enumerate(bound.arguments):
             try:
                 bound.kernel.set_arg(index, argument)

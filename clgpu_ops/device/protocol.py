@@ -7,7 +7,7 @@ from typing import IO, Any, Final, NamedTuple
 
 from clgpu_ops.errors import BuildError, DeviceError, InputError, KernelFault, KernelTimeout
 
-VERSION: Final = 1
+VERSION: Final = 2
 
 
 class Request(IntEnum):

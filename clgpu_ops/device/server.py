@@ -51,10 +51,10 @@ class DeviceServer:
             case Request.CHECKSUM, handle, nbytes, offset:
                 return Frame(0, [self._device.checksum(handles[handle], nbytes, offset)])
             case Request.BIND, new, built, rank, *rest:
-                grid, group, kinds = tuple(rest[:rank]), tuple(rest[rank : 2 * rank]), rest[2 * rank :]
-                arguments = list(map(self._argument, kinds, blobs[1:]))
-                entry = blobs[0].decode()
-                handles[new] = self._device.bind(handles[built], entry, arguments, grid, group if any(group) else None)
+                grid, *others = (tuple(rest[start : start + rank]) for start in range(0, 3 * rank, rank))
+                group, first = (each if any(each) else None for each in others)
+                arguments = list(map(self._argument, rest[3 * rank :], blobs[1:]))
+                handles[new] = self._device.bind(handles[built], blobs[0].decode(), arguments, grid, group, first)
             case Request.LAUNCH, timeout_us, *words:
                 commands = [self._command(*words[start : start + 4]) for start in range(0, len(words), 4)]
                 times = self._device.launch(commands, timeout_us / 1e6 or None)

@@ -192,15 +192,18 @@ class Job:
             restart_keeping_tensors(self._device)
         self._device.take_output()
         with timed(report.timings_ms, "total"):
-            execution = executor.run(self._inputs)
+            run, input_checks = executor.start(self._inputs), executor.ahead(executor.start_input_checks)
+            execution = run()
             host_unpacks = self._untrusted or any(tensor.has_texels for tensor in execution.downloads)
             with timed(report.timings_ms, "unpack") if host_unpacks else nullcontext():
                 arrays = self._arrays(execution)
             printed = self._device.take_output()
             report.checks += [checks.sanitizer()] if checks.sanitizer else []
-            changed = [] if execution.overruns else executor.changed_inputs()
+            changed = [] if execution.overruns else input_checks()
             executor.renews_copies |= bool(changed)
-            repeated = time_plan(executor, self._inputs, repeat) if repeat and not execution.overruns else None
+            repeated = None
+            if repeat and not execution.overruns:
+                repeated = time_plan(executor, self._inputs, repeat, execution.step_ms)
         report.add_times(execution.phase_ms)
         record_launches(report, self._graph, self._lowered.fused, executor, execution, repeated, self._tuned)
         if repeated and not self._speed.is_part:

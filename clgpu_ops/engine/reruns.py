@@ -5,11 +5,12 @@ once repeated runs, with and without the change, keep it up.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from clgpu_ops.device.base import Pending
 from clgpu_ops.errors import KernelFault
 from clgpu_ops.graph.graph import Value
 from clgpu_ops.plan.executor import Execution, Executor, Inputs
@@ -62,6 +63,7 @@ class Reruns:
         self._usual = _Range()
         self._usual.add(self.first)
         self._padding = 0.0  # What the inputs on the device hold.
+        self._done_ahead: dict[Change, ByValue] = {}
 
     def filled(self) -> list[Value]:
         """The outputs that have no starting value of their own."""
@@ -78,13 +80,33 @@ class Reruns:
 
         Raises `KernelFault` for a crash, a hang, or an overrun that the first run did not have.
         """
+        if change in self._done_ahead and not upload:
+            return self._done_ahead.pop(change)
+        return self._start(change, upload)()
+
+    def run_ahead(self, changes: Sequence[Change]) -> tuple[Change, KernelFault] | None:
+        """Has a remote device make these runs in one round trip, for `run` to give. Returns the first that fails."""
+        started = {change: self._start(change) for change in changes if self._executor.device.info.remote}
+        for change, outputs in started.items():
+            try:
+                self._done_ahead[change] = outputs()
+            except KernelFault as fault:
+                return change, fault
+        return None
+
+    def _start(self, change: Change, upload: bool = False) -> Pending[ByValue]:
         like = None if upload or change.padding != self._padding else self._execution
         self._padding = change.padding
-        execution = self._executor.run(self._inputs, fill=change.fill, padding=change.padding, like=like)
-        if execution.overruns and not self.overruns:
-            self._executor.device.restart()  # The write may have reached past the guard.
-            raise KernelFault(f"wrote outside {execution.overruns[0].name}")
-        return {value: execution.downloads[tensor] for value, tensor in self._tensors.items()}
+        run = self._executor.start(self._inputs, fill=change.fill, padding=change.padding, like=like)
+
+        def outputs() -> ByValue:
+            execution = run()
+            if execution.overruns and not self.overruns:
+                self._executor.device.restart()  # The write may have reached past the guard.
+                raise KernelFault(f"wrote outside {execution.overruns[0].name}")
+            return {value: execution.downloads[tensor] for value, tensor in self._tensors.items()}
+
+        return outputs
 
     def differences(self, change: Change, outputs: ByValue) -> ByValue:
         """Masks of where the `outputs` of a changed run are not the first run's. An output with none is left out."""

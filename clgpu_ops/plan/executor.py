@@ -1,13 +1,13 @@
 """Runs a plan on a device, any number of times."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from clgpu_ops.checks.report import timed
-from clgpu_ops.device.base import Copy, Device, Fill, Handle, LocalMemory, Program, Sampler
+from clgpu_ops.device.base import Copy, Device, Fill, Handle, LocalMemory, Pending, Program, Sampler, T, ready
 from clgpu_ops.errors import BuildError, DeviceError, keyword
 from clgpu_ops.plan.launch import Argument, Launch, scalar_bytes
 from clgpu_ops.plan.limits import Limits
@@ -16,11 +16,10 @@ from clgpu_ops.plan.memory import (
     Overrun,
     Resident,
     bits_of,
-    find_overrun,
     garbage_for,
-    holds,
     memory_for,
     pattern_of,
+    start_guard_check,
     write_guards,
 )
 from clgpu_ops.plan.plan import Batch, Plan
@@ -63,6 +62,8 @@ class Executor:
 
     def build(self) -> None:
         """Builds and sizes the default variant of each step that has no launch yet."""
+        if self.device.info.remote:
+            self.device.start_builds(self.default_programs())
         for index, step in enumerate(self.plan.steps):
             if index not in self.launches:
                 self.launches[index] = self._default(step.launch)
@@ -94,15 +95,21 @@ class Executor:
             raise DeviceError(f"{self.device.info.name} cannot build {launch.entry}.cl: {cause}. {remedy}") from error
         return size_launch(launch, kernel, self.limits)
 
-    def run(
+    def run(self, inputs: Inputs) -> Execution:
+        return self.start(inputs)()
+
+    def start(
         self, inputs: Inputs, *, fill: Content = "poison", padding: float = 0, like: Execution | None = None
-    ) -> Execution:
+    ) -> Pending[Execution]:
         """Runs the whole plan. `fill` takes the place of poison, and `padding` fills the inputs' unused lanes.
 
         `like` is an earlier run that this one should repeat, and saves transfers: the inputs and guards on the device
         stay as they are, and a download that has not changed is that run's very array.
         """
         result = Execution(generation=self.device.generation)
+        launched: list[tuple[Pending[list[float]], list[int]]] = []  # Each batch's times, and its kernels' places.
+        guard_checks: list[Pending[list[Overrun]]] = []
+        downloads: dict[Tensor, Pending[Array]] = {}
         for batch in self._start_run():
             in_place = set(self._memory) if like else set()
             self._supply(batch, inputs, padding, in_place, result.phase_ms)
@@ -110,12 +117,26 @@ class Executor:
             for index in batch.steps:
                 commands += self.prepare(self.launches[index], in_place)
                 positions.append(len(commands) - 1)
-            times = self.launch(commands)
-            result.step_ms += [times[position] for position in positions]
-            result.overruns += [each for index in batch.steps for each in self.overruns(self.launches[index].launch)]
+            launched.append((self.start_launch(commands), positions))
+            guard_checks += [self.start_guard_checks(self.launches[index].launch) for index in batch.steps]
             for tensor in batch.last_used:
-                self._collect(tensor, result, like)
-        return result
+                if tensor in self.plan.downloads:
+                    downloads[tensor] = self._start_download(tensor, like, result.phase_ms)
+                self._release(tensor, result)
+
+        def finish() -> Execution:
+            for pending, positions in launched:
+                result.step_ms += map(pending().__getitem__, positions)
+            result.overruns = [each for check in guard_checks for each in check()]
+            with timed(result.phase_ms, "download"):
+                result.downloads = {tensor: download() for tensor, download in downloads.items()}
+            return result
+
+        return finish
+
+    def ahead(self, start: Callable[[], Pending[T]]) -> Pending[T]:
+        """Work whose result may not be wanted. A remote device starts it now, to save a trip; another, when asked."""
+        return start() if self.device.info.remote else lambda: start()()
 
     def call(self, inputs: Mapping[Tensor, Array]) -> dict[Tensor, Array]:
         """The downloads of a reusable plan with plain inputs, as quickly as can be: nothing is timed or checked."""
@@ -131,10 +152,11 @@ class Executor:
         """Runs the plan step by step, and yields each step's index just before it, for the timer and the tuner."""
         for batch in self._start_run():
             self._supply(batch, inputs, 0, (), {})
-            self.launch(self._fill_new_tensors(batch, inputs, "poison"))
+            launched = self.start_launch(self._fill_new_tensors(batch, inputs, "poison"))
             for index in batch.steps:
                 yield index
-                self.launch(self.prepare(self.launches[index]))
+                launched = self.start_launch(self.prepare(self.launches[index]))
+            launched()
             for tensor in () if self.plan.reusable else batch.last_used:
                 self._forget(tensor)
 
@@ -143,7 +165,7 @@ class Executor:
         launch = sized.launch
         for tensor, array in launch.constants.items():
             if tensor not in self._memory:
-                self._memory[tensor] = self.device.upload(memory_for(tensor), array)
+                self._memory[tensor] = self._upload_constant(tensor, array)
         for tensor, name in launch.guarded.items():
             if tensor not in have_guards:
                 write_guards(self.device, self.memory(tensor), tensor, name)
@@ -156,7 +178,10 @@ class Executor:
         return [*copies, self._kernels[sized]]
 
     def launch(self, commands: Sequence[Any]) -> list[float]:
-        return self.device.launch(commands, self.timeout) if commands else []
+        return self.start_launch(commands)()
+
+    def start_launch(self, commands: Sequence[Any]) -> Pending[list[float]]:
+        return self.device.start_launch(commands, self.timeout) if commands else ready([])
 
     def memory(self, tensor: Tensor) -> Handle:
         if tensor not in self._memory:
@@ -167,12 +192,16 @@ class Executor:
         if tensor in self.plan.constants:
             with np.errstate(over="ignore"):
                 values = self.plan.constants[tensor].astype(tensor.dtype, copy=False)
-            return self.device.upload(memory_for(tensor), pack(values, tensor))
+            return self._upload_constant(tensor, pack(values, tensor))
         if (slot := self.plan.slots.get(tensor)) is None:
             return self.device.allocate(memory_for(tensor))
         if slot not in self._shared:
             self._shared[slot] = self.device.allocate(slot.memory)
         return self._shared[slot]
+
+    def _upload_constant(self, tensor: Tensor, array: Array) -> Handle:
+        self.device.write_constant(handle := self.device.allocate(memory_for(tensor)), array)
+        return handle
 
     def fill(self, tensor: Tensor, value: float | None = None) -> Fill:
         """The command that fills a tensor with a value, or with poison."""
@@ -186,27 +215,28 @@ class Executor:
         count = tensor.nbytes // pattern.itemsize
         return pattern if pattern.size == 1 else np.tile(pattern, ceil_div(count, pattern.size))[:count]
 
-    def read(self, tensor: Tensor, borrow: bool = False) -> Array:
-        return self.device.read(self.memory(tensor), tensor.nbytes, borrow=borrow).view(tensor.stored_dtype)
+    def read(self, tensor: Tensor) -> Array:
+        return self.device.read(self.memory(tensor), tensor.nbytes).view(tensor.stored_dtype)
 
-    def overruns(self, launch: Launch) -> list[Overrun]:
-        found = (
-            find_overrun(self.device, self.memory(tensor), tensor, name) for tensor, name in launch.guarded.items()
-        )
-        return list(filter(None, found))
+    def start_guard_checks(self, launch: Launch) -> Pending[list[Overrun]]:
+        checks = [
+            start_guard_check(self.device, self.memory(each), each, name) for each, name in launch.guarded.items()
+        ]
+        return lambda: [overrun for check in checks if (overrun := check())]
 
-    def changed_inputs(self) -> list[str]:
+    def start_input_checks(self) -> Pending[list[str]]:
         """The names of the inputs that the last run of a reusable plan wrote to, though they are not outputs."""
         launches = [each.launch for each in self.launches.values()]
-        return [
-            launch.names[copy]
+        sums = [
+            (launch.names[copy], self._start_checksum(copy), self._start_checksum(source))
             for launch in launches
             for copy, source in launch.copies.items()
-            if copy not in launch.outputs and self._checksum(copy) != self._checksum(source)
+            if copy not in launch.outputs
         ]
+        return lambda: [name for name, after, before in sums if after() != before()]
 
-    def _checksum(self, tensor: Tensor) -> int:
-        return self.device.checksum(self._memory[tensor], tensor.nbytes)
+    def _start_checksum(self, tensor: Tensor) -> Pending[int]:
+        return self.device.start_checksum(self._memory[tensor], tensor.nbytes)
 
     def _argument(self, argument: Argument) -> Any:
         if isinstance(argument, Tensor):
@@ -260,15 +290,17 @@ class Executor:
                 borrow = not self.plan.reusable and tensor not in self.plan.kept
                 self._memory[tensor] = self.device.upload(memory_for(tensor), array, borrow)
 
-    def _collect(self, tensor: Tensor, result: Execution, like: Execution | None) -> None:
-        """Downloads, hands over or frees a tensor that no later step uses."""
+    def _start_download(self, tensor: Tensor, like: Execution | None, phase_ms: dict[str, float]) -> Pending[Array]:
+        if like:
+            return self.device.start_reread(self.memory(tensor), like.downloads[tensor])
+        borrow = not (self.plan.reusable or tensor in self.plan.kept or tensor in self.plan.inputs)
+        with timed(phase_ms, "download"):
+            data = self.device.start_read(self.memory(tensor), tensor.nbytes, borrow=borrow)
+        return lambda: data().view(tensor.stored_dtype)
+
+    def _release(self, tensor: Tensor, result: Execution) -> None:
+        """Hands over or frees a tensor that no later step uses."""
         plan = self.plan
-        if tensor in plan.downloads and like and holds(self.device, self._memory[tensor], like.downloads[tensor]):
-            result.downloads[tensor] = like.downloads[tensor]
-        elif tensor in plan.downloads:
-            with timed(result.phase_ms, "download"):
-                borrow = not (plan.reusable or tensor in plan.kept or tensor in plan.inputs)
-                result.downloads[tensor] = self.read(tensor, borrow)
         if tensor in plan.kept:
             result.kept[tensor] = self._memory[tensor]
         if tensor in plan.kept or not plan.reusable:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from clgpu_ops.device.base import CHANNEL_ORDERS, CHANNEL_TYPES, IMAGE_TYPES, Device, Handle, Memory
+from clgpu_ops.device.base import CHANNEL_ORDERS, CHANNEL_TYPES, IMAGE_TYPES, Device, Handle, Memory, Pending
 from clgpu_ops.errors import DeviceError
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.packing import unpack
@@ -69,11 +69,6 @@ def is_poison(array: Array) -> Array:
     return np.asarray(array.view(f"u{array.itemsize}") == bits_of(None, array.dtype.name))
 
 
-def holds(device: Device, handle: Handle, array: Array, offset: int = 0) -> bool:
-    """Whether memory has the bytes of a flat array. That is quicker to learn than its content."""
-    return device.checksum(handle, array.nbytes, offset) == zlib.crc32(array.data)
-
-
 class Overrun(NamedTuple):
     """The elements that a kernel changed outside a buffer. Indexes count from its start."""
 
@@ -106,16 +101,21 @@ def _guard_content(name: str, size: int) -> Array:
 
 def write_guards(device: Device, handle: Handle, tensor: Tensor, name: str) -> None:
     for offset, content in _guards(tensor, name).items():
-        device.write(handle, content, offset)
+        device.write_constant(handle, content, offset)
 
 
-def find_overrun(device: Device, handle: Handle, tensor: Tensor, name: str) -> Overrun | None:
-    item, indexes = np.dtype(tensor.stored_dtype).itemsize, list[int]()
-    for offset, content in _guards(tensor, name).items():
-        if not holds(device, handle, content, offset):
-            changed = np.flatnonzero(device.read(handle, content.size, offset) != content)
-            indexes += sorted(set(((changed + offset) // item).tolist()))
-    return Overrun(name, tensor.nbytes // item, indexes) if indexes else None
+def start_guard_check(device: Device, handle: Handle, tensor: Tensor, name: str) -> Pending[Overrun | None]:
+    guards = _guards(tensor, name)
+    found = {offset: device.start_reread(handle, content, offset) for offset, content in guards.items()}
+
+    def overrun() -> Overrun | None:
+        item, indexes = np.dtype(tensor.stored_dtype).itemsize, list[int]()
+        for offset, content in guards.items():
+            if (now := found[offset]()) is not content:
+                indexes += sorted(set(((np.flatnonzero(now != content) + offset) // item).tolist()))
+        return Overrun(name, tensor.nbytes // item, indexes) if indexes else None
+
+    return overrun
 
 
 class Resident:

@@ -12,7 +12,7 @@ from clgpu_ops.plan.plan import Plan, Step
 from clgpu_ops.tensors.host_memory import available_memory
 from clgpu_ops.tensors.shapes import gigabytes_per_second
 from clgpu_ops.tensors.types import TensorType
-from clgpu_ops.tuning.timer import quantile, time_plan
+from clgpu_ops.tuning.timer import quantile, start_timing, time_plan
 
 _MIB = 1 << 20
 
@@ -36,10 +36,11 @@ def copy_bandwidth(device: Device) -> float | None:
     source = TensorType((1, 4, max(1, size // (16 * 4096)), 4096), mem="buffer").new()
     target = source.new()
     executor = Executor(Plan([Step(convert(source, target))]), device, Limits(info))
-    executor.launch([executor.fill(source, math.pi)])
-    by_kernel = time_plan(executor, {}, 5)[0]
+    executor.build()
+    executor.start_launch([executor.fill(source, math.pi)])
+    by_kernel = start_timing(executor, executor.launches[0], 5, warm_up=2 if info.shares_host_memory else 24)
     by_driver = executor.launch([Copy(executor.memory(target), executor.memory(source))] * 5)[1:]
-    return gigabytes_per_second(2 * source.nbytes, min(quantile(by_kernel, 0.5), quantile(by_driver, 0.5)))
+    return gigabytes_per_second(2 * source.nbytes, min(quantile(by_kernel(), 0.5), quantile(by_driver, 0.5)))
 
 
 @_once_for_each_device
@@ -48,5 +49,5 @@ def arithmetic_peak(device: Device) -> float | None:
     info, rounds = device.info, 4096
     out = TensorType((1, 4, info.compute_units, 512 if info.type == "cpu" else 8192), mem="buffer").new()
     executor = Executor(Plan([Step(per_texel("peak", out, {"out": out}, rounds, 0.5))]), device, Limits(info))
-    ms = quantile(time_plan(executor, {}, 3)[0], 0.5)
+    ms = quantile(time_plan(executor, {}, 3, executor.run({}).step_ms)[0], 0.5)
     return out.size // 4 * rounds * 128 / ms / 1e6 if ms > 1e-3 else None

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from clgpu_ops.plan.executor import Executor
-from clgpu_ops.tuning.timer import Contender, quantile, time_rounds
+from clgpu_ops.tuning.timer import Contender, quantile, start_rounds
 
 _LEAST_BLOCKS, _MOST_BLOCKS = 8, 20
 _PATIENCE_SECONDS = 10  # After this long, no more than the least number of blocks are run.
@@ -83,7 +83,7 @@ class _Runner:
             self.samples += self._time(warm_up + min(_MOST_IN_A_TURN, count - done))[warm_up:]
 
     def _time(self, count: int) -> list[float]:
-        return time_rounds(self._executor, self._copies, self._kernels, count)
+        return start_rounds(self._executor, self._copies, self._kernels, count)()
 
 
 def speedup(first: Sequence[float], other: Sequence[float]) -> Speedup | None:

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from clgpu_ops.checks.report import Report
+from clgpu_ops.device.base import Pending
 from clgpu_ops.plan.executor import Executor, Inputs
 from clgpu_ops.plan.sizing import SizedLaunch
 from clgpu_ops.tensors.shapes import gigabytes_per_second, show_bytes
 from clgpu_ops.tensors.types import TensorType
 
 _WARM_UP_MS = 20
-_MOST_QUEUED = 128
+_MOST_ROUNDS = 128  # In one call of the device.
 _NOISY = 0.1
 
 
@@ -33,32 +34,38 @@ def _total_bytes(traffic: Sequence[Traffic]) -> int:
     return round(sum(each.type.nbytes * each.share for each in traffic))
 
 
-def time_launch(executor: Executor, sized: SizedLaunch, count: int, warm_up: int | None = None) -> list[float]:
-    """The milliseconds of `count` launches, queued back to back so that the device never idles.
-
-    `warm_up` launches go before them: by default as many as take 20 ms, up to 32.
-    """
+def start_timing(executor: Executor, sized: SizedLaunch, count: int, warm_up: int) -> Pending[list[float]]:
+    """The milliseconds of `count` launches after `warm_up` others, queued back to back so the device never idles."""
     *copies, kernel = executor.prepare(sized)
-    if warm_up is None:
-        warm_up = min(32, int(_WARM_UP_MS / max(executor.launch([*copies, kernel])[-1], 1e-3)))
-    times: list[float] = []
-    while left := warm_up + count - len(times):
-        times += time_rounds(executor, copies, [kernel], min(left, _MOST_QUEUED))
-    return times[warm_up:]
+    lefts = range(warm_up + count, 0, -_MOST_ROUNDS)
+    parts = [start_rounds(executor, copies, [kernel], min(left, _MOST_ROUNDS)) for left in lefts]
+    return lambda: [ms for part in parts for ms in part()][warm_up:]
 
 
-def time_rounds(executor: Executor, copies: list[Any], kernels: list[Any], count: int) -> list[float]:
+def start_rounds(executor: Executor, copies: list[Any], kernels: list[Any], count: int) -> Pending[list[float]]:
     """The kernels' total time in each of `count` rounds. Every round starts from the same inputs."""
     once, each = ([], copies + kernels) if executor.renews_copies else (copies, kernels)
-    times = executor.launch(once + each * count)
-    ends = (len(once) + len(each) * done for done in range(1, count + 1))
-    return [sum(times[end - len(kernels) : end]) for end in ends]
+    launched, length = executor.start_launch(once + each * count), len(kernels)
+    ends = [len(once) + len(each) * done for done in range(1, count + 1)]
+
+    def totals() -> list[float]:
+        times = launched()
+        return [sum(times[end - length : end]) for end in ends]
+
+    return totals
 
 
-def time_plan(executor: Executor, inputs: Inputs, count: int) -> dict[int, list[float]]:
-    """`count` times for each step that is an operator's own kernel."""
-    kernels = (index for index in executor.walk(inputs) if executor.plan.steps[index].phase == "kernel")
-    return {index: time_launch(executor, executor.launches[index], count) for index in kernels}
+def time_plan(executor: Executor, inputs: Inputs, count: int, first_ms: Sequence[float]) -> dict[int, list[float]]:
+    """`count` times for each step that is an operator's own kernel.
+
+    Its warm-up is one launch, and up to 32 more that take 20 ms at the pace of `first_ms`, each step's time in a run.
+    """
+    timings = {}
+    for index in executor.walk(inputs):
+        if executor.plan.steps[index].phase == "kernel":
+            warm_up = 1 + min(32, int(_WARM_UP_MS / max(first_ms[index], 1e-3)))
+            timings[index] = start_timing(executor, executor.launches[index], count, warm_up)
+    return {index: times() for index, times in timings.items()}
 
 
 def record_speed(report: Report, traffic: Sequence[Traffic], samples: list[float], flops: int = 0) -> None:

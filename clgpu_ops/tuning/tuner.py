@@ -24,7 +24,7 @@ from clgpu_ops.tensors.types import Tensor, TensorType
 from clgpu_ops.tensors.worksize import size3
 from clgpu_ops.tuning.search import Candidate, Rejected, SearchResult, group_sizes, search
 from clgpu_ops.tuning.store import key_of
-from clgpu_ops.tuning.timer import time_launch
+from clgpu_ops.tuning.timer import start_timing
 
 # From this size on, comparing on the device saves more time than compiling the comparison costs.
 _WORTH_COMPARING_THERE = 1 << 20
@@ -151,7 +151,7 @@ class StepTuner:
         with _rejecting():
             self._clear_leftovers(candidate.variant)
             ms = self._attempt(sized := self._sized(candidate))
-            if overruns := self._executor.overruns(sized.launch):
+            if overruns := self._executor.start_guard_checks(sized.launch)():
                 self._executor.device.restart()
                 raise Rejected("wrong", str(overruns[0]))
             differing = {out: check for out in self._expected if (check := self._mismatch(out))}
@@ -162,7 +162,7 @@ class StepTuner:
     def time(self, candidate: Candidate) -> float:
         with _rejecting():
             self._reach_step()
-            return time_launch(self._executor, self._sized(candidate), 1, warm_up=1)[0]
+            return start_timing(self._executor, self._sized(candidate), 1, warm_up=1)()[0]
 
     def _clear_leftovers(self, variant: str) -> None:
         """A user's variant that lacks a barrier could be right on what the last one left in local memory."""

@@ -68,7 +68,7 @@ def test_the_frames_are_those_of_the_manual():
         return struct.pack(f"<III{len(words)}q", code, len(numbers), len(blobs), *words) + b"".join(blobs)
 
     requests = [
-        frame(1, [1], b"pocl", b"cpu"),
+        frame(1, [2], b"pocl", b"cpu"),
         frame(4, [5, 4, 0, 0, 0, 0]),
         frame(5, [5, 0], b"data"),
         frame(6, [5, 2, 1]),
@@ -80,6 +80,6 @@ def test_the_frames_are_those_of_the_manual():
         command, input=b"".join(requests), env=environment(), capture_output=True, check=True
     ).stdout
     code, numbers, blobs, version, length = struct.unpack_from("<IIIqq", replies)
-    assert (code, numbers, blobs, version, json.loads(replies[28 : 28 + length])["type"]) == (0, 1, 1, 1, "cpu")
+    assert (code, numbers, blobs, version, json.loads(replies[28 : 28 + length])["type"]) == (0, 1, 1, 2, "cpu")
     refusal = frame(5, [], b"the child process does not know request 99. Reinstall clops.")
     assert replies[28 + length :] == frame(0, []) * 2 + frame(0, [], b"at") + refusal

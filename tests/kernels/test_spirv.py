@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from clgpu_ops import InputError
-from clgpu_ops.device import child
+from clgpu_ops.device import served
 from clgpu_ops.kernels.spirv import MAGIC, signatures
 from clgpu_ops.kernels.suggestions import suggest
 
@@ -141,7 +141,7 @@ def test_a_driver_that_crashes_or_hangs_on_a_module(runner, folder, monkeypatch)
     load = 61
     Path("m.spv").write_bytes(with_word(load, 3, 999))
     cli("run", "m.spv", "--list").fails(2, "m.spv")
-    monkeypatch.setattr(child, "_SPIRV_SECONDS", 0)
-    monkeypatch.setattr(child, "_SPIRV_BYTES_A_SECOND", float("inf"))
+    monkeypatch.setattr(served, "_SPIRV_SECONDS", 0)
+    monkeypatch.setattr(served, "_SPIRV_BYTES_A_SECOND", float("inf"))
     Path("m.spv").write_bytes(VALUES)
     cli("run", "m.spv", "--list", "--build-option=-DUNBUILT").fails(2, "passed the limit", "may be damaged")

@@ -39,7 +39,7 @@ def adding(size=4, **settings):
 
 def counted(device, monkeypatch):
     calls = Counter()
-    for name in ("allocate", "bind", "launch"):
+    for name in ("allocate", "bind", "start_launch"):
 
         def counting(*args, name=name, real=getattr(device, name)):  # noqa: B008
             calls[name] += 1
@@ -54,7 +54,7 @@ def test_arguments_are_set_once_and_a_run_waits_once(device, monkeypatch):
     executor = Executor(plan, device, Limits(device.info))
     runs = [executor.run({x: np.arange(start, start + 4, dtype=np.int32)}) for start in range(5)]
     assert [run.downloads[y].tolist() for run in runs] == [[n + 111, n + 112, n + 113, n + 114] for n in range(5)]
-    assert calls == {"allocate": 4, "bind": 3, "launch": 5}
+    assert calls == {"allocate": 4, "bind": 3, "start_launch": 5}
     assert [len(run.step_ms) for run in runs] == [3] * 5
 
 

@@ -20,7 +20,7 @@ from clgpu_ops.tensors.layout import Precision
 if TYPE_CHECKING:
     from clgpu_ops.api.models.replacing import Replacement
     from clgpu_ops.api.runner import Runner
-    from clgpu_ops.device.child import ChildDevice
+    from clgpu_ops.device.served import ServedDevice
 
 
 class Stage(NamedTuple):
@@ -125,7 +125,7 @@ class Deployment:
         return Segment(self.model, layers, wanted, self._fp32, self.device, speed, checks)
 
     @cached_property
-    def _kernel_device(self) -> "ChildDevice":
+    def _kernel_device(self) -> "ServedDevice":
         return self.runner._kernel_device(self.model.options)
 
     def _replacement(self, layer: Layer) -> "Replacement":

@@ -14,7 +14,7 @@ from clgpu_ops.api.pipelines.pipeline import Pipeline
 from clgpu_ops.api.pipelines.steps import KernelStep, read_step
 from clgpu_ops.api.results import as_array
 from clgpu_ops.checks.tolerance import Tolerance
-from clgpu_ops.device.child import ChildDevice
+from clgpu_ops.device.served import ServedDevice
 from clgpu_ops.engine.accuracy import reference_tolerance
 from clgpu_ops.engine.judge import NO_SWEEP, Judge, SweepRules
 from clgpu_ops.engine.sensitivity import ByName
@@ -48,7 +48,7 @@ _FROM_THE_MODEL = (
 class Replacement:
     """Its tensors pass through the host, which packs them as the kernel asks."""
 
-    def __init__(self, model: Prepared, layer: Layer, precision: Precision, device: ChildDevice) -> None:
+    def __init__(self, model: Prepared, layer: Layer, precision: Precision, device: ServedDevice) -> None:
         self.layer, self._network, self._device = layer, model.network, device
         steps = model.replacements[layer.name]
         self._steps = steps if isinstance(steps, list) else [steps]

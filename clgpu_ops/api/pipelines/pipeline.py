@@ -27,7 +27,7 @@ from clgpu_ops.api.unused_lanes import unused_lanes_notes
 from clgpu_ops.api.verdicts import Verdicts
 from clgpu_ops.checks.report import Json, Report
 from clgpu_ops.checks.tolerance import Tolerance
-from clgpu_ops.device.child import ChildDevice
+from clgpu_ops.device.served import ServedDevice
 from clgpu_ops.engine.job import JobResult
 from clgpu_ops.engine.sensitivity import ByName
 from clgpu_ops.engine.settings import Speed
@@ -71,7 +71,7 @@ class Pipeline(Subject):
         self,
         first: TensorArgument,
         steps: Sequence[KernelStep | OperatorCall],
-        device: ChildDevice,
+        device: ServedDevice,
         options: Mapping[str, Any],
         known: Mapping[str, Any] | None = None,
     ) -> None:

@@ -12,7 +12,7 @@ from clgpu_ops.api.kernel_call import BoundCall, KernelCall
 from clgpu_ops.api.pipelines.flow import INPUT, Flow, Made, Wiring
 from clgpu_ops.api.settings import new_graph, operand
 from clgpu_ops.checks.tolerance import Tolerance
-from clgpu_ops.device.child import ChildDevice
+from clgpu_ops.device.served import ServedDevice
 from clgpu_ops.engine.job import Job, JobResult
 from clgpu_ops.engine.settings import Checks, Speed
 from clgpu_ops.errors import InputError, keyword, naming
@@ -240,7 +240,7 @@ def operator_step(number: int, call: OperatorCall, wiring: Wiring) -> OperatorSt
 class OperatorStage(Stage):
     """`options` are the chain's."""
 
-    def __init__(self, first: OperatorStep, device: ChildDevice, options: Mapping[str, Any]) -> None:
+    def __init__(self, first: OperatorStep, device: ServedDevice, options: Mapping[str, Any]) -> None:
         self.number, self.title, self.steps = first.number, first.title, [first]
         self.words, self._device, self._options = first.call.words, device, options
 

@@ -17,7 +17,7 @@ from clgpu_ops.api.versus.rivals import BoundRival, First, Rival, make_rival
 from clgpu_ops.checks.compare import compare
 from clgpu_ops.checks.report import Check, Report, VersusRecord, timed
 from clgpu_ops.checks.tolerance import Tolerance
-from clgpu_ops.device.child import ChildDevice
+from clgpu_ops.device.served import ServedDevice
 from clgpu_ops.engine.job import JobResult
 from clgpu_ops.engine.judge import Judge, SweepRules
 from clgpu_ops.engine.sensitivity import ByName
@@ -112,7 +112,7 @@ class Versus(Launcher):
         self,
         kernel: Kernel,
         call: Call,
-        device: ChildDevice,
+        device: ServedDevice,
         options: Mapping[str, Any],
         data_of: Callable[[Any], Array | Resident],
     ) -> None:
