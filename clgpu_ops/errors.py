@@ -43,6 +43,18 @@ class BuildError(DeviceError):
     """A program did not compile. The message is the compiler's log."""
 
 
+class LinkFailure(Exception):
+    """A remote machine cannot be reached, or its link has failed.
+
+    It is no `ClopsError`, so that no tuner or sweep can take it for the failure of one candidate and go on. It leaves
+    the API as a `LinkError`.
+    """
+
+
+class LinkError(DeviceError):
+    """A `LinkFailure`, as the caller of the API gets it."""
+
+
 @contextmanager
 def naming(title: str) -> Iterator[None]:
     """Starts the message of any failure with the name of the part that it is about, such as a step."""
