@@ -60,6 +60,12 @@ def _path(key: bytes) -> Path:
     return cache_folder() / f"{hashlib.sha256(key).hexdigest()[:40]}.bin"
 
 
+def copy_entry(key: bytes, folder: Path) -> None:
+    """Gives another cache this entry, if there is one."""
+    with suppress(OSError):
+        shutil.copy(_path(key), folder)
+
+
 def _header(key: bytes, binary: bytes) -> bytes:
     return _MAGIC + hashlib.sha256(key + binary).digest()
 
