@@ -1,5 +1,6 @@
 """The frames in which a device is served over a pair of byte streams. docs/internals.md defines them."""
 
+import math
 import struct
 from collections.abc import Sequence
 from enum import IntEnum
@@ -12,6 +13,7 @@ VERSION: Final = 2
 
 class Request(IntEnum):
     HELLO, BUILD, BINARY, ALLOCATE, WRITE, READ, BIND, LAUNCH, FREE, CHECKSUM = range(1, 11)
+    READ_IF_CHANGED, WRITE_STASHED = range(11, 13)  # These save a link's time, so only the agent has them.
 
 
 # A reply's code is its error's place in this list, counted from 1. Its one blob is the message.
@@ -30,17 +32,24 @@ class Frame(NamedTuple):
     blobs: Sequence[Any] = ()  # Bytes, or contiguous arrays.
 
 
-def send(stream: IO[bytes], frame: Frame) -> None:
+def write(stream: Any, frame: Frame) -> None:
     counts, lengths = (len(frame.numbers), len(frame.blobs)), [memoryview(blob).nbytes for blob in frame.blobs]
     stream.write(_HEADER.pack(frame.code, *counts) + struct.pack("<{}q{}Q".format(*counts), *frame.numbers, *lengths))
     stream.writelines(frame.blobs)
+
+
+def send(stream: IO[bytes], frame: Frame) -> None:
+    write(stream, frame)
     stream.flush()
 
 
-def receive(stream: Any) -> Frame:
-    """Raises `EOFError` if the other side has gone, even in mid-frame."""
+def receive(stream: Any, most_bytes: float = math.inf) -> Frame:
+    """Raises `EOFError` if the other side has gone, even in mid-frame, and `OverflowError` for too large a frame."""
 
     def take(nbytes: int) -> bytearray:
+        nonlocal most_bytes
+        if (most_bytes := most_bytes - nbytes) < 0:
+            raise OverflowError
         if stream.readinto(data := bytearray(nbytes)) != nbytes:
             raise EOFError
         return data
