@@ -1,5 +1,6 @@
 """`Device`, which is all that the rest of clops knows of OpenCL, and the plain data that passes through it."""
 
+import re
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -29,6 +30,7 @@ IMAGE_TYPES = {
     "image2d_array_t": 0x10F3,
     "image3d_t": 0x10F2,
 }
+_MOBILE_GPUS = re.compile("Adreno|Mali|Immortalis|PowerVR|Xclipse|Maleoon|Vivante")
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,16 @@ class DeviceInfo:
         return "Portable" in self.platform
 
     @property
+    def is_mobile(self) -> bool:
+        """Whether it is a phone's or a board's GPU, whose driver stops a launch after a few seconds."""
+        return bool(_MOBILE_GPUS.search(self.name))
+
+    @property
+    def most_queued(self) -> int:
+        """How many launches may be queued at a time. With many, Mali's driver leaks memory."""
+        return 8 if self.is_mobile else 1024
+
+    @property
     def writes_3d_images(self) -> bool:
         return "cl_khr_3d_image_writes" in self.extensions or "__opencl_c_3d_image_writes" in self.extensions
 
@@ -78,12 +90,16 @@ class DeviceInfo:
     @property
     def summary(self) -> dict[str, str]:
         """The device as a report names it."""
-        return {"name": self.name, "platform": self.platform, "type": self.type, "driver": self.driver}
+        return self._names | ({"remote": self.remote} if self.remote else {})
 
     @property
     def identity(self) -> dict[str, str]:
         """What must be the same for a binary to be safe to load."""
-        return {**self.summary, "version": self.version, "platform_version": self.platform_version}
+        return {**self._names, "version": self.version, "platform_version": self.platform_version}
+
+    @property
+    def _names(self) -> dict[str, str]:
+        return {"name": self.name, "platform": self.platform, "type": self.type, "driver": self.driver}
 
 
 class Program(NamedTuple):

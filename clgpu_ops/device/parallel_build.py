@@ -10,7 +10,7 @@ from clgpu_ops.device import cache
 from clgpu_ops.device.base import Device, Program
 from clgpu_ops.device.cache_key import cache_key
 from clgpu_ops.device.child import ChildDevice
-from clgpu_ops.errors import ClopsError
+from clgpu_ops.errors import BuildError, ClopsError
 
 _MOST_BUILDERS = 4  # Each helper opens the device, which takes time and some of its memory.
 _PROGRAMS_PER_BUILDER = 2  # With fewer, a helper would not repay its start.
@@ -18,6 +18,13 @@ _PROGRAMS_PER_BUILDER = 2  # With fewer, a helper would not repay its start.
 
 def build_ahead(device: Device, programs: Sequence[Program], on_progress: Callable[[float], None]) -> None:
     """Makes `device.build` quick for each of `programs`. Any error is left for that call to raise."""
+    if device.info.remote:
+        device.start_builds(programs)
+        with suppress(BuildError):
+            for done, program in enumerate(programs):
+                on_progress(done / len(programs))
+                device.build(program)
+        return
     waiting = deque(each for each in programs if (key := cache_key(device.info, each)) and not cache.load(key))
     count = len(waiting)
 

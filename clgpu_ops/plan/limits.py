@@ -82,7 +82,8 @@ class Limits(NamedTuple):
                 f"the job needs {show_bytes(device_bytes)} of device memory, and {self.device.name} has "
                 f"{show_bytes(self.device.global_memory)}. Use a smaller tensor."
             )
-        require_host_memory(host_bytes + (device_bytes if self.device.shares_host_memory else 0), "the job")
+        is_in_ours = self.device.shares_host_memory and not self.device.remote
+        require_host_memory(host_bytes + device_bytes * is_in_ours, "the job")
 
     def most_items(self, kernel_limit: int = MAX_ELEMENTS) -> int:
         """The largest work-group, in work-items."""

@@ -147,7 +147,9 @@ class Resident:
             if generation == device.generation:
                 return device.read(handle, self.tensor.nbytes)
         if self._backup is None:
-            raise DeviceError("the tensor was lost when a kernel's fault ended the child process. Make it again.")
+            raise DeviceError(
+                "the tensor was lost when a kernel's fault or a cut link ended its process. Make it again."
+            )
         return self._backup
 
 
