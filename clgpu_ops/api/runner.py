@@ -2,7 +2,8 @@
 
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Union, Unpack
 
@@ -25,7 +26,7 @@ from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.device.base import Device, DeviceInfo
 from clgpu_ops.engine.job import Job, JobResult
 from clgpu_ops.engine.settings import Checks, Speed
-from clgpu_ops.errors import InputError, keyword
+from clgpu_ops.errors import InputError, LinkError, LinkFailure, keyword
 from clgpu_ops.graph.chain import ChainLink, add_chain
 from clgpu_ops.graph.graph import Graph
 from clgpu_ops.ops.base import Operator
@@ -37,7 +38,7 @@ from clgpu_ops.tuning import ceilings
 if TYPE_CHECKING:
     from clgpu_ops.api.models.model import Model
     from clgpu_ops.api.subject import Subject
-    from clgpu_ops.device.child import ChildDevice
+    from clgpu_ops.device.served import ServedDevice
     from clgpu_ops.kernels.built import BuiltKernel
     from clgpu_ops.kernels.kernel import Kernel
 
@@ -52,18 +53,25 @@ class Runner:
     `platform` and `device` are an index or part of a name, and `device` may be "gpu" or "cpu". They default to
     CLOPS_PLATFORM and CLOPS_DEVICE. Of the devices that match, a GPU comes first, then a working CPU device.
     A user's kernel always runs in a child process. With `isolate`, operators and uploads go there too.
+    `remote` is "adb", "adb:SERIAL" or "ssh://[USER@]HOST[:PORT]", and defaults to CLOPS_REMOTE. All then runs there.
     """
 
     def __init__(
-        self, *, platform: str | int | None = None, device: str | int | None = None, isolate: bool = False
+        self,
+        *,
+        platform: str | int | None = None,
+        device: str | int | None = None,
+        isolate: bool = False,
+        remote: str | None = None,
     ) -> None:
         self._choice = [
             os.environ.get(variable, "") if given is None else str(given)
             for given, variable in ((platform, "CLOPS_PLATFORM"), (device, "CLOPS_DEVICE"))
         ]
+        self._remote = os.environ.get("CLOPS_REMOTE", "") if remote is None else str(remote)
         self._lock = threading.RLock()
         self._operator_device: Device  # Where the built-in operators run.
-        if isolate:
+        if isolate or self._remote:
             self._operator_device = self._child
         else:
             from clgpu_ops.device.local import LocalDevice
@@ -71,25 +79,39 @@ class Runner:
             self._operator_device = LocalDevice(*self._choice)
 
     @cached_property
-    def _child(self) -> "ChildDevice":
+    def _child(self) -> "ServedDevice":
+        """Where users' kernels run: in a child process, or in the remote agent."""
+        if self._remote:
+            from clgpu_ops.device.remote.device import RemoteDevice
+
+            return RemoteDevice(self._remote, self._choice[0], self._choice[1])
         from clgpu_ops.device.child import ChildDevice
 
         return ChildDevice(self._choice[0], self._choice[1])
 
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Surrounds each call's use of the device."""
+        with self._lock:
+            try:
+                yield
+            except LinkFailure as failure:
+                raise LinkError(str(failure)) from None
+
     @property
     def device(self) -> DeviceInfo:
         """The device's names and limits."""
-        with self._lock:
+        with self._turn():
             return self._operator_device.info
 
     def copy_bandwidth(self) -> float | None:
         """The ceiling for a kernel that is bound by memory, in GB/s read plus written. It is measured once."""
-        with self._lock:
+        with self._turn():
             return ceilings.copy_bandwidth(self._operator_device)
 
     def arithmetic_peak(self) -> float | None:
         """The ceiling for a kernel that is bound by arithmetic, in GFLOP/s. It is measured once."""
-        with self._lock:
+        with self._turn():
             return ceilings.arithmetic_peak(self._operator_device)
 
     def run(self, op: Operator, /, *inputs: Input, **options: Unpack[Options]) -> Result:
@@ -134,7 +156,7 @@ class Runner:
 
         kernel, options = _require_kernel(kernel), checked(options, LaunchOptions)
         require_a_check(options, "expect", "reference", also=("tune", "tune_define", "versus"))
-        with self._lock:
+        with self._turn():
             call, device = make_call(inputs, outputs, args, options, self._data), self._kernel_device(options)
             if options.get("versus"):
                 return self._run_subject(Versus(kernel, call, device, options, self._data))
@@ -153,7 +175,7 @@ class Runner:
         """Builds a kernel's file, to learn its `signatures` and `notes`."""
         from clgpu_ops.kernels.building import build
 
-        with self._lock:
+        with self._turn():
             return build(_require_kernel(kernel), self._child, checked({"precision": precision}).get("precision"))
 
     def compile(self, kernel: "Kernel", /, precision: Precision | None = None) -> bytes:
@@ -161,7 +183,7 @@ class Runner:
         from clgpu_ops.kernels.building import compile_to_bytes
 
         kernel, precision = _require_kernel(kernel), checked({"precision": precision}).get("precision")
-        with self._lock:
+        with self._turn():
             return compile_to_bytes(kernel, self._child, precision)
 
     def reset(self, *, always: bool = False) -> None:
@@ -169,21 +191,21 @@ class Runner:
 
         With `always` it is replaced anyway, as is wise after a faulty kernel, which may have damaged its memory.
         """
-        with self._lock:
+        with self._turn():
             if always or self._child.has_leftovers(local_memory=True):
                 restart_keeping_tensors(self._child)
 
     def upload(self, x: ArrayLike, /, **options: Unpack[Options]) -> DeviceTensor:
         """`x` on the device, under the options precision, format, order and mem."""
         array, options = as_array(x), checked(options)
-        with self._lock:
+        with self._turn():
             graph = new_graph("upload", self._operator_device, array, Operator.default_format, options)
             graph.outputs = [value := graph.add_input(array, options.get("order"))]
             value.type = graph.place(value.type, "input")
             return self._result(Job(graph, self._operator_device, Checks(), Speed(), (), keep=True).run()).tensor
 
     def _download(self, resident: Resident) -> Array:
-        with self._lock:
+        with self._turn():
             # The host unpacks what a user's kernel wrote, since our kernels cannot read every type that it may have.
             if resident.tensor.dirty_lanes:
                 return resident.to_array()
@@ -191,7 +213,7 @@ class Runner:
             graph.outputs = [value := graph.add_input(resident)]
             return Job(graph, resident.device, Checks(), Speed(), [value], keep=False).run().arrays[value]
 
-    def _kernel_device(self, options: Mapping[str, Any]) -> "ChildDevice":
+    def _kernel_device(self, options: Mapping[str, Any]) -> "ServedDevice":
         from clgpu_ops.device.child import ChildDevice
 
         return ChildDevice("", "", sanitize=True) if options.get("sanitize") else self._child
@@ -200,9 +222,16 @@ class Runner:
         from clgpu_ops.api.sweeping import Sweeper, require_conditions
 
         if subject.options.get("sweep") or subject.options.get("sweep_values"):
-            return Result((), (), Sweeper(subject).run())
-        require_conditions(subject)
-        return self._result(subject.run())
+            result = Result((), (), Sweeper(subject).run())
+        else:
+            require_conditions(subject)
+            result = self._result(subject.run())
+        result.report.notes += self._sanitizer_notes(subject.options)
+        return result
+
+    def _sanitizer_notes(self, options: Mapping[str, Any]) -> list[str]:
+        note = f"{keyword('sanitize')} runs kernels in Oclgrind on this machine, and not on {self._remote}."
+        return [note] if self._remote and options.get("sanitize") else []
 
     def _run_pipeline(self, x: Any, steps: Sequence[ChainStep], options: ChainOptions) -> Result:
         from clgpu_ops.api.pipelines.pipeline import Pipeline
@@ -212,7 +241,7 @@ class Runner:
         require_a_check(options, "verify", "expect", "reference", also=("tune",))
         if isinstance(x, DeviceTensor) and x._order:
             options = {"order": x._order, **options}
-        with self._lock:
+        with self._turn():
             first = tensor_argument("input", x if isinstance(x, str | os.PathLike) else self._data(x))
             read = [read_step(number, step, options, self._data) for number, step in enumerate(steps, start=1)]
             pipeline = Pipeline(first, read, self._kernel_device(options), options)
@@ -224,7 +253,7 @@ class Runner:
     def _run_steps(self, name: str, x: Input, steps: Sequence[ChainLink], options: Options) -> Result:
         require_a_check(options, "verify", "expect")
         keep, on_step = options.get("keep", False), options.get("on_step")
-        with self._lock:
+        with self._turn():
             first, steps = self._operand(x), [step._replace(more=list(map(self._operand, step.more))) for step in steps]
             others = [data for step in steps for data in step.more]
             # Operators follow their inputs into the child, so that nothing is copied.

@@ -11,7 +11,7 @@ from clgpu_ops.checks.report import Json
 from clgpu_ops.checks.rows import columns, printable
 from clgpu_ops.cli import params
 from clgpu_ops.cli.help import Command
-from clgpu_ops.cli.run_report import useful_if_lower
+from clgpu_ops.cli.run_report import device_name, useful_if_lower
 from clgpu_ops.cli.session import Session
 from clgpu_ops.cli.workloads import Workload, workloads
 from clgpu_ops.errors import InputError
@@ -64,7 +64,9 @@ def bench(
     rule = [("---",) * len(table[0])]
     lines = [f"| {' | '.join(row)} |" for row in table[:1] + rule + table[1:]] if markdown else columns(table)
     copy, peak = (value or 0 for value in ceilings.values())
-    settings = ", ".join(filter(None, [printable(facts.name), results[0]["precision"], options.get("format")]))
+    settings = ", ".join(
+        filter(None, [printable(device_name(facts.summary)), results[0]["precision"], options.get("format")])
+    )
     heading = f"{settings}: copy {copy:,.0f} GB/s, peak {peak:,.0f} GFLOP/s"
     session.text("\n".join([heading, "", *map(str.rstrip, lines)]))
 

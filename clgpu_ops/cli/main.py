@@ -101,6 +101,7 @@ def execute(args: Sequence[str], session: Session) -> int:
     session.json = "--json" in args
     session.stdout_taken = "-o-" in args or ("-o", "-") in pairwise(args)
     session.args, session.files = args, Files()
+    session.remote = os.environ.get("CLOPS_REMOTE", "") if session.suite_remote is None else session.suite_remote
     # click would take standard input with keys, as in -:shape=2x3, for an option.
     words = [STDIN_WITH_KEYS + word[1:] if word.startswith("-:") else word for word in args]
     in_python = spelling.set(flag)

@@ -9,7 +9,7 @@ from clgpu_ops.checks.diagnosis import check_rows, show_figure
 from clgpu_ops.checks.model_report import LayerRecord, ModelReport
 from clgpu_ops.checks.report import Json
 from clgpu_ops.checks.rows import Row, Styled, columns
-from clgpu_ops.cli.run_report import figure, phase_rows, speed_rows, tensor_rows
+from clgpu_ops.cli.run_report import device_row, figure, phase_rows, speed_rows, tensor_rows
 from clgpu_ops.tensors.shapes import ceil_div, plural, show_bytes, show_shape
 
 _MOST_ROWS = 8  # Of each table in the summary.
@@ -23,7 +23,7 @@ def model_rows(report: ModelReport, path: str, extracted: Json | None) -> list[R
     launches = f"{len(report.launches):,} {'launch' if len(report.launches) == 1 else 'launches'}"
     return [
         ("model", Styled(path, "bold"), f" in {report.precision}{kept}"),
-        ("device", f"{device['name']} ({device['type']})"),
+        device_row(device),
         *tensor_rows(report, order_key="axes"),
         ("layers", f"{len(report.layers):,} in {launches}, with {fused:,} fused"),
         (

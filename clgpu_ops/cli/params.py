@@ -169,9 +169,21 @@ def tolerance_options(section: str) -> list[Option]:
     ]
 
 
+def remote_option() -> Option:
+    """It acts on the session, and does not reach the command's function."""
+
+    def record(ctx: click.Context, param: click.Parameter, value: str | None) -> None:
+        if ctx.obj is not None and value is not None:
+            ctx.obj.remote = value
+
+    help = "Use a phone or a board: adb[:SERIAL] or ssh://[USER@]HOST[:PORT]; also CLOPS_REMOTE."
+    return in_section("Device")("--remote", metavar="ADDRESS", expose_value=False, callback=record, help=help)
+
+
 def device_options() -> list[Option]:
     option = in_section("Device")
     return [
+        remote_option(),
         option("--platform", metavar="INDEX|NAME", help="An index or part of a name; also CLOPS_PLATFORM."),
         option("--device", metavar="INDEX|NAME", help="The same, or gpu or cpu; also CLOPS_DEVICE."),
     ]

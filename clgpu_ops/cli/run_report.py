@@ -1,7 +1,7 @@
 """The rows of a run's report."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Literal
 
 from clgpu_ops.checks.diagnosis import check_rows
@@ -18,7 +18,7 @@ def report_rows(report: Report) -> list[Row]:
     tuning = [*report.tuning, *(each for rival in report.versus for each in rival["tuning"])]
     return [
         ("op", Styled(report.op, "bold"), f" in {report.precision}", _EMULATED * report.fp16_emulated),
-        ("device", f"{device['name']} ({device['type']})"),
+        device_row(device),
         *tensor_rows(report),
         *(
             _launch_row(each, report.op == "run" or each["kernel"] in kernels)
@@ -32,6 +32,15 @@ def report_rows(report: Report) -> list[Row]:
         *(row for check in report.checks for row in check_rows(check)),
         *(versus_rows(report) if report.versus else ()),
     ]
+
+
+def device_name(device: Mapping[str, str]) -> str:
+    """With its machine, unless that is this one."""
+    return f"{device['name']} on {device['remote']}" if "remote" in device else device["name"]
+
+
+def device_row(device: Mapping[str, str]) -> Row:
+    return "device", f"{device_name(device)} ({device['type']})"
 
 
 def _launch_row(launch: LaunchRecord, shows_macros: bool) -> Row:

@@ -17,7 +17,7 @@ from clgpu_ops.checks.report import SCHEMA, Check
 from clgpu_ops.checks.rows import Row, printable
 from clgpu_ops.cli.files import GOLDEN, INPUT, Files
 from clgpu_ops.cli.terminal import is_terminal, wrapped, write_rows
-from clgpu_ops.errors import ClopsError, DeviceError, InputError
+from clgpu_ops.errors import ClopsError, DeviceError, InputError, LinkError, LinkFailure
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.layout import Order
 from clgpu_ops.tensors.output import STANDARD_STREAM, check_writable, is_stdout
@@ -41,10 +41,12 @@ class Session:
     files: Files = field(default_factory=Files)  # Those that this command reads and writes.
     listing_files: bool = False  # Whether a suite runs this command only to learn its files.
     default_device: tuple[str | None, str | None] = (None, None)
+    suite_remote: str | None = None  # That of the suite that this command is a case of.
+    remote: str = ""  # This command's.
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     archives: dict[str, Archive | None] = field(default_factory=dict)  # Open ones, by path.
-    runners: dict[tuple[str | None, str | None, bool], Runner] = field(default_factory=dict)
+    runners: dict[tuple[str | None, str | None, bool, str], Runner] = field(default_factory=dict)
 
     def runner(self, platform: str | None, device: str | None, isolate: bool = False) -> Runner:
         """With `isolate`, this process need not load a driver that only the child will use."""
@@ -52,9 +54,10 @@ class Session:
 
         if (platform, device) == (None, None):
             platform, device = self.default_device
-        if (platform, device, isolate) not in self.runners:
-            self.runners[platform, device, isolate] = Runner(platform=platform, device=device, isolate=isolate)
-        return self.runners[platform, device, isolate]
+        key = platform, device, isolate and not self.remote, self.remote  # All kinds of work share one connection.
+        if key not in self.runners:
+            self.runners[key] = Runner(platform=platform, device=device, isolate=isolate, remote=self.remote)
+        return self.runners[key]
 
     def sources(self, *inputs: str, goldens: Sequence[str] = ()) -> list[Source]:
         """All the tensors that one command reads, with the goldens last. They are added to `files`."""
@@ -183,6 +186,11 @@ class Session:
 
     def fail(self, error: Exception, input: str | None = None) -> int:
         """Report `error`, about one `input` of many if that is given, and return its exit status."""
+        if isinstance(error, LinkFailure | LinkError):
+            error = LinkError(str(error))
+            # The other inputs would fail too, and no case of a suite may pass for having expected status 3.
+            if input is not None or self.remote == self.suite_remote:
+                raise error
         if os.environ.get("CLOPS_DEBUG") == "1":
             import traceback
 

@@ -77,7 +77,9 @@ def test(
     every_case = read_suite(suite, session.warnings, size := SuiteSize())
     cases = select(every_case, pattern, shard)
     default = session.default_device if (platform, device) == (None, None) else (platform, device)
-    inner = replace(session, quiet=False, suites=(*session.suites, path), default_device=default)
+    inner = replace(
+        session, quiet=False, suites=(*session.suites, path), default_device=default, suite_remote=session.remote
+    )
     # A JUnit file must also spare the files of the cases that are left out this time.
     considered = every_case if junit is not None and os.path.isfile(junit) else cases
     _check_inner_suites(suite, considered, inner.suites, size, count(1))

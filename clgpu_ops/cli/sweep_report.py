@@ -9,6 +9,7 @@ import click
 from clgpu_ops.checks.diagnosis import check_rows
 from clgpu_ops.checks.report import Report, SweepRecord
 from clgpu_ops.cli.reproducing import one_case
+from clgpu_ops.cli.run_report import device_name
 from clgpu_ops.cli.session import Session
 
 
@@ -28,7 +29,7 @@ def report_sweep(session: Session, report: Report, sweep: SweepRecord, values: M
         sweep["command"] = command(sweep["failing_inputs"], sweep["failing_variables"] or {}, names)
     for failure in sweep["failures"]:
         failure["command"] = command(failure["inputs"], failure["variables"], failure["checks"])
-    rows = [("device", report.device["name"]), *(row for check in report.checks for row in check_rows(check))]
+    rows = [("device", device_name(report.device)), *(row for check in report.checks for row in check_rows(check))]
     session.report(report.to_dict(), lambda: rows)
     if sweep["command"]:
         session.text(f"\nTo reproduce it:\n{sweep['command']}")

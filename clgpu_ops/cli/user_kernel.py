@@ -11,7 +11,7 @@ from clgpu_ops.cli.files import HEADER
 from clgpu_ops.cli.jobs import save_outputs
 from clgpu_ops.cli.kernel_line import Values, make_kernel, protect_source, read_call, read_rivals
 from clgpu_ops.cli.references import open_reference, protect_imports, protect_reference
-from clgpu_ops.cli.run_report import report_rows
+from clgpu_ops.cli.run_report import device_name, report_rows
 from clgpu_ops.cli.session import Session
 from clgpu_ops.cli.sweep_report import report_sweep
 from clgpu_ops.errors import InputError
@@ -87,5 +87,5 @@ def compile_file(session: Session, values: Values) -> None:
     warnings = [each.warning for each in built.signatures if each.warning]
     warnings += [f"{each.name}: {each.problem}" for each in built.signatures if each.problem]
     facts = {"op": "compile", "device": device, "kernels": names, "path": path, "notes": list(built.notes)}
-    rows = [("device", device["name"]), ("kernels", ", ".join(names)), ("output", path)]
+    rows = [("device", device_name(device)), ("kernels", ", ".join(names)), ("output", path)]
     session.report({**facts, "warnings": warnings}, lambda: rows)

@@ -38,13 +38,13 @@ class Model:
         self._deployment: Deployment | None = None
         shapes = {name: shape for name, each in self._file.inputs.items() if (shape := each.fixed_shape) is not None}
         if len(shapes) == len(self.inputs):
-            with runner._lock, suppress(MissingValues):
+            with runner._turn(), suppress(MissingValues):
                 self._deploy(self._prepare(shapes, {}))
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Result:
         """The outputs, as quickly as can be. Its report has no times and no checks."""
         arrays = self._fitted(inputs, named, remarks := Remarks())
-        with self._runner._lock:
+        with self._runner._turn():
             deployment = self._loaded_for(arrays) or self._deploy(self._prepare_for(arrays))
             network = deployment.model.network
             network.check_inputs(arrays)
@@ -60,7 +60,7 @@ class Model:
         given = checked(options, ModelRunOptions)
         arrays = self._fitted(inputs, {}, remarks := Remarks())
         show = self._options.get("on_progress") or (lambda share: None)
-        with self._runner._lock:
+        with self._runner._turn():
             if given.get("find_precision") and "precision" not in self._options:
                 self._options["precision"], self._deployment = "fp16", None
             loaded = self._loaded_for(arrays)

@@ -89,6 +89,7 @@ class ModelRun:
             loaded.build(show)
         report, winners = new_report(loaded), list[tuple[str, Candidate | None, Json]]()
         report.notes, report.warnings = list(self._remarks.notes), list(self._remarks.warnings)
+        report.notes += runner._sanitizer_notes(self._model.options)
         with progress("tune") if speed.tune else no_progress("") as show:
             speed = speed._replace(on_progress=show, store_winner=lambda *winner: winners.append(winner))
             try:
