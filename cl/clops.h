@@ -75,7 +75,11 @@ typedef struct {
 // ---- Positions
 
 static inline int divide(int i, Divisor d) {
+#ifdef __EMBEDDED_PROFILE__  // Which need not have 64-bit integers. Elsewhere they are quicker on a CPU.
+  return (mul_hi((uint)i, d.magic) + (uint)i) >> d.shift;
+#else
   return ((uint)(((ulong)(uint)i * d.magic) >> 32) + (uint)i) >> d.shift;
+#endif
 }
 
 static inline int modulo(int i, Divisor d) { return i - divide(i, d) * (int)d.value; }

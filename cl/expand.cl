@@ -72,7 +72,9 @@ __kernel void expand(INPUT(x), OUTPUT(out), __global const int2 *restrict copies
 #elif METHOD == BITS
 // For a CPU, between buffers of texels. A work-item has RUN neighbours, and writes each copy of them from end to end,
 // with no conversion from fp16.
-#if out_HALF
+#if out_HALF && defined(__EMBEDDED_PROFILE__)
+typedef uint2 Texel;
+#elif out_HALF
 typedef ulong Texel;
 #else
 typedef uint4 Texel;

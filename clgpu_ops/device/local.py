@@ -191,6 +191,11 @@ class LocalDevice(Device):
 
     @driver_errors()
     def launch(self, commands: Sequence[Fill | Copy | _ReadyKernel], timeout: float | None = None) -> list[float]:
+        most = self.info.most_queued
+        parts = (commands[start : start + most] for start in range(0, len(commands), most))
+        return [ms for part in parts for ms in self._launch_together(part, timeout)]
+
+    def _launch_together(self, commands: Sequence[Fill | Copy | _ReadyKernel], timeout: float | None) -> list[float]:
         events: list[cl.Event] = []
         try:
             events += map(self._enqueue, commands)
@@ -207,7 +212,8 @@ class LocalDevice(Device):
     def run(
         self, writes: Sequence[tuple[_Memory, Array]], kernels: Sequence[Handle], reads: Sequence[tuple[_Memory, int]]
     ) -> list[Array]:
-        if self.info.type == "cpu":  # It may take long enough for a Ctrl-C, which only `launch` sees.
+        # Only `launch` bounds the queue, and sees a Ctrl-C, for which a CPU may take long enough.
+        if self.info.type == "cpu" or self.info.is_mobile:
             return super().run(writes, kernels, reads)
         queue, results = self._untimed_queue, [np.empty(nbytes, np.uint8) for _, nbytes in reads]
         # A copy's event waits for it when it is freed, so these are kept to the end.

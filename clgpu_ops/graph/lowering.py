@@ -13,6 +13,7 @@ from clgpu_ops.ops.epilogue import Producer
 from clgpu_ops.ops.launches import convert, reshape
 from clgpu_ops.plan.launch import Launch, first_of
 from clgpu_ops.plan.memory import Resident
+from clgpu_ops.plan.pieces import in_pieces
 from clgpu_ops.plan.plan import Plan, Step
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import upload_dtype
@@ -92,6 +93,9 @@ class Lowering:
             launches = first.op.launches_with(operands[0], outputs[0], fused_functions(elementwise))
         else:
             launches = apply_functions(operands[0][0], fused_functions(elementwise), outputs[0], label)
+        if first.op.trusted and (device := self.graph.limits.device).is_mobile:
+            operations = first.op.operations(first.operands, [value.type for value in first.outputs])
+            launches = [in_pieces(launch, operations, device) for launch in launches]
         self.steps += [Step(self._with_local(launch), "kernel", self._number) for launch in launches]
 
     def _with_local(self, launch: Launch) -> Launch:

@@ -96,6 +96,10 @@ class Operator(ABC):
         """The floating-point operations of an operator that is bound by arithmetic, for the report."""
         return 0
 
+    def operations(self, operands: Types, outputs: Types) -> int:
+        """Its `flops`, or the taps of its windows. With the bytes that it moves, they tell how long it may take."""
+        return self.flops(operands, outputs)
+
     def share_read(self, operands: Types, outputs: Types) -> float:
         """At most how much of the first operand the outputs need, for the report's bandwidth. 1 or more is all."""
         return 1.0

@@ -123,7 +123,10 @@ class Conv2d(Convolution):
         return product_launches(arguments, windows, self.name, ProductKind(self.group))
 
     def flops(self, operands: Types, outputs: Types) -> int:
-        return 0 if self._is_depthwise(operands[1]) else 2 * outputs[0].size * prod(operands[1].shape[1:])
+        return 0 if self._is_depthwise(operands[1]) else self.operations(operands, outputs)
+
+    def operations(self, operands: Types, outputs: Types) -> int:
+        return 2 * outputs[0].size * prod(operands[1].shape[1:])
 
     def reference(self, inputs: Arrays, order: Order) -> list[Array]:
         x, w, *bias = inputs

@@ -56,6 +56,9 @@ class Pool(WindowOperator):
         _, (h, w) = self._geometry(x)
         return [with_sizes(x, h=h, w=w)]
 
+    def operations(self, operands: Types, outputs: Types) -> int:
+        return outputs[0].size * math.prod(self._kernel)
+
     def sample(self) -> tuple[Self, Shape]:
         op = self if self.kernel_shape else replace(self, kernel_shape=(2, 2))
         return op, (2, 9, 11, 13)[-2 - len(op._kernel) :]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from clgpu_ops.plan.memory import (
     start_guard_check,
     write_guards,
 )
+from clgpu_ops.plan.pieces import Pieces, cut, flattened, summed
 from clgpu_ops.plan.plan import Batch, Plan
 from clgpu_ops.plan.sharing import Slot
 from clgpu_ops.plan.sizing import SizedLaunch, preferred_variants, size_launch
@@ -142,7 +144,7 @@ class Executor:
         """The downloads of a reusable plan with plain inputs, as quickly as can be: nothing is timed or checked."""
         if self._commands is None or self._generation != self.device.generation:
             steps = [index for batch in self._start_run() for index in batch.steps]
-            self._commands = [command for index in steps for command in self.prepare(self.launches[index])]
+            self._commands = flattened([command for index in steps for command in self.prepare(self.launches[index])])
         writes = [(self.memory(tensor), array) for tensor, array in inputs.items()]
         reads = [(self.memory(tensor), tensor.nbytes) for tensor in self.plan.downloads]
         arrays = self.device.run(writes, self._commands, reads)
@@ -170,18 +172,24 @@ class Executor:
             if tensor not in have_guards:
                 write_guards(self.device, self.memory(tensor), tensor, name)
         if sized not in self._kernels:
-            program, arguments = self.device.build(launch.program).handle, list(map(self._argument, launch.arguments))
-            self._kernels[sized] = self.device.bind(
-                program, launch.entry, arguments, sized.global_size, sized.local_size
-            )
+            self._kernels[sized] = self._bind(sized)
         copies = [Copy(self.memory(target), self.memory(source)) for target, source in launch.copies.items()]
         return [*copies, self._kernels[sized]]
+
+    def _bind(self, sized: SizedLaunch) -> Handle | Pieces:
+        launch, total, local = sized
+        program, arguments = self.device.build(launch.program).handle, list(map(self._argument, launch.arguments))
+        bind = partial(self.device.bind, program, launch.entry, arguments)
+        if launch.pieces == 1:
+            return bind(total, local)
+        return Pieces([bind(size, local, offset) for size, offset in cut(sized)])
 
     def launch(self, commands: Sequence[Any]) -> list[float]:
         return self.start_launch(commands)()
 
     def start_launch(self, commands: Sequence[Any]) -> Pending[list[float]]:
-        return self.device.start_launch(commands, self.timeout) if commands else ready([])
+        times = self.device.start_launch(flattened(commands), self.timeout) if commands else ready([])
+        return lambda: summed(commands, times())
 
     def memory(self, tensor: Tensor) -> Handle:
         if tensor not in self._memory:

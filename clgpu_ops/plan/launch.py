@@ -35,6 +35,7 @@ class Launch:
     sizing: Literal["round up", "exact", "groups", "fixed"] = "round up"
     group: Shape | None = None  # The work-group that suits a GPU. With None, the driver chooses.
     local: Shape | None = None  # The work-group that the user or the tuner demands instead.
+    pieces: int = 1  # Into how many it is cut, as far as it has work-groups. See plan/pieces.py.
 
     constants: Mapping[Tensor, Array] = field(default_factory=dict)  # Arguments with fixed content, such as tables.
     copies: Mapping[Tensor, Tensor] = field(default_factory=dict)  # Arguments that start as a copy of a tensor.

@@ -131,7 +131,7 @@ class StepTuner:
         default = Candidate(variant.variant, group if variant.group else None)
         starts = _starts(launch, self._executor.limits)
         sizes_of = partial(_other_sizes, launch, self._executor.limits)
-        if variant.sizing == "round up":
+        if variant.sizing == "round up" and variant.pieces == 1:  # Pieces are whole work-groups.
             starts.insert(0, Candidate(variant.variant, None))  # The driver's choice.
         usual, self._executor.timeout = self._executor.timeout, self._timeout
         try:
