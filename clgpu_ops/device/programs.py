@@ -46,10 +46,12 @@ def describe_kernel(kernel: Any, device: cl.Device, info: DeviceInfo, program: P
     with suppress(cl.Error):  # Older drivers have no such variables, and do not know the question.
         options = kernel.program.get_build_info(device, cl.program_build_info.OPTIONS)
         variable_bytes = kernel.program.get_build_info(device, cl.program_build_info.GLOBAL_VARIABLE_TOTAL_SIZE)
+    local_bytes = kernel.get_work_group_info(sizes.LOCAL_MEM_SIZE, device)
     return KernelInfo(
-        uses_local_memory(info, program, kernel.get_work_group_info(sizes.LOCAL_MEM_SIZE, device)),
+        uses_local_memory(info, program, local_bytes),
         may_have_variables(info, program, options, variable_bytes),
         kernel.get_work_group_info(sizes.WORK_GROUP_SIZE, device),
         kernel.get_work_group_info(sizes.COMPILE_WORK_GROUP_SIZE, device),
         kernel.num_args,
+        local_bytes,
     )

@@ -26,7 +26,7 @@ from clgpu_ops.plan.memory import (
 from clgpu_ops.plan.pieces import Pieces, cut, flattened, summed
 from clgpu_ops.plan.plan import Batch, Plan
 from clgpu_ops.plan.sharing import Slot
-from clgpu_ops.plan.sizing import SizedLaunch, preferred_variants, size_launch
+from clgpu_ops.plan.sizing import LocalMemoryError, SizedLaunch, preferred_variants, size_launch
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.packing import pack
 from clgpu_ops.tensors.shapes import ceil_div
@@ -77,14 +77,17 @@ class Executor:
         return list(dict.fromkeys(each.program for each in variants if each))
 
     def _default(self, launch: Launch) -> SizedLaunch:
+        """Only the built kernel tells whether it fits in local memory, and can have a fixed work-group."""
+        refusal = DeviceError(f"no variant of {launch.label} can run on {self.device.info.name}.")
         for variant in preferred_variants(launch, self.limits):
             try:
                 return self.size(variant)
+            except LocalMemoryError as error:
+                refusal = error
             except DeviceError:
-                # Only the built kernel tells whether it can have a fixed work-group.
                 if variant.sizing != "fixed":
                     raise
-        raise DeviceError(f"no variant of {launch.label} can run on {self.device.info.name}.")
+        raise refusal
 
     def size(self, launch: Launch) -> SizedLaunch:
         """Builds this very variant, and settles its sizes."""

@@ -8,7 +8,7 @@ from clgpu_ops.device.base import KernelInfo
 from clgpu_ops.errors import DeviceError, InputError, keyword
 from clgpu_ops.plan.launch import Launch
 from clgpu_ops.plan.limits import Limits
-from clgpu_ops.tensors.shapes import Shape, round_up, show_ints
+from clgpu_ops.tensors.shapes import Shape, round_up, show_bytes, show_ints
 from clgpu_ops.tensors.worksize import cpu_group, dividing_group, fit_group, size3
 
 
@@ -16,6 +16,10 @@ class SizedLaunch(NamedTuple):
     launch: Launch
     global_size: Shape
     local_size: Shape | None  # None leaves it to the driver.
+
+
+class LocalMemoryError(DeviceError):
+    """A built-in kernel has more local memory than the device."""
 
 
 def preferred_variants(launch: Launch, limits: Limits) -> Iterator[Launch]:
@@ -45,6 +49,12 @@ def default_group(launch: Launch, limits: Limits, most: int) -> Shape | None:
 
 def size_launch(launch: Launch, kernel: KernelInfo, limits: Limits) -> SizedLaunch:
     """Raises a `ClopsError` if the built kernel cannot have the work-group that it needs or is given."""
+    # A user's kernel has been held to this as it was bound, with its arguments.
+    if launch.program.kind == "source" and kernel.local_bytes > limits.device.local_memory:
+        raise LocalMemoryError(
+            f"kernel {launch.entry} needs {show_bytes(kernel.local_bytes)} of local memory, and {limits.device.name} "
+            f"has {show_bytes(limits.device.local_memory)}. Choose another {keyword('device')}."
+        )
     most, sizes, rank = limits.most_items(kernel.max_group), limits.device.max_work_items, len(launch.grid)
     required = tuple(kernel.required_group) if any(kernel.required_group) else None
     local = launch.local or (required[:rank] if required else default_group(launch, limits, most))

@@ -229,6 +229,8 @@ def _kernels_in(reply: Frame, device: DeviceInfo, program: Program) -> dict[str,
     has_variables = may_have_variables(device, program, " ".join(program.options), variable_bytes)
     facts = zip(*[iter(numbers)] * NUMBERS_PER_KERNEL, strict=True)
     return {
-        text_in(name): KernelInfo(uses_local_memory(device, program, local), has_variables, largest, required, count)
+        text_in(name): KernelInfo(
+            uses_local_memory(device, program, local), has_variables, largest, required, count, local
+        )
         for name, (local, count, largest, *required) in zip(reply.blobs, facts, strict=True)
     }
