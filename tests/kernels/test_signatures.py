@@ -1,5 +1,6 @@
 """A kernel's signature is read as the driver reads it, so its arguments get the right bytes."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -217,3 +218,10 @@ def test_a_buffer_that_does_not_suit_its_elements_gets_a_warning(runner):
     assert "40 bytes are 2 elements and 4 bytes" in blocks
     assert "point, whose stride is 16 bytes: three values and a gap" in points
     assert "float4, whose stride is 16 bytes" in y
+
+
+@pytest.mark.parametrize("listed", [name for name, _ in reader._IMPLIED])
+def test_a_driver_may_list_only_part_of_a_feature(listed):
+    dialect = reader.dialect_of(replace(select(), version="OpenCL 3.0", extensions=(listed,)), ())
+    facts = reader.read("k.cl", TIMES.format("int k", "k"), None, dialect)
+    assert [each.name for each in facts.kernels["k"].parameters] == ["x", "y", "k"]

@@ -17,6 +17,16 @@ start_clang = _clang.start
 _READING_OPTION = re.compile(
     r"""(?<!\S)(?:(-D|-U|-I|-include|-imacros)\s*((?:"[^"]*"|\S)+)|(-cl-std=\S+|-cl-single-precision-constant))"""
 )
+# The extensions and features of OpenCL C 3.0 that imply others. Clang reads nothing if a driver lists only a part.
+_IMPLIED = (
+    ("cl_khr_fp64", ["__opencl_c_fp64"]),
+    ("__opencl_c_fp64", ["cl_khr_fp64"]),
+    ("cl_khr_3d_image_writes", ["__opencl_c_3d_image_writes"]),
+    ("__opencl_c_3d_image_writes", ["cl_khr_3d_image_writes", "__opencl_c_images"]),
+    ("__opencl_c_read_write_images", ["__opencl_c_images"]),
+    ("__opencl_c_pipes", ["__opencl_c_generic_address_space"]),
+    ("__opencl_c_device_enqueue", ["__opencl_c_generic_address_space", "__opencl_c_program_scope_global_variables"]),
+)
 
 
 def dialect_of(device: DeviceInfo, build_options: Sequence[str]) -> Dialect:
@@ -29,7 +39,10 @@ def dialect_of(device: DeviceInfo, build_options: Sequence[str]) -> Dialect:
         options.remove(option)
         if re.fullmatch(r"-cl-std=CL(1\.[012]|[23]\.0)", option):
             version = option.removeprefix("-cl-std=")
-    return Dialect(version, device.address_bits, tuple(device.extensions), tuple(options))
+    extensions = dict.fromkeys(device.extensions)
+    for name, implied in _IMPLIED if version == "CL3.0" else ():
+        extensions |= dict.fromkeys(implied if name in extensions else ())
+    return Dialect(version, device.address_bits, tuple(extensions), tuple(options))
 
 
 def includes(path: str, texts: dict[str, str], preface: str, dialect: Dialect) -> Includes:
