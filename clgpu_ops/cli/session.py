@@ -189,7 +189,7 @@ class Session:
         if isinstance(error, LinkFailure | LinkError):
             error = LinkError(str(error))
             # The other inputs would fail too, and no case of a suite may pass for having expected status 3.
-            if input is not None or self.remote == self.suite_remote:
+            if input is not None or self.suites:
                 raise error
         if os.environ.get("CLOPS_DEBUG") == "1":
             import traceback

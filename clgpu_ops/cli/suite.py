@@ -69,6 +69,10 @@ def test(
     from clgpu_ops.suites.cases import SuiteSize, read_suite, select
     from clgpu_ops.suites.results import write_junit
 
+    if session.remote:
+        from clgpu_ops.device.remote.address import parse_address
+
+        parse_address(session.remote)  # A malformed one is the command's error, and not each case's.
     path = os.path.realpath(suite)
     if path in session.suites:
         raise InputError(f"{suite} runs itself. Remove that case.")

@@ -70,6 +70,8 @@ class Baseline:
                 )
             spread = float(report["repeat"]["spread"]) if report["repeat"] else None
             ms = float(report["timings_ms"]["kernel"])
+            if ms == 0 and report["launches"]:
+                raise InputError(f"the kernel of {path} was too short for its device's timer. Use a larger tensor.")
             if not (_LEAST_MS <= ms <= _MOST_MS and 0 <= (spread or 0) < math.inf) or report["bandwidth_gbs"] is None:
                 raise ValueError
             driver = report["device"]["driver"]

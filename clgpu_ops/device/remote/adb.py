@@ -13,7 +13,7 @@ from contextlib import suppress
 from clgpu_ops.device.remote.link import Ending, Link, last_words
 from clgpu_ops.errors import LinkFailure, keyword
 
-_ANSWER_SECONDS, _START_SECONDS = 10, 30
+_ANSWER_SECONDS, _START_SECONDS, _EXIT_SECONDS = 10, 30, 2
 _PACKET = struct.Struct("<BI")  # Of the shell protocol: the stream, and the length.
 _STDIN, _STDOUT, _STDERR, _EXIT = range(4)
 _MOST_PACKET = 1 << 20
@@ -152,6 +152,8 @@ class AdbLink(Link):
             self._socket.shutdown(socket.SHUT_RDWR)  # Unlike closing it, this wakes the threads that use it.
 
     def ending(self) -> Ending:
+        self._socket.settimeout(_EXIT_SECONDS)
+        self.read(_MOST_PACKET)  # The last words and the status follow the output.
         return Ending(self._status, last_words(self._errors))
 
     def no_shell(self) -> str:

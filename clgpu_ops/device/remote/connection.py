@@ -116,11 +116,15 @@ class Connection:
         raise LinkFailure(self._failure)
 
     def wait_for(self, arrived: "queue.SimpleQueue[bytes]") -> bytes:
-        while self._failure is None or not arrived.empty():
-            with suppress(queue.Empty):
-                if (data := arrived.get(timeout=_HEARTBEAT_SECONDS)) or self._failure is None:
-                    return data
-            self._count_silence()
+        """A worker's next bytes, or none if it has ended."""
+        while self._failure is None:
+            try:
+                data = arrived.get(timeout=_HEARTBEAT_SECONDS)
+            except queue.Empty:
+                self._count_silence()
+                continue
+            if self._failure is None:
+                return data
         raise LinkFailure(self._failure)
 
     def _count_silence(self) -> None:
@@ -160,8 +164,10 @@ class Connection:
             if crc != stated or not self._deliver(kind, payload):
                 return self._fail(self.garbled())
             self._has_heard = True
-        status, said = self._link.ending()
-        return self._fail_as_cut(said or _AGENT_EXITS.get(status, "the other side closed it"))
+        if self._failure is None:
+            status, said = self._link.ending()
+            self._fail_as_cut(_AGENT_EXITS.get(status) or said or "the other side closed it")
+        return None
 
     def _deliver(self, kind: int, payload: bytes) -> bool:
         """False for a packet that no agent would send now."""

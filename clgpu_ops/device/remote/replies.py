@@ -85,7 +85,7 @@ def error_of_ending(request: Frame, status: int | None, is_suspect: bool, printe
     if status == _NO_MEMORY:
         return DeviceError(f"{remote} ran out of memory. Free some there, or use a smaller tensor.")
     how = _SIGNALS.get(-(status or 0)) or describe_exit(status or 0)
-    if is_suspect:
+    if is_suspect and how != "SIGKILL":  # No kernel causes that.
         return KernelFault(f"crashed ({how})")
     advice = " The system does that when memory is short." * (how == "SIGKILL")
     return DeviceError(

@@ -4,7 +4,6 @@ import os
 import shlex
 import subprocess
 import tempfile
-import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import IO, Any
@@ -21,7 +20,6 @@ class ProcessLink(Link):
     def __init__(self, name: str, command: Sequence[str]) -> None:
         self.name = name
         self._errors: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self._errors.close)
         self._process: Any = subprocess.Popen(command, 0, None, subprocess.PIPE, subprocess.PIPE, self._errors)
 
     def read(self, count: int) -> bytes:

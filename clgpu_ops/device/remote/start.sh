@@ -24,7 +24,7 @@ make_folder() {
     case $target in android-*) [ -w /data/local/tmp ] && base=/data/local/tmp ;; esac
   fi
   folder=$base/clops-agent-$(id -u)
-  (umask 077 && mkdir -p "$folder") && [ -O "$folder" ] && [ ! -L "$folder" ] && [ -w "$folder" ] && return
+  (umask 077 && mkdir -p "$folder") && [ -O "$folder" ] && [ ! -L "$folder" ] && chmod 700 "$folder" && return
   say no-folder "$folder"
   exit 1
 }
@@ -32,6 +32,7 @@ make_folder() {
 # Becomes the agent with this hash, if it is here.
 start() {
   has_hash "$folder/$1" "$1" || return
+  [ -x "$folder/$1" ] || chmod 700 "$folder/$1"
   say starting "$folder"
   # PoCL keeps a work-group's private variables on one thread's stack.
   case $target in linux-*) ulimit -s 262144 2>/dev/null ;; esac
@@ -42,7 +43,7 @@ start() {
 install() {
   part=$folder/part-$token
   say send
-  dd bs=1 count="$2" 2>/dev/null >"$part" && has_hash "$part" "$1" && chmod 700 "$part" && mv -f "$part" "$folder/$1"
+  dd bs=1 count="$2" 2>/dev/null >"$part" && has_hash "$part" "$1" && mv -f "$part" "$folder/$1"
   rm -f "$part"
   start "$1"
   say not-copied "$folder"

@@ -14,7 +14,7 @@ from pathlib import Path
 from clgpu_ops.device.remote import libraries
 from clgpu_ops.device.remote.link import Link
 from clgpu_ops.device.remote.toolchain import TARGETS, agent_for, cached_agent
-from clgpu_ops.errors import LinkFailure
+from clgpu_ops.errors import InputError, LinkFailure
 
 AGENT_PATIENCE_SECONDS = 30  # It ends after so long with no sign of us, as when a cable is pulled.
 _LOGIN_SECONDS, _STEP_SECONDS = 120, 30  # A login may wait for a password.
@@ -45,7 +45,7 @@ def _explained(link: Link, word: str, detail: str) -> str:
     if word == "unsupported":
         return f"{link.name} is {detail}. Use a target with Android or glibc Linux, on arm64 or x86-64."
     if word == "no-folder":
-        cause = link.ending().said or "it is not yours to write in"
+        cause = link.ending().said or "it is not yours"
         return f"{link.name} cannot have the folder {detail} ({cause}). {_ANOTHER_FOLDER}"
     if word == "not-copied":
         cause = link.ending().said or "the disk is full, or dd or sha1sum is missing"
@@ -60,6 +60,8 @@ def _hash(agent: bytes) -> str:
 def _script(token: str) -> bytes:
     """start.sh with its settings. The braces have the shell read it all before any of it runs."""
     base = os.environ.get("CLOPS_REMOTE_DIR", "")
+    if base and not base.startswith("/"):
+        raise InputError(f"CLOPS_REMOTE_DIR is {base!r}. Give a whole path on the target, starting with /.")
     tests = [
         shlex.join(["is_target", each.name, each.cpu, each.loader, _hash(agent) if agent else ""])
         for each, agent in zip(TARGETS, map(cached_agent, TARGETS), strict=True)
@@ -67,7 +69,7 @@ def _script(token: str) -> bytes:
     arguments = f'"$token running" {AGENT_PATIENCE_SECONDS} "$folder" {shlex.join(libraries.candidates())}'
     lines = [
         "{",
-        f"token={token} base={shlex.quote('./' * base.startswith('-') + base)}",
+        f"token={token} base={shlex.quote(base)}",
         f"find_target() {{ {'; '.join(tests)}; }}",
         f'run_agent() {{ exec "$1" {arguments}; }}',
         Path(__file__).with_name("start.sh").read_text("utf-8"),
@@ -82,14 +84,20 @@ class _Shell:
 
     def ask(self, data: bytes, seconds: float = _STEP_SECONDS) -> tuple[str, str]:
         """Sends `data`, and gives the first word and the rest of the next message. Both are empty if the link ends."""
-        watchdog = threading.Timer(seconds, self._link.close)
+        is_late = threading.Event()
+
+        def give_up() -> None:
+            is_late.set()
+            self._link.close()
+
+        watchdog = threading.Timer(seconds, give_up)
         watchdog.start()
         try:
             with suppress(OSError):  # Then its last words are still to be read.
                 if data:
                     self._link.write(data)
             message = self._next_message()
-            if not (message or watchdog.is_alive()):
+            if is_late.is_set():
                 raise LinkFailure(f"{self._link.name} did not answer in {seconds} s. Check that it gives a shell.")
         finally:
             watchdog.cancel()
