@@ -37,7 +37,7 @@ class ChildDevice(ServedDevice):
 
     def _build(self, program: Program) -> Built:
         handle, reply = self._request_build(program)
-        return Built(handle, {name: KernelInfo(*facts) for name, facts in json.loads(reply().blobs[0]).items()})
+        return Built(handle, {name: KernelInfo(*facts) for name, facts in json.loads(bytes(reply().blobs[0])).items()})
 
     def _killer(self) -> Callable[[], None]:
         return partial(_kill, self._running())

@@ -7,6 +7,7 @@ from enum import IntEnum
 from typing import IO, Any, Final, NamedTuple
 
 from clgpu_ops.errors import BuildError, DeviceError, InputError, KernelFault, KernelTimeout
+from clgpu_ops.tensors.arrays import np
 
 VERSION: Final = 2
 
@@ -24,6 +25,7 @@ VALUE, MEMORY, LOCAL_MEMORY, SAMPLER = range(4)
 KERNEL, FILL, COPY = range(3)
 
 _HEADER = struct.Struct("<III")
+_LARGE = 1 << 22
 
 
 class Frame(NamedTuple):
@@ -46,11 +48,13 @@ def send(stream: IO[bytes], frame: Frame) -> None:
 def receive(stream: Any, most_bytes: float = math.inf) -> Frame:
     """Raises `EOFError` if the other side has gone, even in mid-frame, and `OverflowError` for too large a frame."""
 
-    def take(nbytes: int) -> bytearray:
+    def take(nbytes: int) -> Any:
         nonlocal most_bytes
         if (most_bytes := most_bytes - nbytes) < 0:
             raise OverflowError
-        if stream.readinto(data := bytearray(nbytes)) != nbytes:
+        # NumPy's memory needs no clearing, and has huge pages.
+        data = np.empty(nbytes, np.uint8).data if nbytes >= _LARGE else bytearray(nbytes)
+        if stream.readinto(data) != nbytes:
             raise EOFError
         return data
 
