@@ -93,7 +93,9 @@ int clGetEventInfo(Object event, ANSWER) { return give_number(0, room, answer, s
 int clGetEventProfilingInfo(Object event, ANSWER) { return give_number(question, room, answer, size); }
 int clRetainMemObject(Thing* memory) { return memory->references++, 0; }
 int clSetKernelArg(Object kernel, uint32_t index, size_t size, const void* value) {
-  return value && size && memchr(value, 0x55, size) ? -50 : 0;
+  char copy[8];
+  if (value && size > sizeof copy) return -51;
+  return value ? move(copy, value, size, NULL) : 0;
 }
 
 int clEnqueueReadBuffer(Object q, Object from, uint32_t b, size_t offset, size_t size, void* to, WAITS) {
