@@ -1,5 +1,6 @@
 """These tests crash and hang kernels, so their remote device is always PoCL's CPU."""
 
+import os
 import sys
 
 import pytest
@@ -29,6 +30,8 @@ def running_sshd(tmp_path_factory, target_environment):
 
     if not SSHD:
         pytest.skip("needs OpenSSH's sshd")
+    if os.geteuid() == 0 and not os.path.isdir("/run/sshd"):
+        pytest.skip("as root, sshd needs the folder /run/sshd")
     yield (server := Sshd(tmp_path_factory.mktemp("sshd"), target_environment))
     server.close()
 
