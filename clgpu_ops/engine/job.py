@@ -26,6 +26,7 @@ from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import for_upload
 from clgpu_ops.tensors.packing import pack, unpack
 from clgpu_ops.tensors.types import Tensor
+from clgpu_ops.tuning.ceilings import expect_copy_bandwidth
 from clgpu_ops.tuning.search import Candidate, SearchResult
 from clgpu_ops.tuning.store import Store
 from clgpu_ops.tuning.timer import Contender, time_plan, warn_of_cache, warn_of_noise
@@ -80,6 +81,8 @@ class Job:
         with timed(self._phase_ms, "build", "total"):
             if self._kernels and not (speed.tune or speed.no_tuned or speed.local):
                 self._use_stored_winners()
+            if speed.repeat and not self._graph.optimize:
+                expect_copy_bandwidth(self._device)
             if on_progress:
                 from clgpu_ops.device.parallel_build import build_ahead
 

@@ -191,7 +191,9 @@ class Executor:
         return self.start_launch(commands)()
 
     def start_launch(self, commands: Sequence[Any]) -> Pending[list[float]]:
-        times = self.device.start_launch(flattened(commands), self.timeout) if commands else ready([])
+        if not (commands or self.device.info.remote):  # There even an empty one tells that the uploads have arrived.
+            return ready([])
+        times = self.device.start_launch(flattened(commands), self.timeout)
         return lambda: summed(commands, times())
 
     def memory(self, tensor: Tensor) -> Handle:

@@ -24,18 +24,29 @@ def _once_for_each_device(measure: Measure) -> Measure:
     return lambda device: known[device] if device in known else known.setdefault(device, measure(device))
 
 
-@_once_for_each_device
-def copy_bandwidth(device: Device) -> float | None:
-    """GB/s read plus written, by the quicker of the driver's copy and a kernel's, on data past any cache."""
+def _copying(device: Device) -> Executor:
+    """A plan that copies more than any cache holds."""
     info = device.info
-    if info.platform == OCLGRIND:
-        return None
     size = min(1024 * _MIB, info.max_allocation, info.global_memory // 8)
     if info.shares_host_memory:
         size = min(size, 256 * _MIB, available_memory() // 8)
     source = TensorType((1, 4, max(1, size // (16 * 4096)), 4096), mem="buffer").new()
-    target = source.new()
-    executor = Executor(Plan([Step(convert(source, target))]), device, Limits(info))
+    return Executor(Plan([Step(convert(source, source.new()))]), device, Limits(info))
+
+
+def expect_copy_bandwidth(device: Device) -> None:
+    """Has a remote device build the kernel for `copy_bandwidth` along with other work, which saves a round trip."""
+    if device.info.remote:
+        device.start_builds(_copying(device).default_programs())
+
+
+@_once_for_each_device
+def copy_bandwidth(device: Device) -> float | None:
+    """GB/s read plus written, by the quicker of the driver's copy and a kernel's, on data past any cache."""
+    if (info := device.info).platform == OCLGRIND:
+        return None
+    executor = _copying(device)
+    source, target = executor.plan.steps[0].launch.tensors
     executor.build()
     executor.start_launch([executor.fill(source, math.pi)])
     by_kernel = start_timing(executor, executor.launches[0], 5, warm_up=2 if info.shares_host_memory else 24)

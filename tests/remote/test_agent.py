@@ -27,7 +27,7 @@ MALFORMED = 7
 def start(command, folder):
     """A connection to an agent with the paper driver in `folder`."""
     link = ProcessLink("paper", [*map(str, command), "hi", "30", str(folder), str(folder / "paper.so")])
-    assert link.read(3) == b"hi\n"
+    assert link.read(4) == b"\nhi\n"
     return Connection(link), link
 
 

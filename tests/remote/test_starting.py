@@ -168,7 +168,7 @@ def test_a_folder_that_cannot_serve(adb, folder, monkeypatch):
     cli("devices", "--remote", "adb").fails(3, "cannot have the folder", "Not a directory", "CLOPS_REMOTE_DIR")
     monkeypatch.setenv("CLOPS_REMOTE_DIR", str(folder))
     with_tools(adb, folder, chmod="true")  # The shell then fails as it does on a file system with noexec.
-    cli("devices", "--remote", "adb").fails(3, f"cannot execute programs in {folder}", "CLOPS_REMOTE_DIR")
+    cli("devices", "--remote", "adb").fails(3, "cannot execute programs in", str(folder), "CLOPS_REMOTE_DIR")
     shutil.rmtree(next(folder.glob("clops-agent-*")))
     with_tools(adb, folder, dd=f'{shutil.which("dd")} "$@" | head -c 100')
     cli("devices", "--remote", "adb").fails(3, "did not arrive whole")

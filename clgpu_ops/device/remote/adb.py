@@ -156,5 +156,5 @@ class AdbLink(Link):
         self.read(_MOST_PACKET)  # The last words and the status follow the output.
         return Ending(self._status, last_words(self._errors))
 
-    def no_shell(self) -> str:
-        return f"{self.name} gave no shell ({self.ending().said or 'it said nothing'}). Check that 'adb shell' works."
+    def why_not_started(self) -> str:
+        return f"the agent does not start on {self.name} ({self.ending()}). Check that 'adb shell' works."

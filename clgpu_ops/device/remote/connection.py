@@ -21,7 +21,8 @@ from clgpu_ops.errors import LinkFailure
 SILENT_SECONDS = 10  # After so long with no packet, the link is taken to be cut.
 _HEARTBEAT_SECONDS = 1
 _MOST_PAYLOAD = 1 << 16
-_MOST_UNSENT = 16  # Writes of about one packet each.
+_MOST_HELD = 1 << 19  # Bytes in one write to the link. adb waits for an answer to each.
+_MOST_UNSENT = 4  # Such writes.
 _FIELDS, _CRC = struct.Struct("<II"), struct.Struct("<I")  # A packet's kind and length, and its checksum.
 # The supervisor's own exit statuses.
 _AGENT_EXITS: dict[int | None, str] = {
@@ -48,7 +49,7 @@ class Worker:
     def write(self, data: Any) -> None:
         """Small writes are held until a reply is awaited, since each might otherwise cost a round trip."""
         rest = memoryview(data).cast("B")
-        while len(rest) >= (room := _MOST_PAYLOAD - len(self._unsent)):
+        while len(rest) >= (room := _MOST_HELD - len(self._unsent)):
             self._connection.send(_Kind.DATA, b"".join([self._unsent, rest[:room]]))
             rest, self._unsent = rest[room:], bytearray()
         self._unsent += rest
@@ -108,10 +109,10 @@ class Connection:
             "background."
         )
 
-    def send(self, kind: _Kind, payload: bytes = b"") -> None:
+    def send(self, kind: _Kind, data: bytes = b"") -> None:
         while self._failure is None:
             with suppress(queue.Full):
-                return self._unsent.put((kind, payload), timeout=_HEARTBEAT_SECONDS)
+                return self._unsent.put((kind, data), timeout=_HEARTBEAT_SECONDS)
             self._count_silence()
         raise LinkFailure(self._failure)
 
@@ -146,11 +147,15 @@ class Connection:
         with suppress(OSError):  # The reader learns why.
             while self._failure is None:
                 try:
-                    kind, payload = self._unsent.get(timeout=_HEARTBEAT_SECONDS)
+                    kind, data = self._unsent.get(timeout=_HEARTBEAT_SECONDS)
                 except queue.Empty:
-                    kind, payload = _Kind.ALIVE, b""
-                crc = zlib.crc32(payload, zlib.crc32(fields := _FIELDS.pack(kind, len(payload)), crc))
-                self._link.write(b"".join([fields, _CRC.pack(crc), payload]))
+                    kind, data = _Kind.ALIVE, b""
+                parts: list[bytes | memoryview] = []
+                for start in range(0, len(data) or 1, _MOST_PAYLOAD):
+                    payload = memoryview(data)[start : start + _MOST_PAYLOAD]
+                    crc = zlib.crc32(payload, zlib.crc32(fields := _FIELDS.pack(kind, len(payload)), crc))
+                    parts += fields, _CRC.pack(crc), payload
+                self._link.write(b"".join(parts))
 
     def _read_packets(self) -> None:
         crc, size = 0, _FIELDS.size + _CRC.size

@@ -10,6 +10,9 @@ class Ending(NamedTuple):
     status: int | None  # None if that never came through.
     said: str  # The last of its standard error.
 
+    def __str__(self) -> str:
+        return self.said or ("it said nothing" if self.status is None else f"exit status {self.status}")
+
 
 class Link(ABC):
     """One thread may read while another writes, and a third may close it."""
@@ -33,8 +36,8 @@ class Link(ABC):
         """For a link that has ended."""
 
     @abstractmethod
-    def no_shell(self) -> str:
-        """The cause and remedy for a link that ended before its shell had said a word."""
+    def why_not_started(self) -> str:
+        """The cause and remedy for a link that ended before the agent had started."""
 
 
 def last_words(standard_error: bytes) -> str:

@@ -46,8 +46,8 @@ class ProcessLink(Link):
             self._process.wait(_EXIT_SECONDS)
         return Ending(self._process.returncode, last_words(self._standard_error()))
 
-    def no_shell(self) -> str:
-        return f"{self.name} gave no shell ({self.ending().said or 'it said nothing'})."
+    def why_not_started(self) -> str:
+        return f"the agent does not start on {self.name} ({self.ending()})."
 
     def _standard_error(self) -> bytes:
         self._errors.seek(0)
@@ -64,7 +64,7 @@ class SshLink(ProcessLink):
         except OSError as error:
             raise LinkFailure(f"{name} needs ssh on PATH ({error.strerror}). Install OpenSSH's client.") from error
 
-    def no_shell(self) -> str:
+    def why_not_started(self) -> str:
         (status, said), login = self.ending(), shlex.join(["ssh", *self._options, self._host])
         if "Permission denied" in said or "authentication failures" in said:
             return f"{self.name} refused the login ({said}). Check the user and key, until '{login}' logs in."
@@ -72,4 +72,4 @@ class SshLink(ProcessLink):
             return f"ssh does not trust {self.name} ({said}). Check its key with '{login}'."
         if status == 255:
             return f"ssh cannot reach {self.name} ({said or 'it said nothing'}). Check that '{login}' logs in."
-        return f"{super().no_shell()} Check that '{login} sh' starts one."
+        return f"{super().why_not_started()} Check that '{login} sh' starts a shell."

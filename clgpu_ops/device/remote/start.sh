@@ -3,8 +3,8 @@
 
 # Each message is a line that starts with the token, so that no login banner can pass for one.
 say() {
-  echo
-  echo "$token $*"
+  echo "
+$token $*"
 }
 
 # Sets $target, and $known to the hash of the agent that the host has built for it, if any.
@@ -33,7 +33,6 @@ make_folder() {
 start() {
   has_hash "$folder/$1" "$1" || return
   [ -x "$folder/$1" ] || chmod 700 "$folder/$1"
-  say starting "$folder"
   # PoCL keeps a work-group's private variables on one thread's stack.
   case $target in linux-*) ulimit -s 262144 2>/dev/null ;; esac
   run_agent "$folder/$1"

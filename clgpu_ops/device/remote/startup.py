@@ -19,6 +19,7 @@ from clgpu_ops.errors import InputError, LinkFailure
 AGENT_PATIENCE_SECONDS = 30  # It ends after so long with no sign of us, as when a cable is pulled.
 _LOGIN_SECONDS, _STEP_SECONDS = 120, 30  # A login may wait for a password.
 _MOST_BANNER = 1 << 18
+_CANNOT_EXECUTE = 126  # A shell's exit status.
 _ANOTHER_FOLDER = "Give another folder there in CLOPS_REMOTE_DIR."
 
 
@@ -31,14 +32,8 @@ def start_agent(link: Link) -> None:
         word, detail = shell.ask(f"start {_hash(agent)}; install {_hash(agent)} {len(agent)}\n".encode())
         if word == "send":
             word, detail = shell.ask(agent)
-    if word != "starting":
+    if word != "running":
         raise LinkFailure(_explained(link, word, detail))
-    if shell.ask(b"")[0] != "running":
-        status, said = link.ending()
-        if status == 126:
-            raise LinkFailure(f"{link.name} cannot execute programs in {detail} ({said}). {_ANOTHER_FOLDER}")
-        cause = said or ("the link was cut" if status in (None, 255) else f"exit status {status}")
-        raise LinkFailure(f"the agent does not start on {link.name} ({cause}). Try again, and report it if it stays.")
 
 
 def _explained(link: Link, word: str, detail: str) -> str:
@@ -50,7 +45,10 @@ def _explained(link: Link, word: str, detail: str) -> str:
     if word == "not-copied":
         cause = link.ending().said or "the disk is full, or dd or sha1sum is missing"
         return f"the agent did not arrive whole in {detail} on {link.name} ({cause}). {_ANOTHER_FOLDER}"
-    return link.no_shell()
+    status, said = link.ending()
+    if status == _CANNOT_EXECUTE:
+        return f"{link.name} cannot execute programs in the agent's folder ({said}). {_ANOTHER_FOLDER}"
+    return link.why_not_started()
 
 
 def _hash(agent: bytes) -> str:
@@ -94,8 +92,7 @@ class _Shell:
         watchdog.start()
         try:
             with suppress(OSError):  # Then its last words are still to be read.
-                if data:
-                    self._link.write(data)
+                self._link.write(data)
             message = self._next_message()
             if is_late.is_set():
                 raise LinkFailure(f"{self._link.name} did not answer in {seconds} s. Check that it gives a shell.")

@@ -230,7 +230,8 @@ int main(int argc, char** argv) {
   alarm(patience = (unsigned)atoi(argv[2]));
 
   const Setup setup = {.stash = open_stash(argv[3]), .libraries = argv + 4};
-  if (!write_all(STDOUT_FILENO, argv[1], strlen(argv[1])) || !write_all(STDOUT_FILENO, "\n", 1)) return 0;
+  // The greeting is a line of its own, and leaves with the worker's first words.
+  out.used = (size_t)snprintf(out.bytes, sizeof out.bytes, "\n%.200s\n", argv[1]);
   out.sent_ms = now_ms();
   start_worker(setup);
   supervise(&setup);
