@@ -23,7 +23,7 @@ from clgpu_ops.plan.memory import (
     start_guard_check,
     write_guards,
 )
-from clgpu_ops.plan.pieces import Pieces, cut, flattened, summed
+from clgpu_ops.plan.pieces import Pieces, cut, flattened, piece_counts, summed
 from clgpu_ops.plan.plan import Batch, Plan
 from clgpu_ops.plan.sharing import Slot
 from clgpu_ops.plan.sizing import LocalMemoryError, SizedLaunch, preferred_variants, size_launch
@@ -194,7 +194,8 @@ class Executor:
         if not (commands or self.device.info.remote):  # There even an empty one tells that the uploads have arrived.
             return ready([])
         times = self.device.start_launch(flattened(commands), self.timeout)
-        return lambda: summed(commands, times())
+        counts = piece_counts(commands)  # The result must not hold the commands, which keep their memory alive.
+        return lambda: summed(counts, times())
 
     def memory(self, tensor: Tensor) -> Handle:
         if tensor not in self._memory:

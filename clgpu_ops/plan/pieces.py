@@ -57,9 +57,10 @@ def flattened(commands: Sequence[Any]) -> list[Any]:
     return [each for command in commands for each in (command.kernels if isinstance(command, Pieces) else [command])]
 
 
-def summed(commands: Sequence[Any], times: list[float]) -> list[float]:
+def piece_counts(commands: Sequence[Any]) -> list[int]:
+    return [len(each.kernels) if isinstance(each, Pieces) else 1 for each in commands]
+
+
+def summed(counts: Sequence[int], times: list[float]) -> list[float]:
     """Each command's time, from those of the `flattened` ones."""
-    if len(times) == len(commands):
-        return times
-    ends = accumulate((len(each.kernels) if isinstance(each, Pieces) else 1 for each in commands), initial=0)
-    return [sum(times[start:end]) for start, end in pairwise(ends)]
+    return [sum(times[start:end]) for start, end in pairwise(accumulate(counts, initial=0))]

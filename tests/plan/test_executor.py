@@ -1,6 +1,7 @@
 """A plan is made once and run many times, on either kind of device."""
 
 import pickle
+import weakref
 from collections import Counter
 from dataclasses import replace
 
@@ -8,8 +9,10 @@ import numpy as np
 import pytest
 from helpers import child_device
 
+from clgpu_ops import MaxPool, Runner
 from clgpu_ops.device.base import Program
 from clgpu_ops.device.local import LocalDevice
+from clgpu_ops.device.served import ServedDevice
 from clgpu_ops.errors import DeviceError
 from clgpu_ops.plan.executor import Executor
 from clgpu_ops.plan.launch import Launch
@@ -92,3 +95,18 @@ def test_a_run_after_a_restart_starts_afresh():
         device.restart()
     with pytest.raises(DeviceError, match="was lost"):
         executor.run({x: lost})
+
+
+def test_a_long_chain_frees_its_tensors_on_the_way(monkeypatch):
+    handles, alive, allocate = [], [], ServedDevice.allocate
+
+    def watched(device, memory):
+        handles.append(weakref.ref(handle := allocate(device, memory)))
+        alive.append(sum(each() is not None for each in handles))
+        return handle
+
+    monkeypatch.setattr(ServedDevice, "allocate", watched)
+    monkeypatch.setattr("clgpu_ops.plan.plan._WORTH_FREEING", 1)
+    steps = [MaxPool(kernel_shape=(2, 2))] * 12
+    Runner(isolate=True).chain(np.ones((1, 4, 20, 20), np.float32), *steps)
+    assert len(handles) > 12 > 3 >= max(alive)

@@ -89,7 +89,8 @@ def test_no_built_in_kernel_asks_what_a_piece_cannot_know():
 
 
 def test_a_pieces_time_counts_for_its_launch():
-    assert pieces.summed(["fill", pieces.Pieces([1, 2, 3]), "kernel"], [1.0, 2.0, 4.0, 8.0, 16.0]) == [1, 14, 16]
+    counts = pieces.piece_counts(["fill", pieces.Pieces([1, 2, 3]), "kernel"])
+    assert pieces.summed(counts, [1.0, 2.0, 4.0, 8.0, 16.0]) == [1, 14, 16]
 
 
 def posing(monkeypatch, **facts):
