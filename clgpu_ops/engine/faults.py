@@ -67,9 +67,7 @@ class FaultFinder:
         fills = list(_FILLS)
         if not reruns.readable():  # As with write-only images. One run tells poison from a result with the same bits.
             fills = fills[:1] if poisoned else []
-        if failed := reruns.run_ahead(list(map(Change, fills))):
-            self._blame_fill(failed[0].fill, failed[1])
-            return
+        reruns.run_ahead(list(map(Change, fills)))
         for fill in fills:
             try:
                 outputs = reruns.run(Change(fill))

@@ -14,7 +14,7 @@ from clgpu_ops.device.base import Pending
 from clgpu_ops.errors import KernelFault
 from clgpu_ops.graph.graph import Value
 from clgpu_ops.plan.executor import Execution, Executor, Inputs
-from clgpu_ops.plan.memory import Content, is_poison
+from clgpu_ops.plan.memory import Content, Resident, is_poison
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.types import Tensor
 
@@ -63,7 +63,7 @@ class Reruns:
         self._usual = _Range()
         self._usual.add(self.first)
         self._padding = 0.0  # What the inputs on the device hold.
-        self._done_ahead: dict[Change, ByValue] = {}
+        self._done_ahead: dict[Change, ByValue | KernelFault] = {}
 
     def filled(self) -> list[Value]:
         """The outputs that have no starting value of their own."""
@@ -80,19 +80,26 @@ class Reruns:
 
         Raises `KernelFault` for a crash, a hang, or an overrun that the first run did not have.
         """
-        if change in self._done_ahead and not upload:
-            return self._done_ahead.pop(change)
-        return self._start(change, upload)()
+        if upload or change not in self._done_ahead:
+            return self._start(change, upload)()
+        if isinstance(outcome := self._done_ahead.pop(change), KernelFault):
+            raise outcome
+        return outcome
 
-    def run_ahead(self, changes: Sequence[Change]) -> tuple[Change, KernelFault] | None:
-        """Has a remote device make these runs in one round trip, for `run` to give. Returns the first that fails."""
-        started = {change: self._start(change) for change in changes if self._executor.device.info.remote}
-        for change, outputs in started.items():
+    def run_ahead(self, changes: Sequence[Change]) -> None:
+        """Has a remote device make these runs in one round trip, for `run` to give.
+
+        Not with inputs that are only on the device: a later run's crash would lose them before an earlier one's
+        differences were confirmed.
+        """
+        if not self._executor.device.info.remote or any(isinstance(each, Resident) for each in self._inputs.values()):
+            return
+        for change, outputs in [(change, self._start(change)) for change in changes]:
             try:
                 self._done_ahead[change] = outputs()
             except KernelFault as fault:
-                return change, fault
-        return None
+                self._done_ahead[change] = fault
+                return
 
     def _start(self, change: Change, upload: bool = False) -> Pending[ByValue]:
         like = None if upload or change.padding != self._padding else self._execution

@@ -148,7 +148,7 @@ class Resident:
                 return device.read(handle, self.tensor.nbytes)
         if self._backup is None:
             raise DeviceError(
-                "the tensor was lost when a kernel's fault or a cut link ended its process. Make it again."
+                "the tensor was lost when a fault, a failed link or a lack of memory ended its process. Make it again."
             )
         return self._backup
 

@@ -70,9 +70,17 @@ def test_a_crash_and_a_hang_cost_no_login(remote, server):
 
 
 def test_a_kernel_that_hangs_on_a_later_fill_is_blamed(adb):
-    source = on_buffers("while (((volatile __global float *)y)[i] == INFINITY); y[i] = x[i];")
+    source = on_buffers("while (((volatile __global float *)y)[i] == INFINITY); y[i] += x[i];")
     outcome = kernel(source, f"{CALL} --timeout 0.3 --remote adb")
-    assert (outcome.status, "started as the greatest" in " ".join(outcome.out.split())) == (1, True), outcome
+    found = [words in " ".join(outcome.out.split()) for words in ("started as the greatest", "computed from")]
+    assert (outcome.status, found) == (1, [True, True]), outcome
+
+
+def test_ctrl_c_at_an_idle_prompt_keeps_the_link(sshd):
+    kept = (runner := Runner(remote="ssh://board")).upload(x := normal(9))
+    runner._child._connection._link._process.send_signal(signal.SIGINT)
+    time.sleep(0.3)
+    assert_same(kept.numpy(), x)
 
 
 @pytest.mark.parametrize(

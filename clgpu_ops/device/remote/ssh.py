@@ -2,10 +2,13 @@
 
 import os
 import shlex
+import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import IO, Any
 
 from clgpu_ops.device.remote.link import Ending, Link, last_words
@@ -20,7 +23,11 @@ class ProcessLink(Link):
     def __init__(self, name: str, command: Sequence[str]) -> None:
         self.name = name
         self._errors: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
-        self._process: Any = subprocess.Popen(command, 0, None, subprocess.PIPE, subprocess.PIPE, self._errors)
+        # Ctrl-C is for clops to act on. At Python's prompt it must not cut the link.
+        deafen = None if sys.platform == "win32" else partial(signal.signal, signal.SIGINT, signal.SIG_IGN)
+        self._process: Any = subprocess.Popen(
+            command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._errors, preexec_fn=deafen
+        )
 
     def read(self, count: int) -> bytes:
         parts = []
