@@ -21,6 +21,7 @@ def pytest_configure(config):
     if device := config.getoption("--device"):
         os.environ["CLOPS_DEVICE"] = device
     config.addinivalue_line("markers", "full: it compiles many programs, so it runs only with --full")
+    config.addinivalue_line("markers", "local: it is about this machine's drivers or processes, not a remote one's")
     # It would hide faults in writing to pipes.
     os.environ.pop("PYTHONUNBUFFERED", None)
 
@@ -29,6 +30,11 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("--full"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
         items[:] = [item for item in items if not item.get_closest_marker("full")]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("local") and os.environ.get("CLOPS_REMOTE"):
+        pytest.skip("CLOPS_REMOTE is set")
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -73,8 +74,8 @@ class Executor:
     def default_programs(self) -> list[Program]:
         """The programs that `build` is likely to need."""
         steps = (step for index, step in enumerate(self.plan.steps) if index not in self.launches)
-        variants = (next(preferred_variants(step.launch, self.limits), None) for step in steps)
-        return list(dict.fromkeys(each.program for each in variants if each))
+        variants = (each for step in steps for each in islice(preferred_variants(step.launch, self.limits), 1))
+        return list(dict.fromkeys(each.program for each in variants))
 
     def _default(self, launch: Launch) -> SizedLaunch:
         """Only the built kernel tells whether it fits in local memory, and can have a fixed work-group."""

@@ -143,6 +143,7 @@ def test_a_macro_to_tune_may_have_one_value(runner):
     assert_same(runner.launch(kernel, {"x": X}, "y", tune_define={"A": 3, "B": [None, 2]}).array, 3 * X)
 
 
+@pytest.mark.local
 def test_the_child_ends_with_its_runner():
     gc.disable()
     try:
@@ -188,6 +189,7 @@ def test_the_child_outlives_the_thread_that_started_it():
     assert_same(runner.launch(kernel, {"x": kept[0]}, "y").array, 4 * X)
 
 
+@pytest.mark.local
 def test_a_crash_loses_only_the_childs_tensors(cpu):
     good, bad = saved(on_buffers("y[i] = x[i];")), saved(on_buffers("y[i + (1L << 44)] = 1;"), "bad.cl")
     here, there = cpu.upload(X), cpu.launch(good, {"x": X}, "y", keep=True).tensor

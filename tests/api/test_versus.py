@@ -8,7 +8,6 @@ import pytest
 from helpers import DATA, assert_same, cli, normal
 
 from clgpu_ops import InputError, Kernel, Runner, Scale
-from clgpu_ops.device.child import ChildDevice
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -138,8 +137,8 @@ __kernel void k(__global float *x, __global float *y) {
 @pytest.mark.parametrize("outputs", [["y"], ["y", "x"]], ids=["undeclared", "in place"])
 def test_every_timed_launch_has_the_inputs_that_were_checked(runner, tmp_path, monkeypatch, outputs):
     (path := tmp_path / "spoiling.cl").write_text(SPOILING)
-    printed, take = [], ChildDevice.take_output
-    monkeypatch.setattr(ChildDevice, "take_output", lambda self: printed.append(take(self)) or printed[-1])
+    printed, take = [], type(runner._child).take_output
+    monkeypatch.setattr(type(runner._child), "take_output", lambda self: printed.append(take(self)) or printed[-1])
     kernel = Kernel(path, defines={"SPOILS": 1})
     report = runner.launch(kernel, {"x": "random:2"}, outputs, versus=kernel, repeat=3).check().report
     clean = runner.launch(Kernel(path, defines={"SPOILS": 0}), {"x": "random:2"}, ["y"]).report

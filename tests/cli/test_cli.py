@@ -21,6 +21,7 @@ def result(x, op, *args):
     return np.load("y.npy")
 
 
+@pytest.mark.local
 def test_json_report():
     np.save("in.npy", ar(2, 5, 3, 7))
     outcome = clops("scale", "in.npy", "--scale", 2, "--bias", -1, "--local", "8,1,16", "--json").succeeds()

@@ -123,6 +123,7 @@ def test_an_interrupted_write_keeps_the_old_file():
 
 
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+@pytest.mark.local
 def test_a_signal_ends_a_long_run_and_leaves_nothing(folder, stop, status):
     os.mkdir("tmp")
     command = [*CLOPS, "scale", "in.npy", "-o", "in.npy", "--scale", "2", "--repeat", "1000000000"]

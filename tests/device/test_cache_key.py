@@ -64,6 +64,7 @@ def test_a_build_that_reads_other_files_has_no_key(key, monkeypatch):
 
 @pytest.mark.full
 @pytest.mark.parametrize("name", ["PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS"])
+@pytest.mark.local
 def test_a_build_that_flushes_does_not_outlive_its_variable(folder, name):
     np.save("x.npy", x := np.float32([1e-40, 1]))
     args = "scale", "x.npy", "--scale", 2, "--format", "plain", "-o", "y.npy", "--platform", "pocl", "--device", "cpu"

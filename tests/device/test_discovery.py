@@ -53,6 +53,7 @@ def test_check_outlives_a_driver_that_aborts(only_embedded, folder):
     assert "the driver crashed" in outcome.out
 
 
+@pytest.mark.local
 def test_no_driver_says_what_to_install():
     env = {"OCL_ICD_VENDORS": "/nonexistent", "OCL_ICD_FILENAMES": None}
     clops("scale", "random:3", env=env).fails(3, "Install", "pocl")
@@ -83,6 +84,7 @@ def test_a_user_with_no_home(monkeypatch):
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 2], lambda data: data[:-99] + b"\xff" * 99])
+@pytest.mark.local
 def test_a_damaged_cache_is_rebuilt(folder, damage):
     env = {"XDG_CACHE_HOME": folder, "CLOPS_CACHE_DIR": None}
     clops(*SMALL_JOB, env=env).succeeds()
@@ -95,6 +97,7 @@ def test_a_damaged_cache_is_rebuilt(folder, damage):
     assert stored.read_bytes() != damaged
 
 
+@pytest.mark.local
 def test_a_driver_with_small_limits():
     env = {**ON_POCL, "POCL_MEMORY_LIMIT": "1", "POCL_MAX_WORK_GROUP_SIZE": "16"}
     assert (
@@ -182,6 +185,7 @@ def test_the_default_is_a_gpu_then_a_working_cpu(monkeypatch):
         discovery.select(device=0)
 
 
+@pytest.mark.local
 def test_too_little_address_space_is_no_hang():
     prefix = ["sh", "-c", 'ulimit -v 600000; exec "$@"', "sh"]
     clops(*SMALL_JOB, prefix=prefix, env={"OPENBLAS_NUM_THREADS": 1}, timeout=60).fails(3, "ulimit -v")

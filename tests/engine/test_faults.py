@@ -81,6 +81,7 @@ def alive(pid):
 
 
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+@pytest.mark.local
 def test_no_process_is_left_behind(folder, stop, status):
     Path("k.cl").write_text(SPIN)
     command = [*CLOPS, *f"run k.cl --out y:shape=2 --global 1 {ON_CPU}".split()]

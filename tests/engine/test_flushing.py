@@ -80,6 +80,7 @@ def test_a_device_that_flushes_halves():
 
 
 @pytest.mark.full
+@pytest.mark.local
 def test_a_chain_built_with_the_variable(folder):
     np.save("x.npy", SMALL)
     args = "chain", "x.npy", "scale --scale 2", "relu", "--verify", "--platform", "pocl", "--device", "cpu"
