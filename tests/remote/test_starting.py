@@ -152,6 +152,7 @@ def test_the_agent_is_copied_only_when_its_hash_differs(adb, folder, monkeypatch
 
 def test_two_users_share_a_target(adb, folder, monkeypatch):
     monkeypatch.setenv("CLOPS_REMOTE_DIR", str(folder / "shared"))
+    with_tools(adb, folder, mv=f'[ -x "$2" ] && exec {shutil.which("mv")} "$@"')  # Another may run it at once.
     with ThreadPoolExecutor(2) as pool:  # As over adb, where everyone is the same user.
         for outcome in pool.map(lambda _: clops("scale", "--remote", "adb"), range(2)):
             outcome.succeeds()

@@ -42,7 +42,7 @@ start() {
 install() {
   part=$folder/part-$token
   say send
-  dd bs=1 count="$2" 2>/dev/null >"$part" && has_hash "$part" "$1" && mv -f "$part" "$folder/$1"
+  dd bs=1 count="$2" 2>/dev/null >"$part" && has_hash "$part" "$1" && chmod 700 "$part" && mv -f "$part" "$folder/$1"
   rm -f "$part"
   start "$1"
   say not-copied "$folder"
