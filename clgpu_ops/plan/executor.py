@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
+from itertools import islice, tee
 from typing import Any
 
 import numpy as np
@@ -65,22 +65,24 @@ class Executor:
 
     def build(self) -> None:
         """Builds and sizes the default variant of each step that has no launch yet."""
-        if self.device.info.remote:
-            self.device.start_builds(self.default_programs())
-        for index, step in enumerate(self.plan.steps):
-            if index not in self.launches:
-                self.launches[index] = self._default(step.launch)
+        choices = {index: tee(variants) for index, variants in self._choices().items()}
+        self.device.start_builds(first.program for ahead, _ in choices.values() for first in islice(ahead, 1))
+        for index, (_, variants) in choices.items():
+            self.launches[index] = self._default(self.plan.steps[index].launch, variants)
 
     def default_programs(self) -> list[Program]:
         """The programs that `build` is likely to need."""
-        steps = (step for index, step in enumerate(self.plan.steps) if index not in self.launches)
-        variants = (each for step in steps for each in islice(preferred_variants(step.launch, self.limits), 1))
-        return list(dict.fromkeys(each.program for each in variants))
+        return list(dict.fromkeys(first.program for each in self._choices().values() for first in islice(each, 1)))
 
-    def _default(self, launch: Launch) -> SizedLaunch:
+    def _choices(self) -> dict[int, Iterator[Launch]]:
+        """For each step that has no launch yet, the variants that may be its default, best first."""
+        steps = ((index, step) for index, step in enumerate(self.plan.steps) if index not in self.launches)
+        return {index: preferred_variants(step.launch, self.limits) for index, step in steps}
+
+    def _default(self, launch: Launch, variants: Iterator[Launch]) -> SizedLaunch:
         """Only the built kernel tells whether it fits in local memory, and can have a fixed work-group."""
         refusal = DeviceError(f"no variant of {launch.label} can run on {self.device.info.name}.")
-        for variant in preferred_variants(launch, self.limits):
+        for variant in variants:
             try:
                 return self.size(variant)
             except LocalMemoryError as error:
