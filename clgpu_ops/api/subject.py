@@ -91,6 +91,11 @@ class Subject(ABC):
         """Runs a case once with every check, untuned. Raises as `bind` does, and `KernelFault` for a crash or hang."""
         return self._run_with_distinct_seeds(case, Trial(Speed(no_tuned=True), rules)).report
 
+    def tune(self) -> Report:
+        """Tunes the user's own case after a sweep, whose progress counts cases and so is not told of this."""
+        speed = self._speed._replace(repeat=None, on_progress=lambda share: None)
+        return self._run_with_distinct_seeds(self.own_case, Trial(speed, NO_SWEEP)).report
+
     def expected_size(self, case: Case) -> float:
         """The typical size of what the reference gives, or 0."""
         expected = self.reference.judge(self.bind(case)).expected if self.reference else {}

@@ -26,7 +26,7 @@ def report_rows(report: Report) -> list[Row]:
             if kernels or not report.steps
         ),
         *(_step_rows(report.steps) if report.steps else ()),
-        *(row for each in tuning for row in _tuning_rows(each)),
+        *(row for each in tuning for row in tuning_rows(each)),
         *speed_rows(report),
         *phase_rows(report.timings_ms),
         *(row for check in report.checks for row in check_rows(check)),
@@ -65,7 +65,7 @@ def _step_rows(steps: list[StepRecord]) -> Iterator[Row]:
     yield "total", total
 
 
-def _tuning_rows(tuning: TuningRecord) -> Iterator[Row]:
+def tuning_rows(tuning: TuningRecord) -> Iterator[Row]:
     gain = "no significant gain" if tuning["tried"] > 1 or not tuning["untried"] else "only the default was tried"
     gain = f"{tuning['gain_over_default']:.2f} times as fast as the default" if tuning["winner"] else gain
     over_driver = f"; {ratio:.2f} times the driver's choice" if (ratio := tuning["gain_over_driver"]) else ""

@@ -9,7 +9,7 @@ import click
 from clgpu_ops.checks.diagnosis import check_rows
 from clgpu_ops.checks.report import Report, SweepRecord
 from clgpu_ops.cli.reproducing import one_case
-from clgpu_ops.cli.run_report import device_name
+from clgpu_ops.cli.run_report import device_name, tuning_rows
 from clgpu_ops.cli.session import Session
 
 
@@ -30,6 +30,7 @@ def report_sweep(session: Session, report: Report, sweep: SweepRecord, values: M
     for failure in sweep["failures"]:
         failure["command"] = command(failure["inputs"], failure["variables"], failure["checks"])
     rows = [("device", device_name(report.device)), *(row for check in report.checks for row in check_rows(check))]
+    rows += [row for each in report.tuning for row in tuning_rows(each)]
     session.report(report.to_dict(), lambda: rows)
     if sweep["command"]:
         session.text(f"\nTo reproduce it:\n{sweep['command']}")

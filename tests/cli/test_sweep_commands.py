@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import cli, full, normal
+from helpers import cli, full, kernel, normal, on_buffers
 
 from clgpu_ops import InputError, Kernel
 
@@ -126,3 +126,14 @@ def test_each_is_one_call_in_python(runner):
     assert (report.ok, report.sweep["failing_variables"]) == (False, {"G": 1})
     with pytest.raises(InputError, match=r"do not meet `where='x\.size < 5'`"):
         runner.chain(normal(9), (kernel, call), vary="G=0", where=sweep["where"])
+
+
+def test_a_sweep_that_passes_is_followed_by_tuning(folder):
+    call = "--in x=random:1x3x8x8 --out y --reference relu --tuning-file t.json --tune-define SLOW=300,0 --json"
+    source = on_buffers("float v = x[i]; for (volatile int n = 0; n < SLOW; n++); y[i] = i < LAST ? fmax(v, 0) : 7;")
+    failed = kernel(source, f"{call} -D LAST=192 --sweep --tune")
+    assert (failed.status, failed.json["tuning"], (folder / "t.json").exists()) == (1, [], False)
+    assert "nothing is tuned, since the sweep fails." in failed.json["warnings"]
+    passed = kernel(source, f"{call} -D LAST=INT_MAX --sweep --tune --tune-budget 5").succeeds().json
+    assert (passed["sweep"]["passed"] > 20, passed["tuning"][0]["winner"]["variant"]) == (True, "SLOW=0")
+    assert kernel(source, f"{call} -D LAST=INT_MAX").succeeds().json["launches"][0]["tuned"]

@@ -1,4 +1,4 @@
-"""`Sweeper`: runs the user's own inputs, then other shapes and variables, then other values."""
+"""`Sweeper`: runs the user's own inputs, then other shapes and variables, then other values. Last it may tune."""
 
 from clgpu_ops.api.subject import Subject
 from clgpu_ops.api.sweeping.conditions import broken_condition, condition_scope
@@ -18,9 +18,9 @@ class Sweeper:
         if not subject.own_case.inputs or "expect" in options:
             instead = f"{keyword('reference')} in place of {keyword('expect')}"
             raise InputError(f"a sweep varies the first of {keyword('inputs')}, so it needs one, and {instead}.")
-        if "baseline" in options or options.get("tune"):
-            both = keyword("tune", "baseline")
-            raise InputError(f"a sweep tries many shapes or values, and {both} are for one case. Run them apart.")
+        if "baseline" in options:
+            gate = keyword("baseline")
+            raise InputError(f"a sweep tries many shapes or values, and {gate} is for one case. Run them apart.")
         self._sweep = Sweep(subject)
         require_use(self._sweep.variables, subject.words.union(subject.reference.words if subject.reference else ()))
         if self._values and not any("float" in each.type.dtype for each in self._sweep.own.inputs.values()):
@@ -43,7 +43,20 @@ class Sweeper:
             report.checks[0]["message"] += " Your own inputs fail too."
         elif self._values and report.ok:
             ValueSweep(sweep, stand_in).run()
+        if self._subject.options.get("tune"):
+            self._tune_own_inputs(were_run=own is not None)
         return report
+
+    def _tune_own_inputs(self, were_run: bool) -> None:
+        report = self._sweep.report
+        if not (report.ok and were_run):
+            cause = "your own inputs were not run" if report.ok else "the sweep fails"
+            report.warnings.append(f"nothing is tuned, since {cause}.")
+            return
+        tuned = self._subject.tune()
+        report.tuning = tuned.tuning + [each for rival in tuned.versus for each in rival["tuning"]]
+        report.checks += [each for each in tuned.checks if not each["ok"]]
+        report.warnings += [each for each in tuned.warnings if each not in report.warnings]
 
     def _try_own_inputs(self) -> Outcome | None:
         """None if they do not meet the conditions."""
