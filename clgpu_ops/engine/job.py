@@ -27,8 +27,8 @@ from clgpu_ops.tensors.dtypes import for_upload
 from clgpu_ops.tensors.packing import pack, unpack
 from clgpu_ops.tensors.types import Tensor
 from clgpu_ops.tuning.ceilings import expect_copy_bandwidth
-from clgpu_ops.tuning.search import Candidate, SearchResult
-from clgpu_ops.tuning.store import Store
+from clgpu_ops.tuning.search import Candidate, SearchResult, withdraw_winners
+from clgpu_ops.tuning.store import Store, entry_for
 from clgpu_ops.tuning.timer import Contender, time_plan, warn_of_cache, warn_of_noise
 from clgpu_ops.tuning.tuner import StepTuner, identify, size_candidate
 
@@ -70,8 +70,11 @@ class Job:
         self._notes: list[str] = []
         self._warnings = list(graph.warnings)
         self._phase_ms: dict[str, float] = {}
-        self._store = Store(speed.tuning_file, self._warnings)
         self._is_built = False
+
+    @property
+    def _store(self) -> Store:
+        return Store(self._speed.tuning_file, self._warnings, self._speed.pending)
 
     def build(self, on_progress: Callable[[float], None] | None = None) -> None:
         """Builds the kernels, once. With `on_progress` they are taken to be many, and are built side by side."""
@@ -133,12 +136,13 @@ class Job:
         return for_upload(data, precision, name, self._notes, self._warnings)
 
     def _use_stored_winners(self) -> None:
-        for index in self._kernels if self._store.entries() else ():
+        store = self._store
+        for index in self._kernels if store.entries() else ():
             launch = self._executor.plan.steps[index].launch
-            if winner := self._store.find(identify(launch, self._graph.limits)[0]):
+            if winner := store.find(identify(launch, self._graph.limits)[0]):
                 with suppress(ClopsError):  # The file may have been edited, or the winner need another option.
                     self._use(index, winner)
-        self._notes += self._store.notes(bool(self._tuned))
+        self._notes += store.notes(bool(self._tuned))
 
     def _use(self, index: int, winner: Candidate) -> None:
         self._executor.launches[index] = size_candidate(self._executor, self._executor.plan.steps[index].launch, winner)
@@ -146,9 +150,9 @@ class Job:
 
     def _tune(self) -> JobResult:
         """Winners are stored only if the job passes its checks both without them and with them."""
-        speed, executor = self._speed, self._executor
+        speed, executor, store = self._speed, self._executor, self._store
         keys = {index: identify(executor.plan.steps[index].launch, self._graph.limits) for index in self._kernels}
-        stored = {index: self._store.stored_winner(key) for index, (key, _) in keys.items()}
+        stored = {index: store.stored_winner(key) for index, (key, _) in keys.items()}
         for data in self._inputs.values():
             if isinstance(data, Resident) and self._untrusted:
                 data.back_up()
@@ -160,16 +164,15 @@ class Job:
         for index, (winner, _) in results.items():
             if winner:
                 self._use(index, winner)
-        result = self._run_and_check(speed.repeat)
+        result, records = self._run_and_check(speed.repeat), [each.record for each in results.values()]
         if result.report.ok:
-            for index, (key, about) in keys.items():
-                (speed.store_winner or self._store.save)(key, results[index].winner, about)
+            store.save({key: entry_for(results[index].winner, about) for index, (key, about) in keys.items()})
         else:
-            self._warnings.append("the quickest launch fails a check, so it is neither stored nor used.")
+            self._warnings.append(withdraw_winners(records, result.report.checks))
+            store.forget(key for index, (key, _) in keys.items() if results[index].winner)
             executor.launches, self._tuned = {}, set()
-            results = {index: each._replace(record={**each.record, "winner": None}) for index, each in results.items()}
             result = self._run_and_check(speed.repeat)
-        result.report.tuning = [each.record for each in results.values()]
+        result.report.tuning = records
         return result
 
     def _search(

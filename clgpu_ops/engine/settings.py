@@ -4,13 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import NamedTuple
 
-from clgpu_ops.checks.report import Check, Json
+from clgpu_ops.checks.report import Check
 from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.graph.graph import Value
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.shapes import Shape
 from clgpu_ops.tuning.baseline import Baseline
 from clgpu_ops.tuning.search import Candidate
+from clgpu_ops.tuning.store import Changes
 
 
 class Expectation(NamedTuple):
@@ -51,5 +52,4 @@ class Speed(NamedTuple):
     baseline: Baseline | None = None
     # The rest are no options, but for a job that is one stage of a pipeline.
     is_part: bool = False  # Only the whole is warned of noise.
-    # It takes each winner in place of the tuning file, since the whole must pass first.
-    store_winner: Callable[[str, Candidate | None, Json], None] | None = None
+    pending: Changes | None = None  # Takes the winners in place of the tuning file, since the whole must pass first.

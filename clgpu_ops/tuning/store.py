@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -19,6 +20,8 @@ from clgpu_ops.tuning.search import Candidate
 VERSION = 1
 MAX_MEBIBYTES = 64
 _HEAD = f'{{"version": {VERSION}, "entries": {{'
+
+Changes = dict[str, Json | None]  # New entries by their keys. None removes one.
 
 
 class _Newer(ValueError):
@@ -53,16 +56,29 @@ def _candidate(entry: Json | None) -> Candidate | None:
     return None if entry is None else Candidate(entry["variant"], entry["local"] and tuple(entry["local"]))
 
 
+def _changed(entries: dict[str, Json], changes: Changes) -> dict[str, Json]:
+    return {key: entry for key, entry in {**entries, **changes}.items() if entry}
+
+
+def entry_for(winner: Candidate | None, about: Json) -> Json | None:
+    return {**about, **winner._asdict()} if winner else None
+
+
 class Store:
-    def __init__(self, path: str | os.PathLike[str] | None, warnings: list[str]) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str] | None, warnings: list[str], pending: Changes | None = None
+    ) -> None:
+        """With `pending`, changes go there and not to the file. Its owner saves them after further checks."""
         self.path = default_tuning_file() if path is None else Path(path)
-        self._chosen, self._warnings = path is not None, warnings
+        self._chosen, self._warnings, self._pending = path is not None, warnings, pending
 
     def _warn(self, message: str) -> None:
         if message not in self._warnings:
             self._warnings.append(message)
 
     def entries(self) -> dict[str, Json]:
+        if self._pending:  # They are all that the job needs, since it has just tuned each of its launches.
+            return _changed({}, self._pending)
         try:
             return _parse(read_small_file(self.path, MAX_MEBIBYTES))
         except (FileNotFoundError, NotADirectoryError):
@@ -99,8 +115,17 @@ class Store:
                 raise InputError(f"{self.path} is not a tuning file. Remove it, or name another.") from error
         return None
 
-    def save(self, key: str, winner: Candidate | None, about: Json) -> None:
-        """With no winner, an older entry is removed."""
+    def forget(self, keys: Iterable[str]) -> None:
+        """Removes the older entries of launches whose new winners have failed a check, since they may be the same."""
+        self.save({key: None for key in keys if self.stored_winner(key)})
+
+    def save(self, changes: Changes) -> None:
+        if self._pending is not None:
+            self._pending |= changes
+        elif changes:
+            self._write(changes)
+
+    def _write(self, changes: Changes) -> None:
         from filelock import FileLock  # It takes longer to import than a small job to run.
 
         try:
@@ -108,8 +133,7 @@ class Store:
                 self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             # Writers take turns. The lock is a file of its own, since the tuning file is replaced.
             with FileLock(f"{os.path.realpath(self.path)}.lock", mode=0o666):
-                entries = {name: entry for name, entry in self._entries_to_keep().items() if name != key}
-                entries |= {key: {**about, **winner._asdict()}} if winner else {}
+                entries = _changed(self._entries_to_keep(), changes)
                 # One entry a line, so that a committed file merges well.
                 lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(entries[name])}" for name in sorted(entries))
                 with open_output(str(self.path)) as stream:

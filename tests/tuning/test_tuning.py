@@ -1,6 +1,7 @@
 """The search and the tuning file. No test depends on how fast the machine is."""
 
 import random
+import shlex
 import shutil
 import subprocess
 import sys
@@ -192,19 +193,36 @@ def test_the_tolerance_is_the_operators(runner, each_variant_once, exact, factor
     assert len(wrong_variants(runner.run(Planted(), normal(99), **each_variant_once))) == wrong
 
 
-def test_a_winner_that_fails_a_check_is_neither_stored_nor_used():
+@pytest.mark.parametrize("command", ["run k.cl --in x.npy --out y {}", "chain x.npy relu 'run k.cl --in @ --out y {}'"])
+def test_a_winner_that_fails_a_check_is_neither_stored_nor_used(command):
     # With SLOW=0 it is quicker, and close enough to the default's output, but not to the golden one.
     source = """__kernel void k(__global const float *x, __global float *y) {
       volatile float waste = 0;
       for (int i = 0; i < SLOW * 200000; i++) waste += 1;
       y[get_global_id(0)] = x[get_global_id(0)] + (SLOW ? 0.08f : 0.16f);
     }"""
-    np.save("x.npy", normal(64))
-    args = "--in x.npy --out y.npy --expect x.npy --atol 0.1 --tune-define SLOW=1,0 --local 1 --tuning-file t.json"
-    report = kernel(source, args + " --platform pocl --device cpu --tune --tune-budget 600 --json").succeeds().json
-    assert (report["tuning"][0]["winner"], report["launches"][0]["variant"]) == (None, "SLOW=1")
-    assert "neither stored nor used" in report["warnings"][0]
+    Path("k.cl").write_text(source)
+    np.save("x.npy", abs(normal(64)))
+    args = shlex.split(command.format("--tune-define SLOW=1,0 --local 1"))
+    args += shlex.split("--atol 0.1 --tuning-file t.json --platform pocl --device cpu --json")
+    tune = "--tune", "--tune-budget", "600"
+
+    def variant_used(*more):
+        report = cli(*args, *more).succeeds().json
+        return report["launches"][-1]["variant"], report
+
+    variant, report = variant_used(*tune, "--expect", "x.npy")
+    tuning = report["tuning"][-1]
+    assert (variant, tuning["winner"], tuning["gain_over_default"]) == ("SLOW=1", None, 1)
+    assert [each["variant"] for each in (*tuning["finalists"], *tuning["rejected"])] == ["SLOW=1", "SLOW=0"]
+    assert "the check expect" in tuning["rejected"][0]["reason"]
+    assert "neither stored nor used" in report["warnings"][-1]
     assert not Path("t.json").exists()
+
+    # Nor does it stay, if a search with no such check has stored it.
+    assert variant_used(*tune)[0] == "SLOW=0"
+    variant_used(*tune, "--expect", "x.npy")
+    assert variant_used("--expect", "x.npy")[0] == "SLOW=1"
 
 
 def test_tuning_a_chain_rejects_nothing_and_keeps_the_answer():
@@ -241,9 +259,9 @@ def test_the_users_kernel():
 
 
 WRITER = """import sys
-from clgpu_ops.tuning.store import Candidate, Store
+from clgpu_ops.tuning.store import Store
 for i in range(int(sys.argv[2])):
-    Store("t.json", []).save(f"{sys.argv[1]} {i % 40}", Candidate("k", (1,)), {})
+    Store("t.json", []).save({f"{sys.argv[1]} {i % 40}": {"variant": "k", "local": [1]}})
     print(flush=True)
 """
 

@@ -99,7 +99,7 @@ class Deployment:
                 "on_progress": progress,
             }
             if isinstance(stage.runs, Segment):
-                result = stage.runs.run(tensors, **own, store_winner=speed.store_winner)
+                result = stage.runs.run(tensors, **own, pending=speed.pending)
             else:
                 result = stage.runs.run(tensors, **own, **tolerance)
             yield stage, result

@@ -19,15 +19,14 @@ from clgpu_ops.api.options import require_a_check
 from clgpu_ops.api.results import Result
 from clgpu_ops.api.settings import goldens_by_name, speed_of
 from clgpu_ops.checks.model_report import ModelReport, ReplacementRecord
-from clgpu_ops.checks.report import Json, timed
+from clgpu_ops.checks.report import timed
 from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.engine.settings import Checks, Speed
 from clgpu_ops.errors import InputError, KernelFault, keyword
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.loaded import Remarks
 from clgpu_ops.tensors.shapes import plural
-from clgpu_ops.tuning.search import Candidate
-from clgpu_ops.tuning.store import Store
+from clgpu_ops.tuning.store import Changes, Store
 from clgpu_ops.tuning.timer import quantile
 
 if TYPE_CHECKING:
@@ -87,11 +86,11 @@ class ModelRun:
             loaded = Deployment(self._model, runner, fp32, speed.tune)
         with progress("build") as show:
             loaded.build(show)
-        report, winners = new_report(loaded), list[tuple[str, Candidate | None, Json]]()
+        report, winners = new_report(loaded), Changes()
         report.notes, report.warnings = list(self._remarks.notes), list(self._remarks.warnings)
         report.notes += runner._sanitizer_notes(self._model.options)
         with progress("tune") if speed.tune else no_progress("") as show:
-            speed = speed._replace(on_progress=show, store_winner=lambda *winner: winners.append(winner))
+            speed = speed._replace(on_progress=show, pending=winners)
             try:
                 outputs, printed = self._run_stages(loaded, report, speed)
             except KernelFault:
@@ -206,10 +205,8 @@ class ModelRun:
         if speed.baseline:
             report.checks.append(speed.baseline.check(report))
 
-    def _store(self, winners: Sequence[tuple[str, Candidate | None, Json]], report: ModelReport) -> None:
+    def _store(self, winners: Changes, report: ModelReport) -> None:
         if winners and not all(each["ok"] for each in report.checks if each["name"] != "baseline"):
             report.warnings.append("the tuned launches are not stored, since the model fails a check.")
             return
-        store = Store(self._speed.tuning_file, report.warnings)
-        for winner in {each[0]: each for each in winners}.values():
-            store.save(*winner)
+        Store(self._speed.tuning_file, report.warnings).save(winners)

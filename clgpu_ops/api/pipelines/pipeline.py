@@ -25,7 +25,7 @@ from clgpu_ops.api.settings import goldens_by_name
 from clgpu_ops.api.subject import Case, Subject, Trial
 from clgpu_ops.api.unused_lanes import unused_lanes_notes
 from clgpu_ops.api.verdicts import Verdicts
-from clgpu_ops.checks.report import Json, Report
+from clgpu_ops.checks.report import Report
 from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.device.served import ServedDevice
 from clgpu_ops.engine.job import JobResult
@@ -43,8 +43,8 @@ from clgpu_ops.ops.base import Operator
 from clgpu_ops.plan.memory import on_host
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import default_precision
-from clgpu_ops.tuning.search import Candidate
-from clgpu_ops.tuning.store import Store
+from clgpu_ops.tuning.search import withdraw_winners
+from clgpu_ops.tuning.store import Changes, Store
 
 _FOR_KERNELS = ("check_padding", "sanitize", "allow_unwritten")
 
@@ -203,16 +203,16 @@ class Pipeline(Subject):
         if not (default := self._checked(planned, untuned, passes)).report.ok:
             default.report.warnings.append("nothing is tuned, since the default launch fails a check.")
             return default
-        winners: list[tuple[str, Candidate | None, Json]] = []
-        speed = trial.speed._replace(store_winner=lambda *winner: winners.append(winner))
-        if not (result := self._checked(planned, trial._replace(speed=speed), passes)).report.ok:
-            default.report.warnings.append("the quickest launches fail a check, so they are neither stored nor used.")
-            passes.pop()
-            return default
-        store = Store(speed.tuning_file, result.report.warnings)
-        for winner in winners:
-            store.save(*winner)
-        return result
+        speed, winners = trial.speed, Changes()
+        result = self._checked(planned, trial._replace(speed=speed._replace(pending=winners)), passes)
+        if result.report.ok:
+            Store(speed.tuning_file, result.report.warnings, speed.pending).save(winners)
+            return result
+        default.report.tuning = result.report.tuning
+        default.report.warnings.append(withdraw_winners(result.report.tuning, result.report.checks))
+        Store(speed.tuning_file, default.report.warnings, speed.pending).forget(winners)
+        passes.pop()
+        return default
 
     def _checked(self, planned: Planned, trial: Trial, passes: list[Pass]) -> JobResult:
         facts, notes = planned.facts, list[str]()
