@@ -14,7 +14,9 @@ from clgpu_ops.errors import InputError, KernelFault, KernelTimeout, keyword
 from clgpu_ops.graph.graph import Graph
 from clgpu_ops.kernels.binder import Binder, macro_variants
 from clgpu_ops.kernels.binding import Binding
+from clgpu_ops.kernels.bound_case import BoundCase
 from clgpu_ops.kernels.call import Call
+from clgpu_ops.kernels.conditions import condition_scope, require_of_variant
 from clgpu_ops.kernels.expressions import Number
 from clgpu_ops.kernels.inputs import Loader
 from clgpu_ops.kernels.kernel import Kernel
@@ -73,7 +75,7 @@ class KernelCall:
         """`changes` replace fields of the call, such as its inputs."""
         call, binder = self.call._replace(**changes), self._binder(variables)
         tolerance = [self._options.get(name) for name in ("rtol", "atol", "ulp")]
-        op = binder.operator(call._replace(known={**call.known, **variables}), tolerance)
+        op = binder.operator(call._replace(known={**call.known, **variables}), tolerance, self._vet)
         return BoundCall(binder.kernel, op.binding, binder.graph(op))
 
     def rerunner(self, bound: BoundCall) -> KernelRerunner:
@@ -101,6 +103,9 @@ class KernelCall:
             if each.source:
                 record["source"] = each.source.name
         return result
+
+    def _vet(self, default: Binding, variant: Binding) -> None:
+        require_of_variant(self._options, *(condition_scope(BoundCase.of(each, {})) for each in (default, variant)))
 
     def _binder(self, variables: Mapping[str, Number]) -> Binder:
         defines = macros_with(self._kernel.defines, variables)

@@ -219,12 +219,14 @@ class Runner:
         return ChildDevice("", "", sanitize=True) if options.get("sanitize") else self._child
 
     def _run_subject(self, subject: "Subject") -> Result:
-        from clgpu_ops.api.sweeping import Sweeper, require_conditions
+        from clgpu_ops.api.sweeping import Sweeper
+        from clgpu_ops.kernels.conditions import require_conditions
 
         if subject.options.get("sweep") or subject.options.get("sweep_values"):
             result = Result((), (), Sweeper(subject).run())
         else:
-            require_conditions(subject)
+            if subject.options.get("where", ()) != ():
+                require_conditions(subject.options, subject.bind(subject.own_case))
             result = self._result(subject.run())
         result.report.notes += self._sanitizer_notes(subject.options)
         return result

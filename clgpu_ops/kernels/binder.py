@@ -1,7 +1,7 @@
 """`Binder`: the front end for a user's kernel. It makes the graph of one call, under any macro values or inputs."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import product
@@ -87,11 +87,26 @@ class Binder:
             guarded=limits.device.platform != OCLGRIND,
         )
 
-    def operator(self, call: Call, tolerance: Sequence[float | None] = ()) -> BoundKernel:
-        """`tolerance` is the rtol, atol and ulp under which the tuner compares macro values."""
-        bind = cache(partial(self._bind, call))
-        key = self._tuning_key(bind(self.variants[0]), tolerance)
-        return BoundKernel(bind=bind, variants=self.variants, tuning_key=key)
+    def operator(
+        self,
+        call: Call,
+        tolerance: Sequence[float | None] = (),
+        vet: Callable[[Binding, Binding], None] = lambda default, variant: None,
+    ) -> BoundKernel:
+        """`tolerance` is the rtol, atol and ulp under which the tuner compares macro values.
+
+        `vet` raises an `InputError` for a variant that must not be launched.
+        """
+        default = self._bind(call, self.variants[0])
+
+        @cache
+        def bind(variant: str) -> Binding:
+            if variant == self.variants[0]:
+                return default
+            vet(default, binding := self._bind(call, variant))
+            return binding
+
+        return BoundKernel(bind=bind, variants=self.variants, tuning_key=self._tuning_key(default, tolerance))
 
     def graph(self, op: BoundKernel) -> Graph:
         graph, binding = Graph(op.name, self._limits, self._default), op.binding

@@ -1,10 +1,11 @@
 """How the tuner treats the values of --tune-define: which are wrong, and when they are built."""
 
+import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import kernel, normal, on_buffers
+from helpers import cli, kernel, normal, on_buffers
 
 from clgpu_ops import Kernel, Runner
 from clgpu_ops.device.child import ChildDevice
@@ -96,3 +97,29 @@ def test_nothing_is_tuned_if_inputs_with_one_seed_miss_their_golden_tensor():
     args = "--in random:8 --in random:8 --out y --expect random:8 --tune --tuning-file t.json --json"
     outcome = kernel(source, args)
     assert (outcome.status, outcome.json["tuning"], Path("t.json").exists()) == (1, [], False)
+
+
+@pytest.mark.parametrize("condition", ["x.size % TILE == 0", "tiles * 2 >= x.size"])
+@pytest.mark.parametrize("command", ["run k.cl --in x=random:8 {}", "chain random:8 relu 'run k.cl --in x=@ {}'"])
+def test_a_value_that_breaks_a_condition_neither_wins_nor_is_used(command, condition):
+    source = on_buffers("for (volatile int n = 0; n < (TILE == 3 ? 0 : 50000); n++); y[i] = x[i];")
+    Path("k.cl").write_text(source.replace("*y)", "*y, int tiles)"))
+    args = shlex.split(command.format("--out y --arg tiles=x.size//TILE --local 1 --tune-define TILE=1,2,3"))
+    args += "--tuning-file", "t.json", "--no-output", "--json"
+    tune, where = ("--tune", "--tune-budget", "600"), ("--where", condition)
+
+    def variant_used(*more):
+        return cli(*args, *more).succeeds().json["launches"][-1]["variant"]
+
+    assert (variant_used(*tune), variant_used(), variant_used(*where)) == ("TILE=3", "TILE=3", "TILE=1")
+    (rejected,) = cli(*args, *tune, *where).succeeds().json["tuning"][-1]["rejected"]
+    assert (rejected["variant"], rejected["status"], condition in rejected["reason"]) == ("TILE=3", "illegal", True)
+    assert variant_used() != "TILE=3"
+
+
+def test_a_value_is_illegal_if_its_step_cannot_tell_that_it_meets_a_condition():
+    Path("k.cl").write_text(on_buffers("y[i] = x[i];"))
+    steps = "run k.cl --in @ --out y --local 1 --tune-define TILE=1,2", "relu"
+    options = "--where", "@step2.size % TILE == 0", "--tune", "--tune-budget", "600", "--tuning-file", "t.json"
+    (rejected,) = cli("chain", "random:7", *steps, *options, "--json").succeeds().json["tuning"][0]["rejected"]
+    assert (rejected["status"], "@step2.size is unknown here" in rejected["reason"]) == ("illegal", True)

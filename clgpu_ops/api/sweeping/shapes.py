@@ -6,13 +6,13 @@ from functools import cache
 from math import log, prod
 
 from clgpu_ops.api.subject import Case
-from clgpu_ops.api.sweeping.conditions import condition_scope
 from clgpu_ops.api.sweeping.state import Outcome, Sweep
 from clgpu_ops.api.sweeping.values import StandIn
 from clgpu_ops.checks.report import FailureRecord
 from clgpu_ops.engine.judge import SweepRules
 from clgpu_ops.errors import DeviceError, InputError, keyword
 from clgpu_ops.kernels.call import TensorArgument
+from clgpu_ops.kernels.conditions import condition_scope
 from clgpu_ops.kernels.expressions import Number
 from clgpu_ops.kernels.sweep.explaining import Explainer, Failure
 from clgpu_ops.kernels.sweep.search import Search

@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from clgpu_ops.api.subject import Case, Subject
-from clgpu_ops.api.sweeping.conditions import condition_scope, conditions_of
 from clgpu_ops.checks.report import Check, SweepRecord, VersusRecord
 from clgpu_ops.engine.judge import SweepRules
 from clgpu_ops.errors import InputError, KernelFault, keyword
+from clgpu_ops.kernels.conditions import condition_scope, conditions_of
 from clgpu_ops.kernels.expressions import Number, names_in, split_list
 from clgpu_ops.kernels.sweep.cases import Setting
 from clgpu_ops.kernels.sweep.search import obstacle
@@ -43,7 +43,7 @@ class Sweep:
         self.first_name = str(self.first.name)
         self.first_type = self.own.inputs[self.first_name].type
         self.variables = subject.variables
-        self.conditions = conditions_of(subject, condition_scope(self.own))
+        self.conditions = conditions_of(subject.options, condition_scope(self.own))
         self.report = subject.empty_report()
         self.record: SweepRecord = {
             "passed": 0,

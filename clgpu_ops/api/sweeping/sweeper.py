@@ -1,13 +1,13 @@
 """`Sweeper`: runs the user's own inputs, then other shapes and variables, then other values. Last it may tune."""
 
 from clgpu_ops.api.subject import Subject
-from clgpu_ops.api.sweeping.conditions import broken_condition, condition_scope
 from clgpu_ops.api.sweeping.shapes import ShapeSweep
 from clgpu_ops.api.sweeping.state import Outcome, Sweep
 from clgpu_ops.api.sweeping.values import AWKWARD, ValueSweep
 from clgpu_ops.checks.report import Report
 from clgpu_ops.engine.judge import NO_SWEEP
 from clgpu_ops.errors import InputError, keyword
+from clgpu_ops.kernels.conditions import broken_condition, condition_scope
 from clgpu_ops.kernels.variables import require_use
 
 

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from clgpu_ops.api.rerunning import with_values
 from clgpu_ops.api.subject import Case
-from clgpu_ops.api.sweeping.conditions import condition_scope
 from clgpu_ops.api.sweeping.state import Sweep
 from clgpu_ops.engine.judge import SweepRules
 from clgpu_ops.engine.sensitivity import float_names, fractional_names
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.kernels.bound_case import BoundCase, stored_values
+from clgpu_ops.kernels.conditions import condition_scope
 from clgpu_ops.kernels.sweep.awkward_values import awkward_values
 from clgpu_ops.kernels.sweep.cases import Cases, cases_for_pairs
 from clgpu_ops.kernels.sweep.space import Point, Space

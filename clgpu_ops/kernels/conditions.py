@@ -1,29 +1,44 @@
 """The conditions of `where`, and the names that they may use."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from clgpu_ops.api.subject import Subject
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.kernels.bound_case import BoundCase
 from clgpu_ops.kernels.expressions import Number, Scope, check_condition, conjuncts, holds, names_in
 from clgpu_ops.tensors.text_limits import shortened
 
 
-def require_conditions(subject: Subject) -> None:
+def require_conditions(options: Mapping[str, Any], own: BoundCase) -> None:
     """With no sweep there is only the user's own case, so that must meet the conditions."""
-    if subject.options.get("where", ()) == ():
-        return
-    scope = condition_scope(subject.bind(subject.own_case))
-    if broken := broken_condition(conditions_of(subject, scope), scope):
+    scope = condition_scope(own)
+    if broken := broken_condition(conditions_of(options, scope), scope):
         raise InputError(
             f"your inputs do not meet {broken}. Change them, or add {keyword(sweep=True)} for some that do."
         )
 
 
-def conditions_of(subject: Subject, scope: Scope) -> list[str]:
+def require_of_variant(options: Mapping[str, Any], default: Scope, variant: Scope) -> None:
+    """Other values of the macros that are tuned must meet each condition whose names they change."""
+    changed = {name for name, value in variant.items() if default.get(name) != value}
+    conditions = [part for text in _texts(options) for part in conjuncts(text) if names_in(part) & changed]
+    for condition in conditions:
+        if unknown := names_in(condition) - variant.keys():  # Such as the sizes of a later step's output.
+            raise InputError(
+                f"it may break {keyword(where=shortened(condition))}, whose {min(unknown)} is unknown here"
+            )
+    if broken := broken_condition(conditions, variant):
+        raise InputError(f"it does not meet {broken}")
+
+
+def _texts(options: Mapping[str, Any]) -> list[Any]:
+    given = options.get("where", ())
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def conditions_of(options: Mapping[str, Any], scope: Scope) -> list[str]:
     """Each part that must hold, checked against the names of one case."""
-    given = subject.options.get("where", ())
-    texts = list(given) if isinstance(given, list | tuple) else [given]
+    texts = _texts(options)
     for text in texts:
         if not isinstance(text, str):
             raise InputError(f"{keyword('where')} takes conditions as text, such as 'x.c % 4 == 0', not {text!r}.")
