@@ -23,6 +23,7 @@ from clgpu_ops.kernels.references.operator import OperatorReference, parse_refer
 from clgpu_ops.kernels.variables import first_values, parse_variables
 from clgpu_ops.ops.base import Operator
 from clgpu_ops.tensors.streams import distinct_seeds, reseeded_failure, sharing_warning
+from clgpu_ops.tuning.store import Changes
 
 
 class Case(NamedTuple):
@@ -87,13 +88,20 @@ class Subject(ABC):
         result.report.warnings[:0] = self.files.remarks.warnings
         return result
 
-    def check(self, case: Case, rules: SweepRules) -> Report:
-        """Runs a case once with every check, untuned. Raises as `bind` does, and `KernelFault` for a crash or hang."""
-        return self._run_with_distinct_seeds(case, Trial(Speed(no_tuned=True), rules)).report
+    def check(self, case: Case, rules: SweepRules, winners: Changes | None = None) -> Report:
+        """Runs a case once with every check. Raises as `bind` does, and `KernelFault` for a crash or hang.
 
-    def tune(self) -> Report:
-        """Tunes the user's own case after a sweep, whose progress counts cases and so is not told of this."""
-        speed = self._speed._replace(repeat=None, on_progress=lambda share: None)
+        Its launches are those of a plain run: tuned, if the tuning file has the case. But if the user asked for a new
+        search, they are the defaults, or that search's `winners`.
+        """
+        untuned = not winners and (self._speed.no_tuned or self._speed.tune)
+        speed = self._speed._replace(repeat=None, tune=False, no_tuned=untuned, pending=winners)
+        return self._run_with_distinct_seeds(case, Trial(speed, rules)).report
+
+    def tune(self, winners: Changes) -> Report:
+        """Tunes the user's own case after a sweep, and fills `winners` in place of the tuning file."""
+        # The sweep's progress counts cases, and so is not told of this.
+        speed = self._speed._replace(repeat=None, on_progress=lambda share: None, pending=winners)
         return self._run_with_distinct_seeds(self.own_case, Trial(speed, NO_SWEEP)).report
 
     def expected_size(self, case: Case) -> float:

@@ -15,7 +15,6 @@ _EMULATED = ", with half storage and float arithmetic"
 
 def report_rows(report: Report) -> list[Row]:
     device, kernels = report.device, {step["kernel"] for step in report.steps if "kernel" in step}
-    tuning = [*report.tuning, *(each for rival in report.versus for each in rival["tuning"])]
     return [
         ("op", Styled(report.op, "bold"), f" in {report.precision}", _EMULATED * report.fp16_emulated),
         device_row(device),
@@ -26,7 +25,7 @@ def report_rows(report: Report) -> list[Row]:
             if kernels or not report.steps
         ),
         *(_step_rows(report.steps) if report.steps else ()),
-        *(row for each in tuning for row in tuning_rows(each)),
+        *tuning_rows(report),
         *speed_rows(report),
         *phase_rows(report.timings_ms),
         *(row for check in report.checks for row in check_rows(check)),
@@ -65,11 +64,19 @@ def _step_rows(steps: list[StepRecord]) -> Iterator[Row]:
     yield "total", total
 
 
-def tuning_rows(tuning: TuningRecord) -> Iterator[Row]:
+def tuning_rows(report: Report) -> Iterator[Row]:
+    for each in report.tuning:
+        yield from _search_rows(each["kernel"], each)
+    for rival in report.versus:  # Its kernel may have the first's name.
+        for each in rival["tuning"]:
+            yield from _search_rows(f"{each['kernel']} of {rival['name']}", each)
+
+
+def _search_rows(title: str, tuning: TuningRecord) -> Iterator[Row]:
     gain = "no significant gain" if tuning["tried"] > 1 or not tuning["untried"] else "only the default was tried"
     gain = f"{tuning['gain_over_default']:.2f} times as fast as the default" if tuning["winner"] else gain
     over_driver = f"; {ratio:.2f} times the driver's choice" if (ratio := tuning["gain_over_driver"]) else ""
-    yield "tuning", f"{tuning['kernel']}: ", Styled(gain, "bold"), over_driver
+    yield "tuning", f"{title}: ", Styled(gain, "bold"), over_driver
     finalists = tuning["finalists"]
     lines = columns([(f"{each['ms']:.4f} ms", each["variant"], f"local {_local(each['local'])}") for each in finalists])
     for each, line in zip(finalists, lines, strict=True):

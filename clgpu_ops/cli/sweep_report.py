@@ -30,7 +30,7 @@ def report_sweep(session: Session, report: Report, sweep: SweepRecord, values: M
     for failure in sweep["failures"]:
         failure["command"] = command(failure["inputs"], failure["variables"], failure["checks"])
     rows = [("device", device_name(report.device)), *(row for check in report.checks for row in check_rows(check))]
-    rows += [row for each in report.tuning for row in tuning_rows(each)]
+    rows += tuning_rows(report)
     session.report(report.to_dict(), lambda: rows)
     if sweep["command"]:
         session.text(f"\nTo reproduce it:\n{sweep['command']}")

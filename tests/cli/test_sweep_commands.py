@@ -137,3 +137,48 @@ def test_a_sweep_that_passes_is_followed_by_tuning(folder):
     passed = kernel(source, f"{call} -D LAST=INT_MAX --sweep --tune --tune-budget 5").succeeds().json
     assert (passed["sweep"]["passed"] > 20, passed["tuning"][0]["winner"]["variant"]) == (True, "SLOW=0")
     assert kernel(source, f"{call} -D LAST=INT_MAX").succeeds().json["launches"][0]["tuned"]
+
+
+# SLOW=0 is the quicker, and is wrong from LIMIT on.
+CLIPS = on_buffers("for (volatile int n = 0; n < SLOW; n++); y[i] = SLOW || x[i] < LIMIT ? fmax(x[i], 0) : 0;")
+TUNED_STEP = "--out y --local 1 --tune-define SLOW=50000,0"
+TUNED_COMMANDS = {
+    "alone": "run k.cl --in x={input} {step} -D LIMIT={limit}",
+    "in a chain": "chain {input} relu 'run k.cl --in @ {step} -D LIMIT={limit}'",
+    "as a rival": "run k.cl --in x={input} {step} -D LIMIT=INFINITY --versus 'k.cl -D LIMIT={limit}'",
+}
+
+
+@pytest.fixture(params=TUNED_COMMANDS)
+def clipping(request):
+    """Runs CLIPS with a tuning file, and gives the outcome, with the record of that kernel's launch and tuning."""
+    Path("k.cl").write_text(CLIPS)
+
+    def run(options, input="random:8", limit=500):
+        command = TUNED_COMMANDS[request.param].format(input=input, step=TUNED_STEP, limit=limit)
+        outcome = cli(*shlex.split(f"{command} --reference relu --tuning-file t.json --no-output --json {options}"))
+        return outcome, (outcome.json["versus"] or [outcome.json])[0]
+
+    return run
+
+
+def test_a_sweep_checks_the_stored_winner_that_a_plain_run_would_use(clipping):
+    assert clipping("--tune --tune-budget 600")[1]["tuning"][-1]["winner"]["variant"] == "SLOW=0"
+    large = "random:8:low=600:high=700"
+    assert [clipping(options, large)[0].status for options in ("", "--sweep", "--sweep --no-tuned")] == [1, 1, 0]
+    swept, _ = clipping("--sweep-values")
+    assert (swept.status, "have a tuned launch" in swept.json["notes"][-1]) == (1, True)
+    assert cli(*shlex.split(swept.json["sweep"]["command"])[1:]).status == 1
+
+
+def test_a_winner_must_pass_the_swept_values_to_be_stored(clipping):
+    options = "--sweep-values --tune --tune-budget 600"
+    clipping("--tune --tune-budget 600")
+    outcome, record = clipping(options)
+    tuning = record["tuning"][-1]
+    assert (outcome.status, tuning["winner"], tuning["rejected"][0]["variant"]) == (0, None, "SLOW=0")
+    assert "fails the check sweep-values" in outcome.json["warnings"][-1]
+    assert clipping("")[1]["launches"][-1]["variant"] == "SLOW=50000"
+
+    clipping(options, limit="INFINITY")[0].succeeds()
+    assert clipping("", limit="INFINITY")[1]["launches"][-1]["variant"] == "SLOW=0"

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from clgpu_ops.api.subject import Case, Subject
-from clgpu_ops.checks.report import Check, SweepRecord, VersusRecord
+from clgpu_ops.checks.report import Check, Report, SweepRecord, VersusRecord
 from clgpu_ops.engine.judge import SweepRules
 from clgpu_ops.errors import InputError, KernelFault, keyword
 from clgpu_ops.kernels.conditions import condition_scope, conditions_of
@@ -15,6 +15,7 @@ from clgpu_ops.kernels.sweep.space import Point, Space
 from clgpu_ops.tensors.layout import TEXELS
 from clgpu_ops.tensors.shapes import show_ints
 from clgpu_ops.tensors.sources import RANDOM
+from clgpu_ops.tuning.store import Changes
 
 _VALUES_NAMED = 8
 _CASES_AFTER_A_FAILURE = 20  # A guess at those that will shrink and explain it.
@@ -37,8 +38,9 @@ class Outcome(NamedTuple):
 
 
 class Sweep:
-    def __init__(self, subject: Subject) -> None:
-        self.subject, self.own = subject, subject.bind(subject.own_case)
+    def __init__(self, subject: Subject, winners: Changes | None = None) -> None:
+        """With `winners` it is a second sweep, which checks those before they are stored, and shows no progress."""
+        self.subject, self.own, self._winners = subject, subject.bind(subject.own_case), winners
         self.first = subject.own_case.inputs[0]
         self.first_name = str(self.first.name)
         self.first_type = self.own.inputs[self.first_name].type
@@ -101,11 +103,12 @@ class Sweep:
     def run(self, case: Case, rules: SweepRules) -> Outcome:
         """Runs one case, and tells the progress. The first case's warnings are kept, since most hold for all."""
         try:
-            report = self.subject.check(case, rules)
+            report = self.subject.check(case, rules, self._winners)
         except KernelFault as fault:
             outcome = Outcome([{"name": "crash", "ok": False, "message": str(fault)}], fault)
         else:
             outcome = Outcome(report.checks, versus=report.versus)
+            self._note_tuned_launches(report)
             if not self._has_run:
                 self.report.warnings += [each for each in report.warnings if each not in self.report.warnings]
         self._add_rivals(outcome)
@@ -113,8 +116,15 @@ class Sweep:
         if not outcome.passed:
             self._cases_left = max(self._cases_left, _CASES_AFTER_A_FAILURE)
         self._share += (self._stage_end - self._share) / (max(self._cases_left, 0) + 1)
-        self.subject.options.get("on_progress", lambda share: None)(self._share)
+        if not self._winners:
+            self.subject.options.get("on_progress", lambda share: None)(self._share)
         return outcome
+
+    def _note_tuned_launches(self, case: Report) -> None:
+        launches = [*case.launches, *(each for rival in case.versus for each in rival["launches"])]
+        note = f"the cases that have a tuned launch use it, as a plain run does; {keyword(no_tuned=True)} ignores it."
+        if any(each["tuned"] for each in launches) and note not in self.report.notes:
+            self.report.notes.append(note)
 
     def _add_rivals(self, outcome: Outcome) -> None:
         """A rival is ok only if it has been found right in every case."""

@@ -9,6 +9,8 @@ from clgpu_ops.engine.judge import NO_SWEEP
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.kernels.conditions import broken_condition, condition_scope
 from clgpu_ops.kernels.variables import require_use
+from clgpu_ops.tuning.search import withdraw_winners
+from clgpu_ops.tuning.store import Changes, Store
 
 
 class Sweeper:
@@ -53,10 +55,24 @@ class Sweeper:
             cause = "your own inputs were not run" if report.ok else "the sweep fails"
             report.warnings.append(f"nothing is tuned, since {cause}.")
             return
-        tuned = self._subject.tune()
-        report.tuning = tuned.tuning + [each for rival in tuned.versus for each in rival["tuning"]]
+        tuned = self._subject.tune(winners := Changes())
+        report.tuning = tuned.tuning
+        for rival, searched in zip(report.versus, tuned.versus, strict=True):
+            rival["tuning"], rival["ok"] = searched["tuning"], searched["ok"]
         report.checks += [each for each in tuned.checks if not each["ok"]]
         report.warnings += [each for each in tuned.warnings if each not in report.warnings]
+
+        verdict = tuned
+        if self._values and tuned.ok and any(winners.values()):  # So far only the default launches have met the values.
+            ValueSweep(again := Sweep(self._subject, winners), None).run()
+            verdict = again.report
+        store = Store(self._subject.options.get("tuning_file"), report.warnings)
+        if verdict.ok:
+            store.save(winners)
+        elif any(winners.values()):
+            records = [*report.tuning, *(each for rival in report.versus for each in rival["tuning"])]
+            report.warnings.append(withdraw_winners(records, verdict.checks))
+            store.forget(winners)
 
     def _try_own_inputs(self) -> Outcome | None:
         """None if they do not meet the conditions."""
