@@ -22,7 +22,7 @@ from clgpu_ops.cli.files import JUNIT, SUITE, Files
 from clgpu_ops.cli.help import Command
 from clgpu_ops.cli.main import execute
 from clgpu_ops.cli.session import Session
-from clgpu_ops.errors import InputError, KernelFault
+from clgpu_ops.errors import InputError, KernelFault, naming
 from clgpu_ops.tensors.output import open_output
 
 if TYPE_CHECKING:
@@ -98,7 +98,8 @@ def test(
     results = []
     with session.progress("test", len(cases)) as advance, chdir(Path(suite).parent):
         for case in cases:
-            results.append(result := _run(case, inner, session.files))
+            with naming(f"case {case.name}"):  # A failed link ends the suite.
+                results.append(result := _run(case, inner, session.files))
             for runner in session.runners.values():
                 runner.reset(always=result.exit == KernelFault.exit_code)
             if not result.ok:

@@ -112,7 +112,8 @@ def test_a_cut_link_ends_a_suite_whatever_its_case_expects(adb):
     Path("suite.toml").write_text(f'version = 1\n[[case]]\nname = "a"\nargs = "run k.cl {CALL}"\nexit = 3\n')
     process = spinning("test", "suite.toml", "--junit", "old.npy", "--remote", "adb")
     adb.cut()
-    assert (process.wait(), "was cut" in process.stderr.read(), Path("old.npy").read_text()) == (3, True, "old")
+    status, said = process.wait(), process.stderr.read()
+    assert (status, "case a: " in said, "was cut" in said, Path("old.npy").read_text()) == (3, True, True, "old")
 
 
 def test_the_tuner_does_not_take_a_cut_for_a_bad_candidate(adb):
