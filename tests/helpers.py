@@ -114,6 +114,11 @@ def on_buffers(body, real="float"):
     return f"__kernel void k(__global const {real} *x, __global {real} *y) {{\n int i = get_global_id(0);\n {body} }}"
 
 
+def delay(steps):
+    """Code for `on_buffers` that takes time and changes nothing. A GPU's compiler drops a loop with no result."""
+    return f"float wave = 1.0f / (1 + i); for (int n = 0; n < {steps}; n++) wave = sin(wave); if (wave > 9) return; "
+
+
 def kernel(source, args, launch=cli, **settings):
     """Runs `source`, saved as k.cl in the current folder."""
     Path("k.cl").write_text(source)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import cli, full, kernel, normal, on_buffers
+from helpers import cli, delay, full, kernel, normal, on_buffers
 
 from clgpu_ops import InputError, Kernel
 
@@ -130,7 +130,7 @@ def test_each_is_one_call_in_python(runner):
 
 def test_a_sweep_that_passes_is_followed_by_tuning(folder):
     call = "--in x=random:1x3x8x8 --out y --reference relu --tuning-file t.json --tune-define SLOW=300,0 --json"
-    source = on_buffers("float v = x[i]; for (volatile int n = 0; n < SLOW; n++); y[i] = i < LAST ? fmax(v, 0) : 7;")
+    source = on_buffers(delay("SLOW") + "y[i] = i < LAST ? fmax(x[i], 0) : 7;")
     failed = kernel(source, f"{call} -D LAST=192 --sweep --tune")
     assert (failed.status, failed.json["tuning"], (folder / "t.json").exists()) == (1, [], False)
     assert "nothing is tuned, since the sweep fails." in failed.json["warnings"]
@@ -140,8 +140,8 @@ def test_a_sweep_that_passes_is_followed_by_tuning(folder):
 
 
 # SLOW=0 is the quicker, and is wrong from LIMIT on.
-CLIPS = on_buffers("for (volatile int n = 0; n < SLOW; n++); y[i] = SLOW || x[i] < LIMIT ? fmax(x[i], 0) : 0;")
-TUNED_STEP = "--out y --local 1 --tune-define SLOW=50000,0"
+CLIPS = on_buffers(delay("SLOW") + "y[i] = SLOW || x[i] < LIMIT ? fmax(x[i], 0) : 0;")
+TUNED_STEP = "--out y --local 1 --tune-define SLOW=5000,0"
 TUNED_COMMANDS = {
     "alone": "run k.cl --in x={input} {step} -D LIMIT={limit}",
     "in a chain": "chain {input} relu 'run k.cl --in @ {step} -D LIMIT={limit}'",
@@ -178,7 +178,7 @@ def test_a_winner_must_pass_the_swept_values_to_be_stored(clipping):
     tuning = record["tuning"][-1]
     assert (outcome.status, tuning["winner"], tuning["rejected"][0]["variant"]) == (0, None, "SLOW=0")
     assert "fails the check sweep-values" in outcome.json["warnings"][-1]
-    assert clipping("")[1]["launches"][-1]["variant"] == "SLOW=50000"
+    assert clipping("")[1]["launches"][-1]["variant"] == "SLOW=5000"
 
     clipping(options, limit="INFINITY")[0].succeeds()
     assert clipping("", limit="INFINITY")[1]["launches"][-1]["variant"] == "SLOW=0"

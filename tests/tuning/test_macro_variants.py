@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import cli, kernel, normal, on_buffers
+from helpers import cli, delay, kernel, normal, on_buffers
 
 from clgpu_ops import Kernel, Runner
 from clgpu_ops.device.child import ChildDevice
@@ -102,7 +102,7 @@ def test_nothing_is_tuned_if_inputs_with_one_seed_miss_their_golden_tensor():
 @pytest.mark.parametrize("condition", ["x.size % TILE == 0", "tiles * 2 >= x.size"])
 @pytest.mark.parametrize("command", ["run k.cl --in x=random:8 {}", "chain random:8 relu 'run k.cl --in x=@ {}'"])
 def test_a_value_that_breaks_a_condition_neither_wins_nor_is_used(command, condition):
-    source = on_buffers("for (volatile int n = 0; n < (TILE == 3 ? 0 : 50000); n++); y[i] = x[i];")
+    source = on_buffers(delay("(TILE != 3) * 5000") + "y[i] = x[i];")
     Path("k.cl").write_text(source.replace("*y)", "*y, int tiles)"))
     args = shlex.split(command.format("--out y --arg tiles=x.size//TILE --local 1 --tune-define TILE=1,2,3"))
     args += "--tuning-file", "t.json", "--no-output", "--json"
