@@ -123,7 +123,7 @@ class KernelInfo(NamedTuple):
     max_group: int
     required_group: Sequence[int]  # Zeros, unless the kernel declares reqd_work_group_size.
     argument_count: int
-    local_bytes: int  # Of its variables. Some drivers always say 0.
+    local_bytes: int  # Of its variables. Some drivers always say 0, and others add some of their own.
 
 
 class Built(NamedTuple):

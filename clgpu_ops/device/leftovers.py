@@ -11,6 +11,8 @@ def uses_local_memory(device: DeviceInfo, program: Program, local_bytes: int) ->
     """Whether a kernel declares local variables, which no driver clears. `local_bytes` is the driver's answer."""
     if device.is_pocl and device.driver.startswith(("4.", "5.", "6.")):  # These always answer 0.
         return not program.is_source or bool(re.search(rb"\b(__)?local\b", program.code))
+    if "NVIDIA" in device.platform:  # It counts one byte of its own in every kernel.
+        return local_bytes > 1
     return bool(local_bytes)
 
 

@@ -73,7 +73,7 @@ def test_a_case_cannot_pass_on_the_local_memory_of_the_last(declared):
 
 
 def test_the_child_is_replaced_only_when_there_is_cause():
-    runner = Runner(platform="pocl", device="cpu", isolate=True)
+    runner = Runner(isolate=True)
     Path("k.cl").write_text(on_buffers("y[i] = x[i];"))
     kept = runner.launch(Kernel("k.cl"), {"x": np.float32([5])}, "y", keep=True).tensor
     runner.reset()
@@ -81,6 +81,15 @@ def test_the_child_is_replaced_only_when_there_is_cause():
     runner.reset(always=True)
     assert runner._child.generation == 1
     assert_same(kept.numpy(), np.float32([5]))
+
+
+def test_one_byte_of_local_memory_is_cause():
+    runner = Runner(isolate=True)
+    body = "__local volatile char one; if (i == 0) one = x[0]; barrier(CLK_LOCAL_MEM_FENCE); y[i] = one;"
+    Path("k.cl").write_text(on_buffers(body))
+    assert_same(runner.launch(Kernel("k.cl"), {"x": np.float32([5])}, "y").array, np.float32([5]))
+    runner.reset()
+    assert runner._child.generation == 1
 
 
 @pytest.mark.full
