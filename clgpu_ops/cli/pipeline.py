@@ -82,7 +82,8 @@ def run_pipeline(
         _save_steps(made, earlier, dump)
     report = result.report
     if report.sweep:
-        return report_sweep(session, report, report.sweep, values)
+        named = [values["output"], values["out_dir"], values["dump"], *(path for step in steps for path in step.paths)]
+        return report_sweep(session, report, report.sweep, values, named)
     sys.stderr.write(result.printed)
     if result.arrays:
         save_outputs(result, final)

@@ -13,7 +13,11 @@ from clgpu_ops.cli.run_report import device_name, tuning_rows
 from clgpu_ops.cli.session import Session
 
 
-def report_sweep(session: Session, report: Report, sweep: SweepRecord, values: Mapping[str, Any]) -> int:
+def report_sweep(
+    session: Session, report: Report, sweep: SweepRecord, values: Mapping[str, Any], paths: Sequence[str | None]
+) -> int:
+    """`paths` are the files and folders that a plain run of the same command would write to."""
+
     def command(sources: Sequence[str | None], variables: Mapping[str, float], checks: Sequence[str]) -> str:
         # With no reference, only a sweep of values takes NaN for a failure. It starts with the inputs that it is given.
         dropped = ["--sweep"] if "finite" in checks else ["--sweep", "--sweep-values"]
@@ -24,6 +28,8 @@ def report_sweep(session: Session, report: Report, sweep: SweepRecord, values: M
             words[end:end] = ["--precision", "fp16"]
         return shlex.join(["clops", *words])
 
+    if unwritten := [path for path in paths if path]:
+        report.notes.append(f"a sweep writes no tensor, so nothing goes to {', '.join(unwritten)}.")
     if sweep["failing_inputs"] is not None:
         names = [check["name"] for check in report.checks]
         sweep["command"] = command(sweep["failing_inputs"], sweep["failing_variables"] or {}, names)

@@ -58,7 +58,7 @@ def run_kernel(session: Session, values: Values) -> int:
     protect_imports(session, reference)  # A function may import more when it is called.
     report = result.report
     if report.sweep:
-        return report_sweep(session, report, report.sweep, values)
+        return report_sweep(session, report, report.sweep, values, [values["output"], *call.paths])
     sys.stderr.write(result.printed)
     save_outputs(result, paths)
     session.report(report.to_dict(), lambda: report_rows(report))

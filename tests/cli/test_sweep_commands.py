@@ -182,3 +182,18 @@ def test_a_winner_must_pass_the_swept_values_to_be_stored(clipping):
 
     clipping(options, limit="INFINITY")[0].succeeds()
     assert clipping("", limit="INFINITY")[1]["launches"][-1]["variant"] == "SLOW=0"
+
+
+@pytest.mark.parametrize(
+    ("command", "unwritten"),
+    [
+        (f"run k.cl --in x=random:4 --in b=random:1 {CALL} --arg wrong=0 --arg limit=inf -o old.npy", "old.npy"),
+        ("chain random:4 'relu --out y=old.npy' relu --verify --dump steps", "steps, old.npy"),
+    ],
+)
+def test_a_sweep_names_the_files_and_times_that_it_does_not_give(command, unwritten):
+    np.save("old.npy", np.float32([7]))
+    notes = clops(f"{command} --sweep --repeat 3").succeeds().json["notes"]
+    assert "a sweep reports no times, so --repeat is not used." in notes
+    assert f"a sweep writes no tensor, so nothing goes to {unwritten}." in notes
+    assert (np.load("old.npy").tolist(), Path("steps").exists()) == ([7], False)

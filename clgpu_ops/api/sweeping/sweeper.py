@@ -47,6 +47,8 @@ class Sweeper:
             ValueSweep(sweep, stand_in).run()
         if self._subject.options.get("tune"):
             self._tune_own_inputs(were_run=own is not None)
+        if self._subject.options.get("repeat"):
+            report.notes.append(f"a sweep reports no times, so {keyword('repeat')} is not used.")
         return report
 
     def _tune_own_inputs(self, were_run: bool) -> None:
