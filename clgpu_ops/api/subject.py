@@ -23,7 +23,7 @@ from clgpu_ops.kernels.references.operator import OperatorReference, parse_refer
 from clgpu_ops.kernels.variables import first_values, parse_variables
 from clgpu_ops.ops.base import Operator
 from clgpu_ops.tensors.streams import distinct_seeds, reseeded_failure, sharing_warning
-from clgpu_ops.tuning.store import Changes
+from clgpu_ops.tuning.winners import Winners
 
 
 class Case(NamedTuple):
@@ -88,7 +88,7 @@ class Subject(ABC):
         result.report.warnings[:0] = self.files.remarks.warnings
         return result
 
-    def check(self, case: Case, rules: SweepRules, winners: Changes | None = None) -> Report:
+    def check(self, case: Case, rules: SweepRules, winners: Winners | None = None) -> Report:
         """Runs a case once with every check. Raises as `bind` does, and `KernelFault` for a crash or hang.
 
         Its launches are those of a plain run: tuned, if the tuning file has the case. But if the user asked for a new
@@ -98,7 +98,7 @@ class Subject(ABC):
         speed = self._speed._replace(repeat=None, tune=False, no_tuned=untuned, pending=winners)
         return self._run_with_distinct_seeds(case, Trial(speed, rules)).report
 
-    def tune(self, winners: Changes) -> Report:
+    def tune(self, winners: Winners) -> Report:
         """Tunes the user's own case after a sweep, and fills `winners` in place of the tuning file."""
         # The sweep's progress counts cases, and so is not told of this.
         speed = self._speed._replace(repeat=None, on_progress=lambda share: None, pending=winners)
@@ -127,16 +127,24 @@ class Subject(ABC):
             return self._run_trial(case, trial)
 
         reseeded = case._replace(inputs=[_with_seed(each, seeds.get(str(each.name))) for each in case.inputs])
-        speed, again = trial.speed, None
+        speed, again, winners = trial.speed, None, trial.speed.pending or Winners()
         once = Trial(speed._replace(repeat=None, baseline=None), trial.rules)
-        if speed.tune and trial.expect is not None:  # The search cannot check a golden, and must not store past it.
+        if speed.tune and trial.expect is not None:  # The search cannot check a golden, so the default meets it here.
             untuned = once._replace(speed=once.speed._replace(tune=False, no_tuned=True), expect=trial.expect)
-            if not self._run_trial(case, untuned).report.ok:
+            if any(
+                not each["ok"] and each["name"] != "versus" for each in self._run_trial(case, untuned).report.checks
+            ):
                 return self._run_trial(case, trial)
         if speed.tune:  # A wrong variant could win on equal inputs, so the search has the others.
-            again = self._run_trial(reseeded, once).report
-            trial = trial._replace(speed=speed._replace(tune=False, no_tuned=False))
+            again = self._run_trial(reseeded, once._replace(speed=once.speed._replace(pending=winners))).report
+            with_winners = once.speed._replace(tune=False, no_tuned=False, pending=winners)
+            own_inputs = once._replace(speed=with_winners, expect=trial.expect)
+            while winners.withdraw_failed(again, self._run_trial(case, own_inputs).report):
+                pass
+            trial = trial._replace(speed=with_winners._replace(repeat=speed.repeat, baseline=speed.baseline))
         result = self._run_trial(case, trial)
+        if speed.tune and not speed.pending:
+            winners.save(speed.tuning_file, result.report.warnings)
         report = result.report
         if again:
             report.tuning = again.tuning

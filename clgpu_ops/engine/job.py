@@ -27,10 +27,11 @@ from clgpu_ops.tensors.dtypes import for_upload
 from clgpu_ops.tensors.packing import pack, unpack
 from clgpu_ops.tensors.types import Tensor
 from clgpu_ops.tuning.ceilings import expect_copy_bandwidth
-from clgpu_ops.tuning.search import Candidate, SearchResult, withdraw_winners
-from clgpu_ops.tuning.store import Store, entry_for
+from clgpu_ops.tuning.search import Candidate
+from clgpu_ops.tuning.store import Store
 from clgpu_ops.tuning.timer import Contender, time_plan, warn_of_cache, warn_of_noise
 from clgpu_ops.tuning.tuner import StepTuner, identify, size_candidate
+from clgpu_ops.tuning.winners import Winners
 
 
 class JobResult(NamedTuple):
@@ -74,7 +75,8 @@ class Job:
 
     @property
     def _store(self) -> Store:
-        return Store(self._speed.tuning_file, self._warnings, self._speed.pending)
+        pending = self._speed.pending
+        return Store(self._speed.tuning_file, self._warnings, pending.changes if pending else None)
 
     def build(self, on_progress: Callable[[float], None] | None = None) -> None:
         """Builds the kernels, once. With `on_progress` they are taken to be many, and are built side by side."""
@@ -95,6 +97,7 @@ class Job:
 
     def call(self, arrays: Mapping[Value, Array]) -> dict[Value, Array]:
         """The values to `read` of an optimized graph, for contiguous inputs of its own types. Nothing is timed."""
+        self.build()
         downloads = self._executor.call({tensor: arrays[value] for tensor, value in self._lowered.inputs.items()})
         return self._arrays(Execution(downloads))
 
@@ -148,48 +151,59 @@ class Job:
         self._executor.launches[index] = size_candidate(self._executor, self._executor.plan.steps[index].launch, winner)
         self._tuned.add(index)
 
+    def _use_defaults(self) -> None:
+        for index in self._tuned:
+            del self._executor.launches[index]
+        self._tuned.clear()
+
     def _tune(self) -> JobResult:
         """Winners are stored only if the job passes its checks both without them and with them."""
-        speed, executor, store = self._speed, self._executor, self._store
-        keys = {index: identify(executor.plan.steps[index].launch, self._graph.limits) for index in self._kernels}
+        speed, store, winners = self._speed, self._store, self._speed.pending or Winners()
+        steps = self._executor.plan.steps
+        keys = {index: identify(steps[index].launch, self._graph.limits) for index in self._kernels}
         stored = {index: store.stored_winner(key) for index, (key, _) in keys.items()}
         for data in self._inputs.values():
             if isinstance(data, Resident) and self._untrusted:
                 data.back_up()
+        self._use_defaults()
         if not self._run_and_check(None).report.ok:
             self._warnings.append("nothing is tuned, since the default launch fails a check.")
             return self._run_and_check(speed.repeat)
         with timed(self._phase_ms, "total"):
-            results = self._search(keys, stored)
-        for index, (winner, _) in results.items():
-            if winner:
+            self._search(keys, stored, winners)
+        for index, (key, _) in keys.items():
+            if winner := winners.winner(key):
                 self._use(index, winner)
-        result, records = self._run_and_check(speed.repeat), [each.record for each in results.values()]
-        if result.report.ok:
-            store.save({key: entry_for(results[index].winner, about) for index, (key, about) in keys.items()})
-        else:
-            self._warnings.append(withdraw_winners(records, result.report.checks))
-            store.forget(key for index, (key, _) in keys.items() if results[index].winner)
-            executor.launches, self._tuned = {}, set()
-            result = self._run_and_check(speed.repeat)
+        result, records = self._run_and_check(speed.repeat), [winners.record(key) for key, _ in keys.values()]
         result.report.tuning = records
+        if winners.withdraw_failed(result.report, result.report):
+            self._use_defaults()
+            result = self._run_and_check(speed.repeat)
+            result.report.tuning = records
+        if not speed.pending:
+            winners.save(speed.tuning_file, self._warnings)
         return result
 
     def _search(
-        self, keys: Mapping[int, tuple[str, Json]], stored: Mapping[int, Candidate | None]
-    ) -> dict[int, SearchResult]:
-        """Tunes each step in `keys`. Steps with one key are tuned once."""
-        speed, executor, found = self._speed, self._executor, dict[str, SearchResult]()
+        self, keys: Mapping[int, tuple[str, Json]], stored: Mapping[int, Candidate | None], winners: Winners
+    ) -> None:
+        """Tunes each step in `keys`. Steps with one key are tuned once, but a user's kernel is checked in each."""
+        speed, executor, done = self._speed, self._executor, 0
         built_in, count = variant_tolerances(self._lowered, executor, self._inputs), len(dict(keys.values()))
         # One pass through the plan reaches every step, unless a kernel may crash on the way.
         for index in self._kernels if self._untrusted else executor.walk(self._inputs):
-            if index not in keys or keys[index][0] in found:
+            if index not in keys:
                 continue
+            key, about = keys[index]
             tolerance, judge = (built_in[index], None) if index in built_in else (self._checks.tolerance, self._judge)
-            tuner = StepTuner(executor, self._inputs, index, tolerance, judge, is_reached=not self._untrusted)
-            progress = partial(lambda done, share: speed.on_progress((done + share) / count), len(found))
-            found[keys[index][0]] = tuner.search(speed.tune_budget / count, progress, stored[index])
-        return {index: found[key] for index, (key, _) in keys.items()}
+            tuner = partial(StepTuner, executor, self._inputs, index, is_reached=not self._untrusted)
+            if not winners.was_searched(key):
+                progress = partial(lambda done, share: speed.on_progress((done + share) / count), done)
+                result = tuner(tolerance, judge).search(speed.tune_budget / count, progress, stored[index])
+                winners.add(key, result, about)
+                done += 1
+            elif judge and (winner := winners.winner(key)) and (refusal := tuner(tolerance, judge).rejection(winner)):
+                winners.withdraw_for_later_step(key, *refusal.args)
 
     def _run_and_check(self, repeat: int | None) -> JobResult:
         """The outputs are those of one run. Repeats and further checks run the plan again."""

@@ -11,7 +11,7 @@ from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.shapes import Shape
 from clgpu_ops.tuning.baseline import Baseline
 from clgpu_ops.tuning.search import Candidate
-from clgpu_ops.tuning.store import Changes
+from clgpu_ops.tuning.winners import Winners
 
 
 class Expectation(NamedTuple):
@@ -52,4 +52,4 @@ class Speed(NamedTuple):
     baseline: Baseline | None = None
     # The rest are no options, but for a job that is one stage of a pipeline.
     is_part: bool = False  # Only the whole is warned of noise.
-    pending: Changes | None = None  # Takes the winners in place of the tuning file, since the whole must pass first.
+    pending: Winners | None = None  # Stands in for the tuning file. Whoever made it saves it, once the whole passes.

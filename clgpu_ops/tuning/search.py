@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import product
 from typing import NamedTuple, Protocol
 
-from clgpu_ops.checks.report import Check, Json, TuningRecord
+from clgpu_ops.checks.report import Json, TuningRecord
 from clgpu_ops.tensors.worksize import power_of_two
 from clgpu_ops.tuning.timer import quantile
 
@@ -120,19 +120,6 @@ def search(
                 del samples[candidate], times[candidate]
     on_progress(1.0)
     return _choose_winner(samples, default, stored_winner, rejected, len(times) + len(rejected), len(first + waiting))
-
-
-def withdraw_winners(records: Sequence[TuningRecord], checks: Sequence[Check]) -> str:
-    """Moves the winners to `rejected`, when a job that ran with them fails one of `checks`. Returns a warning."""
-    failed, won = next(each for each in checks if not each["ok"]), [each for each in records if each["winner"]]
-    subject = "the winners together fail" if len(won) > 1 else "it was the quickest, but fails"
-    reason = f"{subject} the check {failed['name']}: {failed['message'].splitlines()[0]}"
-    for record in won:
-        if winner := record["winner"]:  # Steps with one key share their record.
-            record["rejected"].insert(0, {**winner, "status": "wrong", "reason": reason})
-        record["winner"], record["gain_over_default"], record["gain_over_driver"] = None, 1.0, None
-        record["finalists"] = [each for each in record["finalists"] if each["default"]]  # The rest missed that check.
-    return f"the quickest launch fails the check {failed['name']}, so it is neither stored nor used."
 
 
 def _choose_winner(

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -60,15 +59,11 @@ def _changed(entries: dict[str, Json], changes: Changes) -> dict[str, Json]:
     return {key: entry for key, entry in {**entries, **changes}.items() if entry}
 
 
-def entry_for(winner: Candidate | None, about: Json) -> Json | None:
-    return {**about, **winner._asdict()} if winner else None
-
-
 class Store:
     def __init__(
         self, path: str | os.PathLike[str] | None, warnings: list[str], pending: Changes | None = None
     ) -> None:
-        """With `pending`, changes go there and not to the file. Its owner saves them after further checks."""
+        """`pending` are winners that are still being checked. They are looked up in place of the file's."""
         self.path = default_tuning_file() if path is None else Path(path)
         self._chosen, self._warnings, self._pending = path is not None, warnings, pending
 
@@ -77,7 +72,7 @@ class Store:
             self._warnings.append(message)
 
     def entries(self) -> dict[str, Json]:
-        if self._pending:  # They are all that the job needs, since it has just tuned each of its launches.
+        if self._pending is not None:
             return _changed({}, self._pending)
         try:
             return _parse(read_small_file(self.path, MAX_MEBIBYTES))
@@ -115,17 +110,9 @@ class Store:
                 raise InputError(f"{self.path} is not a tuning file. Remove it, or name another.") from error
         return None
 
-    def forget(self, keys: Iterable[str]) -> None:
-        """Removes the older entries of launches whose new winners have failed a check, since they may be the same."""
-        self.save({key: None for key in keys if self.stored_winner(key)})
-
     def save(self, changes: Changes) -> None:
-        if self._pending is not None:
-            self._pending |= changes
-        elif changes:
-            self._write(changes)
-
-    def _write(self, changes: Changes) -> None:
+        if not changes:
+            return
         from filelock import FileLock  # It takes longer to import than a small job to run.
 
         try:

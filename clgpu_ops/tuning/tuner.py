@@ -159,6 +159,14 @@ class StepTuner:
                 self._excuse(candidate, differing)
         return ms
 
+    def rejection(self, candidate: Candidate) -> Rejected | None:
+        """Why a winner that was found elsewhere does not hold here, if it does not."""
+        try:
+            self.check(candidate)
+        except Rejected as refusal:
+            return refusal
+        return None
+
     def time(self, candidate: Candidate) -> float:
         with _rejecting():
             self._reach_step()

@@ -182,7 +182,7 @@ def test_tuning_searches_each_distinct_kernel_once():
     tune = "model", net.save(y), "x.npy", "--tune", "--tune-budget", "0.5", "--tuning-file", "t.json", "--json"
     assert len(cli(*tune, "--expect", "golden.npy").succeeds().json["tuning"]) == 1
     Path("t.json").unlink()
-    assert "not stored" in cli(*tune, "--expect", "random:1x8x9x9").err
+    assert "nothing is tuned" in cli(*tune, "--expect", "random:1x8x9x9").err
     assert not Path("t.json").exists()
 
 

@@ -16,6 +16,7 @@ from clgpu_ops.errors import KernelFault
 from clgpu_ops.graph.network import Layer, needed_layers
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.layout import Precision
+from clgpu_ops.tuning.winners import Winners
 
 if TYPE_CHECKING:
     from clgpu_ops.api.models.replacing import Replacement
@@ -32,13 +33,25 @@ class Stage(NamedTuple):
 
 
 class Deployment:
-    """The layers named `fp32` have that precision. A deployment `for_tuning` shares no memory between tensors."""
+    """The layers named `fp32` have that precision.
 
-    def __init__(self, model: Prepared, runner: "Runner", fp32: Collection[str], for_tuning: bool = False) -> None:
+    With `winners` it uses those in place of the tuning file. One `for_tuning` adds to them, and shares no memory
+    between tensors.
+    """
+
+    def __init__(
+        self,
+        model: Prepared,
+        runner: "Runner",
+        fp32: Collection[str],
+        winners: Winners | None = None,
+        for_tuning: bool = False,
+    ) -> None:
         self.model, self.runner, self.keep_fp32 = model, runner, list(fp32)
         self.device: Device = runner._operator_device
         self._fp32, self._replacements = model.with_folded(fp32), dict[str, "Replacement"]()
-        self._speed = speed_of(model.options)._replace(is_part=True, tune=for_tuning)
+        self._winners = winners
+        self._speed = speed_of(model.options)._replace(is_part=True, tune=for_tuning, pending=winners)
         network, replaced = model.network, model.replacements
         layers = needed_layers(model.layers, network.outputs, whole=replaced)
         # Each replaced layer is a group of its own.
@@ -98,10 +111,7 @@ class Deployment:
                 "tune_budget": speed.tune_budget * share,
                 "on_progress": progress,
             }
-            if isinstance(stage.runs, Segment):
-                result = stage.runs.run(tensors, **own, pending=speed.pending)
-            else:
-                result = stage.runs.run(tensors, **own, **tolerance)
+            result = stage.runs.run(tensors, **own, **({} if isinstance(stage.runs, Segment) else tolerance))
             yield stage, result
             tensors |= result.arrays
             for name in stage.last_reads:
@@ -117,7 +127,8 @@ class Deployment:
 
     def run_builtin(self, layer: Layer, tensors: Mapping[str, Array], repeat: int | None) -> StageResult:
         """The built-in kernels of a layer that is replaced."""
-        return self._segment([layer], layer.outputs, self._speed._replace(tune=False)).run(tensors, repeat=repeat)
+        speed = self._speed._replace(tune=False, pending=None)
+        return self._segment([layer], layer.outputs, speed).run(tensors, repeat=repeat)
 
     def _segment(
         self, layers: list[Layer], wanted: Collection[str], speed: Speed, checks: Checks | None = None
@@ -133,7 +144,7 @@ class Deployment:
 
         if layer.name not in self._replacements:
             self._replacements[layer.name] = Replacement(
-                self.model, layer, self.precision_of(layer), self._kernel_device
+                self.model, layer, self.precision_of(layer), self._kernel_device, self._winners
             )
             self._replacements[layer.name].check_call()
         return self._replacements[layer.name]

@@ -32,6 +32,7 @@ from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.layout import DTYPES, Order, Precision
 from clgpu_ops.tensors.shapes import Shape, show_shape
 from clgpu_ops.tensors.types import TensorType
+from clgpu_ops.tuning.winners import Winners
 
 _FROM_THE_MODEL = (
     "format",
@@ -48,13 +49,17 @@ _FROM_THE_MODEL = (
 class Replacement:
     """Its tensors pass through the host, which packs them as the kernel asks."""
 
-    def __init__(self, model: Prepared, layer: Layer, precision: Precision, device: ServedDevice) -> None:
+    def __init__(
+        self, model: Prepared, layer: Layer, precision: Precision, device: ServedDevice, winners: Winners | None
+    ) -> None:
+        """`winners`, if any, stand in for the tuning file."""
         self.layer, self._network, self._device = layer, model.network, device
         steps = model.replacements[layer.name]
         self._steps = steps if isinstance(steps, list) else [steps]
         order = model.orders.get(layer.inputs[0]) or model.orders.get(layer.outputs[0], "nchw")
         self._options = {name: model.options[name] for name in _FROM_THE_MODEL if name in model.options}
         self._options |= {"precision": precision, "order": order}
+        self._options |= {"pending": winners, "no_tuned": False} if winners else {}
         self._known = _names_for_arithmetic(layer, model.network, order)
 
     def check_call(self) -> None:

@@ -67,12 +67,13 @@ def add_results(report: ModelReport, deployment: Deployment, results: Sequence[S
         prefix = "" if isinstance(stage.runs, Segment) else "a replacement: "
         report.add_times(part.timings_ms)
         report.launches += part.launches
-        report.tuning += {id(each): each for each in part.tuning}.values()
         report.fp16_emulated |= part.fp16_emulated
         report.notes += [prefix + each for each in part.notes]
         report.warnings += [
             prefix + each for each in part.warnings if each not in moved and not each.startswith("the run is noisy")
         ]
+    # Layers that share an entry of the tuning file share their record.
+    report.tuning = list({id(each): each for part in parts for each in part.tuning}.values())
     if moved:
         first = moved[0].partition(";")[0]
         report.warnings.append(f"a buffer is used for each tensor that is too large for an image. For one, {first}.")

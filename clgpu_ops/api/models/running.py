@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,15 +20,15 @@ from clgpu_ops.api.options import require_a_check
 from clgpu_ops.api.results import Result
 from clgpu_ops.api.settings import goldens_by_name, speed_of
 from clgpu_ops.checks.model_report import ModelReport, ReplacementRecord
-from clgpu_ops.checks.report import timed
+from clgpu_ops.checks.report import Check, timed
 from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.engine.settings import Checks, Speed
 from clgpu_ops.errors import InputError, KernelFault, keyword
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.loaded import Remarks
 from clgpu_ops.tensors.shapes import plural
-from clgpu_ops.tuning.store import Changes, Store
 from clgpu_ops.tuning.timer import quantile
+from clgpu_ops.tuning.winners import Winners
 
 if TYPE_CHECKING:
     from clgpu_ops.api.runner import Runner
@@ -61,6 +62,7 @@ class ModelRun:
         types = {name: model.layout_of(name) for name in network.outputs}
         self._goldens = goldens_by_name(types, options.get("expect"), self._tolerance is not None, remarks.notes)
         self._dumps, self._stages_passed = {}, 0
+        self._search: Check | None = None  # The verdict of find_precision.
         if "expect_dir" in options:
             from clgpu_ops.api.models.dumps import match_dumps
 
@@ -76,23 +78,44 @@ class ModelRun:
         progress: Progress = no_progress,
     ) -> tuple[Result, Deployment]:
         """`loaded` is used if it suits. The deployment that ran is returned, for later calls."""
-        speed, fp32, search = self._speed, loaded.keep_fp32 if loaded else self._model.keep_fp32, None
+        speed, fp32 = self._speed, loaded.keep_fp32 if loaded else self._model.keep_fp32
         if speed.baseline:
             speed.baseline.require_device(runner.device.summary)
         if self._options.get("find_precision"):
             with progress("search") as show:
-                fp32, search = find_precision(self._model, runner, self._inputs, self._goldens, self._tolerance, show)
-        if not loaded or speed.tune or fp32 != loaded.keep_fp32:
-            loaded = Deployment(self._model, runner, fp32, speed.tune)
+                model, inputs = self._model, self._inputs
+                fp32, self._search = find_precision(model, runner, inputs, self._goldens, self._tolerance, show)
+        deploy = partial(Deployment, self._model, runner, fp32)
+        if speed.tune:
+            return self._tuned(deploy, observers, progress)
+        if not loaded or fp32 != loaded.keep_fp32:
+            loaded = deploy()
+        return self._measured(loaded, speed, observers, progress), loaded
+
+    def _tuned(
+        self, deploy: Callable[..., Deployment], observers: Sequence[Observer], progress: Progress
+    ) -> tuple[Result, Deployment]:
+        """Winners are stored only if the model passes its checks both without them and with them."""
+        speed, winners = self._speed, Winners()
+        default = self._measured(deploy(winners), speed._replace(tune=False), observers, progress)
+        if not all(each["ok"] for each in default.report.checks if each["name"] != "baseline"):
+            default.report.warnings.append("nothing is tuned, since the default launches fail a check.")
+            return default, deploy()
+        loaded = deploy(winners, for_tuning=True)
+        result = self._measured(loaded, speed._replace(pending=winners), (), progress)
+        if winners.withdraw_failed(result.report, result.report):
+            default.report.tuning, result, loaded = result.report.tuning, default, deploy(winners)
+        winners.save(speed.tuning_file, result.report.warnings)
+        return result, loaded
+
+    def _measured(self, loaded: Deployment, speed: Speed, observers: Sequence[Observer], progress: Progress) -> Result:
+        """One run, with all of its checks."""
         with progress("build") as show:
             loaded.build(show)
-        report, winners = new_report(loaded), Changes()
-        report.notes, report.warnings = list(self._remarks.notes), list(self._remarks.warnings)
-        report.notes += runner._sanitizer_notes(self._model.options)
         with progress("tune") if speed.tune else no_progress("") as show:
-            speed = speed._replace(on_progress=show, pending=winners)
+            run_stages = partial(self._run_stages, loaded, speed._replace(on_progress=show))
             try:
-                outputs, printed = self._run_stages(loaded, report, speed)
+                report, outputs, printed = speed.pending.until_settled(run_stages) if speed.pending else run_stages()
             except KernelFault:
                 self._observe_until_fault(loaded, observers)
                 raise
@@ -102,23 +125,23 @@ class ModelRun:
             with progress("layers") as show, timed(report.timings_ms, "total"):
                 self._inspect(loaded, report, outputs, observers, show)
             report.checks += [
-                *filter(None, [search]),
+                *filter(None, [self._search]),
                 *compare_outputs("expect", self._model, outputs, self._goldens, self._tolerance),
             ]
             self._warn_of_nan(outputs, report)
             self._add_speed(loaded, report)
-        self._store(winners, report)
         positions = {layer["name"]: index for index, layer in enumerate(report.layers)}
         failed = (each["layer"] for each in report.checks if "layer" in each and not each["ok"])
         report.first_bad = min(failed, key=positions.__getitem__, default=None)
         network = self._model.network
         arrays = () if outputs is None else tuple(network.as_declared(name, outputs[name]) for name in network.outputs)
-        return Result(arrays, (), report, printed), loaded
+        return Result(arrays, (), report, printed)
 
-    def _run_stages(
-        self, deployment: Deployment, report: ModelReport, speed: Speed
-    ) -> tuple[dict[str, Array] | None, str]:
-        """The outputs, unless a user's kernel gave none, and what the kernels printed."""
+    def _run_stages(self, deployment: Deployment, speed: Speed) -> tuple[ModelReport, dict[str, Array] | None, str]:
+        """The report so far; the outputs, unless a user's kernel gave none; and what the kernels printed."""
+        report, self._stages_passed = new_report(deployment), 0
+        report.notes = [*self._remarks.notes, *deployment.runner._sanitizer_notes(self._model.options)]
+        report.warnings = list(self._remarks.warnings)
         tensors, results, replaced = dict(self._inputs), list[StageResult](), dict[str, ReplacementRecord]()
         tolerance = {
             key: self._options[key] for key in ("rtol", "atol", "ulp") if key in self._options and self._holds_layers
@@ -149,7 +172,8 @@ class ModelRun:
                 f"the replacement departs from the reference in {plural(len(wrong), 'layer')}, first in {wrong[0]}. "
                 f"{keyword(verify=True)} makes that a failure, and says how."
             )
-        return deployment.outputs_in(tensors) if is_whole else None, "".join(each.printed for each in results)
+        outputs = deployment.outputs_in(tensors) if is_whole else None
+        return report, outputs, "".join(each.printed for each in results)
 
     def _observe_until_fault(self, deployment: Deployment, observers: Sequence[Observer]) -> None:
         """Shows the observers the layers before a faulty kernel, so that they can still save its inputs."""
@@ -204,9 +228,3 @@ class ModelRun:
         report.call_ms = 1e3 * quantile(times[1:] or times, 0.5) if times else None
         if speed.baseline:
             report.checks.append(speed.baseline.check(report))
-
-    def _store(self, winners: Changes, report: ModelReport) -> None:
-        if winners and not all(each["ok"] for each in report.checks if each["name"] != "baseline"):
-            report.warnings.append("the tuned launches are not stored, since the model fails a check.")
-            return
-        Store(self._speed.tuning_file, report.warnings).save(winners)

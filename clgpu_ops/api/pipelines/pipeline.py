@@ -43,8 +43,7 @@ from clgpu_ops.ops.base import Operator
 from clgpu_ops.plan.memory import on_host
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import default_precision
-from clgpu_ops.tuning.search import withdraw_winners
-from clgpu_ops.tuning.store import Changes, Store
+from clgpu_ops.tuning.winners import Winners
 
 _FOR_KERNELS = ("check_padding", "sanitize", "allow_unwritten")
 
@@ -203,16 +202,15 @@ class Pipeline(Subject):
         if not (default := self._checked(planned, untuned, passes)).report.ok:
             default.report.warnings.append("nothing is tuned, since the default launch fails a check.")
             return default
-        speed, winners = trial.speed, Changes()
-        result = self._checked(planned, trial._replace(speed=speed._replace(pending=winners)), passes)
-        if result.report.ok:
-            Store(speed.tuning_file, result.report.warnings, speed.pending).save(winners)
-            return result
-        default.report.tuning = result.report.tuning
-        default.report.warnings.append(withdraw_winners(result.report.tuning, result.report.checks))
-        Store(speed.tuning_file, default.report.warnings, speed.pending).forget(winners)
-        passes.pop()
-        return default
+        speed, winners = trial.speed, trial.speed.pending or Winners()
+        tuning = trial._replace(speed=speed._replace(pending=winners))
+        result = winners.until_settled(partial(self._checked, planned, tuning, passes))
+        if winners.withdraw_failed(result.report, result.report):
+            default.report.tuning, result = result.report.tuning, default
+            del passes[1:]
+        if not speed.pending:
+            winners.save(speed.tuning_file, result.report.warnings)
+        return result
 
     def _checked(self, planned: Planned, trial: Trial, passes: list[Pass]) -> JobResult:
         facts, notes = planned.facts, list[str]()

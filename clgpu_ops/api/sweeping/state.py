@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from clgpu_ops.api.subject import Case, Subject
-from clgpu_ops.checks.report import Check, Report, SweepRecord, VersusRecord
+from clgpu_ops.checks.report import Check, SweepRecord, VersusRecord
 from clgpu_ops.engine.judge import SweepRules
 from clgpu_ops.errors import InputError, KernelFault, keyword
 from clgpu_ops.kernels.conditions import condition_scope, conditions_of
@@ -15,7 +15,7 @@ from clgpu_ops.kernels.sweep.space import Point, Space
 from clgpu_ops.tensors.layout import TEXELS
 from clgpu_ops.tensors.shapes import show_ints
 from clgpu_ops.tensors.sources import RANDOM
-from clgpu_ops.tuning.store import Changes
+from clgpu_ops.tuning.winners import Winners
 
 _VALUES_NAMED = 8
 _CASES_AFTER_A_FAILURE = 20  # A guess at those that will shrink and explain it.
@@ -25,6 +25,7 @@ class Outcome(NamedTuple):
     checks: list[Check]
     fault: KernelFault | None = None
     versus: Sequence[VersusRecord] = ()
+    is_untuned: bool = False  # Whether every kernel is known to have had its default launch.
 
     @property
     def passed(self) -> bool:
@@ -38,7 +39,7 @@ class Outcome(NamedTuple):
 
 
 class Sweep:
-    def __init__(self, subject: Subject, winners: Changes | None = None) -> None:
+    def __init__(self, subject: Subject, winners: Winners | None = None) -> None:
         """With `winners` it is a second sweep, which checks those before they are stored, and shows no progress."""
         self.subject, self.own, self._winners = subject, subject.bind(subject.own_case), winners
         self.first = subject.own_case.inputs[0]
@@ -63,6 +64,8 @@ class Sweep:
             "failures": [],
         }
         self.report.sweep = self.record
+        self.failure: Outcome | None = None  # That of the case which the report shows.
+        self.has_used_winners = False
         self._has_run, self._share = False, 0.0
         self._stage_end, self._cases_left = 0.0, 0
 
@@ -107,8 +110,11 @@ class Sweep:
         except KernelFault as fault:
             outcome = Outcome([{"name": "crash", "ok": False, "message": str(fault)}], fault)
         else:
-            outcome = Outcome(report.checks, versus=report.versus)
-            self._note_tuned_launches(report)
+            launches = [report.launches, *(rival["launches"] for rival in report.versus)]
+            is_tuned = any(launch["tuned"] for each in launches for launch in each)
+            # A rival that crashed has no launches in the report.
+            outcome = Outcome(report.checks, versus=report.versus, is_untuned=all(launches) and not is_tuned)
+            self.has_used_winners |= is_tuned
             if not self._has_run:
                 self.report.warnings += [each for each in report.warnings if each not in self.report.warnings]
         self._add_rivals(outcome)
@@ -119,12 +125,6 @@ class Sweep:
         if not self._winners:
             self.subject.options.get("on_progress", lambda share: None)(self._share)
         return outcome
-
-    def _note_tuned_launches(self, case: Report) -> None:
-        launches = [*case.launches, *(each for rival in case.versus for each in rival["launches"])]
-        note = f"the cases that have a tuned launch use it, as a plain run does; {keyword(no_tuned=True)} ignores it."
-        if any(each["tuned"] for each in launches) and note not in self.report.notes:
-            self.report.notes.append(note)
 
     def _add_rivals(self, outcome: Outcome) -> None:
         """A rival is ok only if it has been found right in every case."""
@@ -143,6 +143,7 @@ class Sweep:
         """`sources` are the texts of the inputs that are not the user's own."""
         if any(check["name"] == "finite" for check in outcome.checks):
             message += f" If NaN or infinity is right there, a {keyword('reference')} can say so."
+        self.failure = outcome
         self.report.checks += [{"name": name, "ok": False, "message": message}, *outcome.checks]
         self.record["failing_inputs"] = self.in_order(sources)
         self.record["failing_variables"] = dict(case.variables) or None

@@ -9,8 +9,7 @@ from clgpu_ops.engine.judge import NO_SWEEP
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.kernels.conditions import broken_condition, condition_scope
 from clgpu_ops.kernels.variables import require_use
-from clgpu_ops.tuning.search import withdraw_winners
-from clgpu_ops.tuning.store import Changes, Store
+from clgpu_ops.tuning.winners import Winners
 
 
 class Sweeper:
@@ -45,36 +44,45 @@ class Sweeper:
             report.checks[0]["message"] += " Your own inputs fail too."
         elif self._values and report.ok:
             ValueSweep(sweep, stand_in).run()
-        if self._subject.options.get("tune"):
-            self._tune_own_inputs(were_run=own is not None)
-        if self._subject.options.get("repeat"):
+        options = self._subject.options
+        if options.get("tune"):
+            report = self._tune_own_inputs(were_run=own is not None)
+        elif sweep.has_used_winners:
+            advice = f"{keyword(no_tuned=True)} ignores it"
+            report.notes.append(f"the cases that have a tuned launch use it, as a plain run does; {advice}.")
+        if options.get("repeat"):
             report.notes.append(f"a sweep reports no times, so {keyword('repeat')} is not used.")
         return report
 
-    def _tune_own_inputs(self, were_run: bool) -> None:
+    def _tune_own_inputs(self, were_run: bool) -> Report:
         report = self._sweep.report
         if not (report.ok and were_run):
             cause = "your own inputs were not run" if report.ok else "the sweep fails"
             report.warnings.append(f"nothing is tuned, since {cause}.")
-            return
-        tuned = self._subject.tune(winners := Changes())
+            return report
+        tuned = self._subject.tune(winners := Winners())
         report.tuning = tuned.tuning
         for rival, searched in zip(report.versus, tuned.versus, strict=True):
             rival["tuning"], rival["ok"] = searched["tuning"], searched["ok"]
         report.checks += [each for each in tuned.checks if not each["ok"]]
         report.warnings += [each for each in tuned.warnings if each not in report.warnings]
+        if not report.ok:
+            return report
+        while any(winners.changes.values()) and (again := self._sweep_with(winners)).failure:
+            if again.failure.is_untuned or not winners.withdraw_failed(tuned, again.report):
+                again.report.warnings.append("nothing is stored, since a case that passed before the search now fails.")
+                return again.report
+        winners.save(self._subject.options.get("tuning_file"), report.warnings)
+        return report
 
-        verdict = tuned
-        if self._values and tuned.ok and any(winners.values()):  # So far only the default launches have met the values.
-            ValueSweep(again := Sweep(self._subject, winners), None).run()
-            verdict = again.report
-        store = Store(self._subject.options.get("tuning_file"), report.warnings)
-        if verdict.ok:
-            store.save(winners)
-        elif any(winners.values()):
-            records = [*report.tuning, *(each for rival in report.versus for each in rival["tuning"])]
-            report.warnings.append(withdraw_winners(records, verdict.checks))
-            store.forget(winners)
+    def _sweep_with(self, winners: Winners) -> Sweep:
+        """So far only the default launches have met the cases. Any of them may have a step that a winner serves."""
+        again = Sweep(self._subject, winners)
+        if self._shapes:
+            ShapeSweep(again).run(1, has_failed=False)
+        if self._values and again.report.ok:
+            ValueSweep(again, None).run()
+        return again
 
     def _try_own_inputs(self) -> Outcome | None:
         """None if they do not meet the conditions."""

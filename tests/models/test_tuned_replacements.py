@@ -1,0 +1,71 @@
+"""A model stores its replacements' winners only if the whole model is right with them."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import assert_same, cli, delay, normal, on_buffers
+from nets import Net
+
+from clgpu_ops import Kernel
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+STEP = "run k.cl --in x=@ --out y --local 1 --tune-define SLOW=5000,0"
+TUNE = "--tune", "--tune-budget", 600
+
+
+def write_tanh(quick):
+    """SLOW=0 is the quicker, and gives `quick`."""
+    Path("k.cl").write_text(on_buffers(delay("SLOW") + f"y[i] = SLOW ? tanh(x[i]) : {quick};"))
+
+
+def model(*options):
+    replace = "--replace", f"Tanh={STEP}"
+    return cli("model", "net.onnx", "x.npy", *replace, "--tuning-file", "t.json", "-o", "y.npy", "--json", *options)
+
+
+def variants(outcome):
+    return [each["variant"] for each in outcome.succeeds().json["launches"] if each["kernel"] == "k"]
+
+
+@pytest.fixture
+def magnifier():
+    """A model whose output is zeros, unless its tanh of zeros errs by even a little."""
+    net = Net(x=np.zeros(8, np.float32))
+    net.save(net.Mul(net.Tanh("x"), 1e12))
+
+
+def test_a_winner_that_suits_its_layer_and_breaks_the_model(magnifier):
+    write_tanh("tanh(x[i]) + 1e-9f")
+    tuned = model(*TUNE, "--expect", "x.npy")
+    assert "fails the check expect" in tuned.json["warnings"][-1]
+    for outcome in (tuned, model()):
+        assert variants(outcome) == ["SLOW=5000"]
+    assert_same(np.load("y.npy"), np.zeros(8, np.float32))
+
+
+def test_later_calls_in_python_do_without_it(magnifier, runner):
+    write_tanh("tanh(x[i]) + 1e-9f")
+    step = Kernel("k.cl"), {"inputs": {"x": "@"}, "local": 1, "tune_define": {"SLOW": [5000, 0]}}
+    loaded, zeros, seen = runner.load("net.onnx", replace={"Tanh": step}, tuning_file="t.json"), np.load("x.npy"), []
+    loaded.run(zeros, tune=True, tune_budget=600, expect=zeros, on_tensor=lambda name, _: seen.append(name)).check()
+    assert_same(loaded(zeros).array, zeros)
+    assert seen == ["x", "tanh0", "mul1"]
+
+
+def test_a_right_winner_is_stored_and_a_wrong_golden_leaves_it(magnifier):
+    write_tanh("tanh(x[i])")
+    assert variants(model(*TUNE, "--expect", "x.npy", "--verify")) == ["SLOW=0"]
+    before, failed = Path("t.json").read_text(), model(*TUNE, "--expect", "random:8")
+    assert (failed.status, "nothing is tuned" in failed.err, Path("t.json").read_text()) == (1, True, before)
+    assert variants(model()) == ["SLOW=0"]
+
+
+def test_layers_that_share_an_entry_must_each_be_right_with_it():
+    write_tanh("tanh(fabs(x[i]))")
+    net = Net(x=abs(normal(8)))
+    net.save(y := net.Tanh(net.Neg(net.Tanh("x"))))
+    for options in (TUNE, ()):
+        assert variants(model(*options)) == ["SLOW=5000"] * 2
+        np.testing.assert_allclose(np.load("y.npy"), net.evaluate(y)[0], rtol=1e-5)

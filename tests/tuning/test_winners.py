@@ -1,0 +1,103 @@
+"""What a search stores is what its checks have run: in every step, on every case, and for each rival apart."""
+
+import json
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import assert_same, cli, delay, normal, on_buffers
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+# It doubles its input. SLOW=0 is the quicker, and gives QUICK.
+SOURCE = on_buffers(delay("SLOW") + "y[i] = SLOW ? 2 * x[i] : QUICK;")
+CALL = "--out y --local 1 --tune-define SLOW=5000,0"
+RIGHT, WRONG_BELOW_0 = "-D QUICK=2*x[i]", "-D QUICK=2*fabs(x[i])"
+TUNE = "--tune --tune-budget 600"
+TWICE = "--reference 'scale --scale 2'"
+
+
+@pytest.fixture(autouse=True)
+def files(folder):
+    Path("k.cl").write_text(SOURCE)
+    np.save("x.npy", normal(8))
+    np.save("positive.npy", abs(normal(8)))
+
+
+def clops(line, *more):
+    return cli(*shlex.split(line), *more, "--tuning-file", "t.json", "--json")
+
+
+def variants(report):
+    return [each["variant"] for each in report["launches"] if each["kernel"] == "k"]
+
+
+def stored():
+    entries = json.loads(Path("t.json").read_text())["entries"] if Path("t.json").exists() else {}
+    return [each["variant"] for each in entries.values() if each["kernel"] == "k"]
+
+
+@pytest.mark.parametrize("input", ["x.npy", "positive.npy"])
+def test_steps_that_share_an_entry_must_each_be_right_with_it(input):
+    """One of the two steps has no negative input."""
+    between, function = ("abs", np.abs) if input == "x.npy" else ("neg", np.negative)
+    step = f"'run k.cl --in x=@ {CALL} {WRONG_BELOW_0}'"
+    chain = f"chain {input} {step} {between} {step} -o y.npy"
+    report = clops(f"{chain} {TUNE}").succeeds().json
+    assert (variants(report), stored()) == (["SLOW=5000"] * 2, [])
+    assert [(each["winner"], each["rejected"][0]["status"]) for each in report["tuning"][::2]] == [(None, "wrong")] * 2
+    clops(chain).succeeds()
+    assert_same(np.load("y.npy"), 4 * function(np.load(input)))
+
+
+def test_steps_that_share_a_right_winner_both_use_it():
+    step = f"'run k.cl --in x=@ {CALL} {RIGHT}'"
+    for options in (TUNE, ""):
+        assert variants(clops(f"chain x.npy {step} neg {step} --no-output {options}").succeeds().json) == ["SLOW=0"] * 2
+
+
+def test_a_winner_must_pass_the_swept_shapes_to_be_stored():
+    sweep = f"run k.cl --in x=positive.npy {CALL} {TWICE} --sweep --where 'x.size < 10' {TUNE}"
+    report = clops(f"{sweep} {WRONG_BELOW_0}").succeeds().json
+    assert (report["tuning"][0]["winner"], stored()) == (None, [])
+    assert "fails the check sweep" in report["warnings"][-1]
+    clops(f"{sweep} {RIGHT}").succeeds()
+    assert stored() == ["SLOW=0"]
+
+
+def test_a_default_launch_that_fails_after_the_search_fails_the_sweep():
+    """The reference stands in for a kernel that is only sometimes wrong: it changes its answer for a second sweep."""
+    Path("ref.py").write_text(
+        "import os\n"
+        "def twice(x):\n"
+        "    if x.size == 8 and os.path.exists('swept'): open('tuned', 'w').close()\n"
+        "    if x.size == 3: open('swept', 'w').close()\n"
+        "    return 2 * x + (x.size == 3 and os.path.exists('tuned'))\n"
+    )
+    call = f"run k.cl --in x=x.npy {CALL} {RIGHT} --reference ref.py:twice --atol 1e-4"
+    outcome = clops(f"{call} --sweep --where 'x.size in (3, 8)' {TUNE}")
+    assert (outcome.status, outcome.json["sweep"]["failing_shape"], stored()) == (1, [3], [])
+    assert "passed before the search" in outcome.json["warnings"][-1]
+
+
+@pytest.mark.parametrize("is_first_right", [True, False])
+def test_only_the_kernel_whose_winner_fails_loses_it(is_first_right):
+    first, rival = (RIGHT, WRONG_BELOW_0)[:: 1 if is_first_right else -1]
+    call = f"run k.cl --in x=positive.npy {CALL} {first} {TWICE} --versus '{rival}' --no-output"
+    report = clops(f"{call} --sweep-values {TUNE}").succeeds().json
+    winners = [each["tuning"][0]["winner"] is not None for each in (report, *report["versus"])]
+    assert winners == [is_first_right, not is_first_right]
+    later = clops(call).succeeds().json
+    assert [each["launches"][0]["tuned"] for each in (later, *later["versus"])] == winners
+
+
+@pytest.mark.parametrize("is_right", [True, False])
+def test_a_winner_for_distinct_seeds_must_pass_on_the_users_own_inputs(is_right):
+    Path("k.cl").write_text(
+        "__kernel void k(__global const float *a, __global const float *b, __global float *y) {\n"
+        f"int i = get_global_id(0); {delay('SLOW')} y[i] = SLOW || RIGHT || a[i] != b[i] ? a[i] + b[i] : 0; }}"
+    )
+    call = f"run k.cl --in a=random:8 --in b=random:8 {CALL} -D RIGHT={is_right:d} --reference 'add a b' --no-output"
+    report = clops(f"{call} {TUNE}").succeeds().json
+    assert (variants(report), stored()) == ((["SLOW=0"],) * 2 if is_right else (["SLOW=5000"], []))
