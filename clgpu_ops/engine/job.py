@@ -1,20 +1,20 @@
 """`Job`: one graph on one device, from lowering to the report."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext, suppress
-from functools import partial
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from clgpu_ops.checks.compare import compare
-from clgpu_ops.checks.report import Json, Report, timed
+from clgpu_ops.checks.report import Report, timed
 from clgpu_ops.device.base import Device
 from clgpu_ops.engine.accuracy import variant_tolerances
 from clgpu_ops.engine.faults import FaultFinder
 from clgpu_ops.engine.finite import not_finite
 from clgpu_ops.engine.reporting import new_report, record_launches, traffic_of
 from clgpu_ops.engine.reruns import Reruns
+from clgpu_ops.engine.searching import StepToTune, search_steps
 from clgpu_ops.engine.settings import Checks, Speed
 from clgpu_ops.engine.verify import verify
 from clgpu_ops.errors import ClopsError, keyword
@@ -30,7 +30,7 @@ from clgpu_ops.tuning.ceilings import expect_copy_bandwidth
 from clgpu_ops.tuning.search import Candidate
 from clgpu_ops.tuning.store import Store
 from clgpu_ops.tuning.timer import Contender, time_plan, warn_of_cache, warn_of_noise
-from clgpu_ops.tuning.tuner import StepTuner, identify, size_candidate
+from clgpu_ops.tuning.tuner import identify, size_candidate
 from clgpu_ops.tuning.winners import Winners
 
 
@@ -139,13 +139,17 @@ class Job:
         return for_upload(data, precision, name, self._notes, self._warnings)
 
     def _use_stored_winners(self) -> None:
-        store = self._store
+        store, refusals = self._store, list[str]()
         for index in self._kernels if store.entries() else ():
             launch = self._executor.plan.steps[index].launch
-            if winner := store.find(identify(launch, self._graph.limits)[0]):
-                with suppress(ClopsError):  # The file may have been edited, or the winner need another option.
+            try:
+                if winner := store.find(identify(launch, self._graph.limits)[0], self._checks.tolerance):
                     self._use(index, winner)
-        self._notes += store.notes(bool(self._tuned))
+            except ClopsError as error:  # The file may have been edited, or the winner need another option.
+                cause = str(error).splitlines()[0].rstrip(".")
+                refusals.append(f"the tuned launch of {launch.label} in {store.path} is not used: {cause}.")
+        self._notes += store.notes(bool(self._tuned)) if self._tuned or not refusals else []
+        self._notes += dict.fromkeys(refusals)
 
     def _use(self, index: int, winner: Candidate) -> None:
         self._executor.launches[index] = size_candidate(self._executor, self._executor.plan.steps[index].launch, winner)
@@ -158,9 +162,8 @@ class Job:
 
     def _tune(self) -> JobResult:
         """Winners are stored only if the job passes its checks both without them and with them."""
-        speed, store, winners = self._speed, self._store, self._speed.pending or Winners()
-        steps = self._executor.plan.steps
-        keys = {index: identify(steps[index].launch, self._graph.limits) for index in self._kernels}
+        speed, executor, store, winners = self._speed, self._executor, self._store, self._speed.pending or Winners()
+        keys = {index: identify(executor.plan.steps[index].launch, self._graph.limits) for index in self._kernels}
         stored = {index: store.stored_winner(key) for index, (key, _) in keys.items()}
         for data in self._inputs.values():
             if isinstance(data, Resident) and self._untrusted:
@@ -170,7 +173,11 @@ class Job:
             self._warnings.append("nothing is tuned, since the default launch fails a check.")
             return self._run_and_check(speed.repeat)
         with timed(self._phase_ms, "total"):
-            self._search(keys, stored, winners)
+            built_in, steps = variant_tolerances(self._lowered, executor, self._inputs), {}
+            for index, (key, about) in keys.items():
+                checks = (built_in[index], None) if index in built_in else (self._checks.tolerance, self._judge)
+                steps[index] = StepToTune(key, about, stored[index], *checks)
+            search_steps(executor, self._inputs, steps, speed, winners)
         for index, (key, _) in keys.items():
             if winner := winners.winner(key):
                 self._use(index, winner)
@@ -183,27 +190,6 @@ class Job:
         if not speed.pending:
             winners.save(speed.tuning_file, self._warnings)
         return result
-
-    def _search(
-        self, keys: Mapping[int, tuple[str, Json]], stored: Mapping[int, Candidate | None], winners: Winners
-    ) -> None:
-        """Tunes each step in `keys`. Steps with one key are tuned once, but a user's kernel is checked in each."""
-        speed, executor, done = self._speed, self._executor, 0
-        built_in, count = variant_tolerances(self._lowered, executor, self._inputs), len(dict(keys.values()))
-        # One pass through the plan reaches every step, unless a kernel may crash on the way.
-        for index in self._kernels if self._untrusted else executor.walk(self._inputs):
-            if index not in keys:
-                continue
-            key, about = keys[index]
-            tolerance, judge = (built_in[index], None) if index in built_in else (self._checks.tolerance, self._judge)
-            tuner = partial(StepTuner, executor, self._inputs, index, is_reached=not self._untrusted)
-            if not winners.was_searched(key):
-                progress = partial(lambda done, share: speed.on_progress((done + share) / count), done)
-                result = tuner(tolerance, judge).search(speed.tune_budget / count, progress, stored[index])
-                winners.add(key, result, about)
-                done += 1
-            elif judge and (winner := winners.winner(key)) and (refusal := tuner(tolerance, judge).rejection(winner)):
-                winners.withdraw_for_later_step(key, *refusal.args)
 
     def _run_and_check(self, repeat: int | None) -> JobResult:
         """The outputs are those of one run. Repeats and further checks run the plan again."""

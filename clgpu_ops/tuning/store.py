@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from clgpu_ops.checks.report import Json
+from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.device.cache import default_tuning_file
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.tensors.output import check_writable, open_output
@@ -59,6 +60,11 @@ def _changed(entries: dict[str, Json], changes: Changes) -> dict[str, Json]:
     return {key: entry for key, entry in {**entries, **changes}.items() if entry}
 
 
+def tolerance_field(tolerance: Tolerance) -> str:
+    """As an entry holds it."""
+    return f"rtol={float(tolerance.rtol)} atol={float(tolerance.atol)} ulp={tolerance.ulp or 0}"
+
+
 class Store:
     def __init__(
         self, path: str | os.PathLike[str] | None, warnings: list[str], pending: Changes | None = None
@@ -83,8 +89,12 @@ class Store:
             self._warn(f"the tuning file {self.path} cannot be read ({error}), so default launches are used.")
         return {}
 
-    def find(self, key: str) -> Candidate | None:
-        return _candidate(self.entries().get(key))
+    def find(self, key: str, tolerance: Tolerance | None = None) -> Candidate | None:
+        """Raises `InputError` for a winner that was right only under another tolerance."""
+        entry = self.entries().get(key)
+        if entry and entry.get("tolerance") not in (None, tolerance and tolerance_field(tolerance)):
+            raise InputError(f"it needs the tolerance under which it won, {entry['tolerance']}.")
+        return _candidate(entry)
 
     def notes(self, used: bool) -> list[str]:
         """What to say after a run that looked for tuned launches."""

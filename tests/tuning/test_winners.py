@@ -101,3 +101,26 @@ def test_a_winner_for_distinct_seeds_must_pass_on_the_users_own_inputs(is_right)
     call = f"run k.cl --in a=random:8 --in b=random:8 {CALL} -D RIGHT={is_right:d} --reference 'add a b' --no-output"
     report = clops(f"{call} {TUNE}").succeeds().json
     assert (variants(report), stored()) == ((["SLOW=0"],) * 2 if is_right else (["SLOW=5000"], []))
+
+
+@pytest.mark.parametrize(("factor", "needs_tolerance"), [("2.1f", True), ("2", False)])
+def test_a_work_group_that_needs_the_tolerance_serves_no_run_without_it(factor, needs_tolerance):
+    """Only work-groups of 2 are quick."""
+    quick = f"if (get_local_size(0) == 2) {{ y[i] = {factor} * x[i]; return; }}"
+    Path("k.cl").write_text(on_buffers(f"{quick} {delay(5000)} y[i] = 2 * x[i];"))
+    np.save("x.npy", x := normal(32))
+    call = "run k.cl --in x=x.npy --out y=y.npy"
+    for options in (TUNE, ""):
+        assert clops(f"{call} {TWICE} --rtol 0.1 {options}").succeeds().json["launches"][0]["tuned"]
+    report = clops(call).succeeds().json
+    assert_same(np.load("y.npy"), 2 * x)
+    assert report["launches"][0]["tuned"] != needs_tolerance
+    assert ("needs the tolerance under which it won, rtol=0.1" in report["notes"][0]) == needs_tolerance
+
+
+def test_an_entry_that_a_condition_rules_out_is_named():
+    call = f"run k.cl --in x=x.npy {CALL} {RIGHT} --no-output"
+    clops(f"{call} {TUNE}").succeeds()
+    (note,) = clops(f"{call} --where 'SLOW > 0'").succeeds().json["notes"]
+    assert note.startswith("the tuned launch of k in t.json is not used: ")
+    assert "SLOW > 0" in note
