@@ -146,3 +146,11 @@ def test_a_cross_section_of_the_other_tests(remote, server, tests):
     logins, variables = server.logins, environment(CLOPS_REMOTE=remote, PYTEST_ADDOPTS=None, PYTEST_XDIST_WORKER=None)
     done = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
     assert (done.returncode, server.logins > logins) == (0, True), done.stdout[-5000:] + os.linesep + done.stderr
+
+
+def test_a_signature_is_read_without_the_options_that_only_pyopencl_adds(adb, folder, monkeypatch):
+    monkeypatch.setenv("PYOPENCL_BUILD_OPTIONS", "-DREAL=int")
+    np.save("x.npy", np.float32([1, 3]))
+    source = "#ifndef REAL\n#define REAL float\n#endif\n" + on_buffers("y[i] = x[i] / 2;", "REAL")
+    kernel(source, "--in x=x.npy --out y=y.npy --remote adb").succeeds()
+    assert_same(np.load("y.npy"), np.float32([0.5, 1.5]))

@@ -30,8 +30,8 @@ _IMPLIED = (
 
 
 def dialect_of(device: DeviceInfo, build_options: Sequence[str]) -> Dialect:
-    # A driver gets the options as one text, to which pyopencl adds this variable.
-    text = " ".join([*build_options, os.environ.get("PYOPENCL_BUILD_OPTIONS", "")])
+    # A driver gets the options as one text, to which pyopencl adds this variable. An agent has no pyopencl.
+    text = " ".join([*build_options, "" if device.remote else os.environ.get("PYOPENCL_BUILD_OPTIONS", "")])
     options = [word.replace('"', "") for found in _READING_OPTION.findall(text) for word in found if word]
     major = re.match(r"OpenCL ([12])\.", device.version)
     version = {"1": "CL1.2", "2": "CL2.0"}[major[1]] if major else "CL3.0"
