@@ -64,6 +64,7 @@ class DeviceInfo:
     # For each of those, its channels and element types, as "rg unorm8". Only an open device can tell.
     image_formats: Mapping[str, Sequence[str]] | None = field(default=None, compare=False, repr=False)
     remote: str | None = None  # The address of its machine, unless that is this one.
+    forced_options: str = ""  # The variables of that machine which add options to every build, as NAME=VALUE.
 
     @property
     def is_pocl(self) -> bool:

@@ -1,7 +1,7 @@
 """Turns a driver's answers about a device into a `DeviceInfo`, whether that driver is here or on another machine."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -10,10 +10,19 @@ from clgpu_ops.tensors.worksize import size3
 
 DEVICE_TYPES = {"gpu": 4, "cpu": 2, "accelerator": 8}  # Their bits in OpenCL's cl_device_type.
 _READ_WRITE, _READ_ONLY = 1, 4  # OpenCL's cl_mem_flags.
+# The variables with which pyopencl or a driver adds options to every build.
+_FORCING = re.compile(
+    r"(PYOPENCL|POCL|AMD_OCL|CLOVER|OCLGRIND)_\w*(BUILD|COMPILE)_(OPTIONS|FLAGS)\w*|IGC_ExtraOCLOptions"
+)
 
 
 def describe_device(
-    platform_index: int, index: int, facts: Any, unknown: type[Exception], problem: str | None
+    platform_index: int,
+    index: int,
+    facts: Any,
+    unknown: type[Exception],
+    problem: str | None,
+    environment: Mapping[str, str],
 ) -> DeviceInfo:
     """`facts` has the attributes of pyopencl's `Device`. It raises `unknown` for one that its driver does not know."""
     kind = next((name for name, bit in DEVICE_TYPES.items() if facts.type & bit), "other")
@@ -49,6 +58,9 @@ def describe_device(
         spirv="SPIR-V" in languages,
         problem=problem,
         max_image_sizes=_max_image_sizes(facts, unknown) if facts.image_support else {},
+        forced_options=" ".join(
+            f"{name}={value}" for name, value in sorted(environment.items()) if value and _FORCING.fullmatch(name)
+        ),
     )
 
 

@@ -39,7 +39,7 @@ def _platform(index: int, handle: cl.Platform) -> Platform:
 
 def _device(platform_index: int, index: int, handle: cl.Device) -> DeviceInfo:
     _driver_devices[platform_index, index] = handle
-    return describe_device(platform_index, index, handle, cl.Error, obstacle(handle))
+    return describe_device(platform_index, index, handle, cl.Error, obstacle(handle), os.environ)
 
 
 def image_formats(context: cl.Context, info: DeviceInfo) -> dict[str, list[str]]:

@@ -40,12 +40,15 @@ def identify(launch: Launch, limits: Limits) -> tuple[str, Json]:
     """The key under which a launch's winner is stored, and words for whoever reads the file."""
     shapes = [list(tensor.shape) for tensor in launch.tensors]
     about = {"device": limits.device.name, "driver": limits.device.driver, "kernel": launch.label, "shapes": shapes}
-    if launch.tuning_key:
-        return launch.tuning_key, about
+    key, forced = launch.tuning_key or _built_in_key(launch, limits), limits.device.forced_options
+    return key_of(key, forced) if forced else key, about
+
+
+def _built_in_key(launch: Launch, limits: Limits) -> str:
     code = [(each.program.code.decode(), each.program.options, each.grid) for each in launch.variants()]
     # Sizes and layouts decide the speed. A float, such as a scale's factor, does not.
     words = [word for each in launch.arguments for word in (each if isinstance(each, tuple) else [each])]
-    return key_of(limits.device.identity, limits.max_work_group, code, [w for w in words if isinstance(w, int)]), about
+    return key_of(limits.device.identity, limits.max_work_group, code, [w for w in words if isinstance(w, int)])
 
 
 def size_candidate(executor: Executor, launch: Launch, candidate: Candidate) -> SizedLaunch:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import assert_same, cli, delay, normal, on_buffers
+from helpers import clops as in_new_process
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -124,3 +125,14 @@ def test_an_entry_that_a_condition_rules_out_is_named():
     (note,) = clops(f"{call} --where 'SLOW > 0'").succeeds().json["notes"]
     assert note.startswith("the tuned launch of k in t.json is not used: ")
     assert "SLOW > 0" in note
+
+
+@pytest.mark.local
+@pytest.mark.parametrize("name", ["PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS"])
+def test_a_winner_does_not_serve_a_build_that_a_variable_changes(name):
+    Path("k.cl").write_text(f"#ifndef QUICK\n#define QUICK 2 * x[i]\n#endif\n{SOURCE}")
+    call = shlex.split(f"run k.cl --in x=x.npy {CALL} -o y.npy --tuning-file t.json --json --platform pocl")
+    assert variants(cli(*call, *TUNE.split()).succeeds().json) == ["SLOW=0"]
+    assert variants(in_new_process(*call, env={name: ""}).succeeds().json) == ["SLOW=0"]
+    in_new_process(*call, env={name: "-DQUICK=7"}).succeeds()
+    assert_same(np.load("y.npy"), 2 * np.load("x.npy"))

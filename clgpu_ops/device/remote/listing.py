@@ -97,12 +97,13 @@ def read_greeting(greeting: Frame, remote: str) -> Listing:
     if not found:
         raise LinkFailure(no_library(remote, dict(zip(texts[_TRIED], texts[_REASON], strict=False))))
     environment = dict(each.partition("=")[::2] for each in texts[_VARIABLE])
-    return Listing(tuple(_platform(index, each, remote) for index, each in enumerate(found)), environment)
+    return Listing(tuple(_platform(index, each, remote, environment) for index, each in enumerate(found)), environment)
 
 
-def _platform(index: int, facts: SimpleNamespace, remote: str) -> Platform:
+def _platform(index: int, facts: SimpleNamespace, remote: str, environment: dict[str, str]) -> Platform:
     def device(place: int, its: SimpleNamespace) -> DeviceInfo:
-        return replace(describe_device(index, place, its, AttributeError, stated_obstacle(its)), remote=remote)
+        info = describe_device(index, place, its, AttributeError, stated_obstacle(its), environment)
+        return replace(info, remote=remote)
 
     name, version = facts.name.strip(), " ".join(facts.version.split())
     try:
