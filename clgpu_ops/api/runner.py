@@ -232,8 +232,12 @@ class Runner:
         return result
 
     def _sanitizer_notes(self, options: Mapping[str, Any]) -> list[str]:
-        note = f"{keyword('sanitize')} runs kernels in Oclgrind on this machine, and not on {self._remote}."
-        return [note] if self._remote and options.get("sanitize") else []
+        notes = []
+        if options.get("sanitize") and self._remote:
+            notes.append(f"{keyword('sanitize')} runs kernels in Oclgrind on this machine, and not on {self._remote}.")
+        if options.get("sanitize") and options.get("tune"):
+            notes.append(f"under {keyword('sanitize')} the search times Oclgrind, so no device will use its winners.")
+        return notes
 
     def _run_pipeline(self, x: Any, steps: Sequence[ChainStep], options: ChainOptions) -> Result:
         from clgpu_ops.api.pipelines.pipeline import Pipeline

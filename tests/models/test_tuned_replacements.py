@@ -59,7 +59,8 @@ def test_a_right_winner_is_stored_and_a_wrong_golden_leaves_it(magnifier):
     assert variants(model(*TUNE, "--expect", "x.npy", "--verify")) == ["SLOW=0"]
     before, failed = Path("t.json").read_text(), model(*TUNE, "--expect", "random:8")
     assert (failed.status, "nothing is tuned" in failed.err, Path("t.json").read_text()) == (1, True, before)
-    assert variants(model()) == ["SLOW=0"]
+    assert variants(later := model()) == ["SLOW=0"]
+    assert {note.partition(":")[0] for note in later.json["notes"]} == {"a replacement", "the built-in layers"}
 
 
 def test_layers_that_share_an_entry_must_each_be_right_with_it():

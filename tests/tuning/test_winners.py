@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -136,3 +137,19 @@ def test_a_winner_does_not_serve_a_build_that_a_variable_changes(name):
     assert variants(in_new_process(*call, env={name: ""}).succeeds().json) == ["SLOW=0"]
     in_new_process(*call, env={name: "-DQUICK=7"}).succeeds()
     assert_same(np.load("y.npy"), 2 * np.load("x.npy"))
+
+
+@pytest.mark.parametrize("options", ["--rtol 1e-3", "--where 'SLOW > 0'", TUNE])
+def test_a_sweep_says_when_it_leaves_a_stored_winner_out(options):
+    call = f"run k.cl {CALL} {RIGHT} {TWICE} --no-output"
+    sweep = f"{call} --in x=random:3 --sweep --where 'x.size in (3, 8)' {options}"
+    assert not any("did not run" in each for each in clops(sweep).succeeds().json["notes"])
+    clops(f"{call} --in x=x.npy {TUNE}").succeeds()
+    assert "t.json has tuned launches of k that this sweep did not run" in clops(sweep).succeeds().json["notes"][-1]
+
+
+@pytest.mark.full
+@pytest.mark.skipif(not shutil.which("oclgrind"), reason="needs Oclgrind")
+def test_a_search_in_the_sanitizer_says_whom_it_serves():
+    report = clops(f"run k.cl --in x=random:2 --out y -D SLOW=0 {RIGHT} --sanitize --tune --no-output").succeeds().json
+    assert "the search times Oclgrind" in report["notes"][-1]

@@ -65,10 +65,12 @@ def add_results(report: ModelReport, deployment: Deployment, results: Sequence[S
     moved = [warning for segment in deployment.segments for warning in segment.graph.warnings]
     for stage, part in zip(deployment.stages, parts, strict=False):
         prefix = "" if isinstance(stage.runs, Segment) else "a replacement: "
+        # Beside a replacement's notes, one on the tuning file must not seem to be about the whole model.
+        whose = prefix or "the built-in layers: " * bool(deployment.model.replacements)
         report.add_times(part.timings_ms)
         report.launches += part.launches
         report.fp16_emulated |= part.fp16_emulated
-        report.notes += [prefix + each for each in part.notes]
+        report.notes += [whose + each for each in part.notes]
         report.warnings += [
             prefix + each for each in part.warnings if each not in moved and not each.startswith("the run is noisy")
         ]

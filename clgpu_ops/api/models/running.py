@@ -140,7 +140,10 @@ class ModelRun:
     def _run_stages(self, deployment: Deployment, speed: Speed) -> tuple[ModelReport, dict[str, Array] | None, str]:
         """The report so far; the outputs, unless a user's kernel gave none; and what the kernels printed."""
         report, self._stages_passed = new_report(deployment), 0
-        report.notes = [*self._remarks.notes, *deployment.runner._sanitizer_notes(self._model.options)]
+        report.notes = [
+            *self._remarks.notes,
+            *deployment.runner._sanitizer_notes({**self._model.options, **self._options}),
+        ]
         report.warnings = list(self._remarks.warnings)
         tensors, results, replaced = dict(self._inputs), list[StageResult](), dict[str, ReplacementRecord]()
         tolerance = {

@@ -65,6 +65,7 @@ class Sweep:
         }
         self.report.sweep = self.record
         self.failure: Outcome | None = None  # That of the case which the report shows.
+        self.kernels: set[str] = set()  # The names of those that have been launched.
         self.has_used_winners = False
         self._has_run, self._share = False, 0.0
         self._stage_end, self._cases_left = 0.0, 0
@@ -114,6 +115,7 @@ class Sweep:
             is_tuned = any(launch["tuned"] for each in launches for launch in each)
             # A rival that crashed has no launches in the report.
             outcome = Outcome(report.checks, versus=report.versus, is_untuned=all(launches) and not is_tuned)
+            self.kernels.update(launch["kernel"] for each in launches for launch in each)
             self.has_used_winners |= is_tuned
             if not self._has_run:
                 self.report.warnings += [each for each in report.warnings if each not in self.report.warnings]

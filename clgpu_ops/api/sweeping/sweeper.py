@@ -9,6 +9,7 @@ from clgpu_ops.engine.judge import NO_SWEEP
 from clgpu_ops.errors import InputError, keyword
 from clgpu_ops.kernels.conditions import broken_condition, condition_scope
 from clgpu_ops.kernels.variables import require_use
+from clgpu_ops.tuning.store import Store
 from clgpu_ops.tuning.winners import Winners
 
 
@@ -44,23 +45,35 @@ class Sweeper:
             report.checks[0]["message"] += " Your own inputs fail too."
         elif self._values and report.ok:
             ValueSweep(sweep, stand_in).run()
-        options = self._subject.options
+        options, winners = self._subject.options, Winners()
         if options.get("tune"):
-            report = self._tune_own_inputs(were_run=own is not None)
-        elif sweep.has_used_winners:
-            advice = f"{keyword(no_tuned=True)} ignores it"
-            report.notes.append(f"the cases that have a tuned launch use it, as a plain run does; {advice}.")
+            report = self._tune_own_inputs(winners, were_run=own is not None)
+        if not options.get("no_tuned"):
+            report.notes += self._notes_on_stored_launches(winners)
         if options.get("repeat"):
             report.notes.append(f"a sweep reports no times, so {keyword('repeat')} is not used.")
         return report
 
-    def _tune_own_inputs(self, were_run: bool) -> Report:
+    def _notes_on_stored_launches(self, new: Winners) -> list[str]:
+        """A sweep that passes says nothing of a stored launch that it did not run."""
+        sweep, store = self._sweep, Store(self._subject.options.get("tuning_file"), [])
+        if sweep.has_used_winners:
+            advice = f"{keyword(no_tuned=True)} ignores it"
+            return [f"the cases that have a tuned launch use it, as a plain run does; {advice}."]
+        older = [entry for key, entry in store.entries().items() if not new.was_searched(key)]
+        tuned = {str(each.get("kernel")) for each in older if each.get("device") == sweep.report.device["name"]}
+        if not (names := " and ".join(sorted(tuned & sweep.kernels))):
+            return []
+        advice = f"Sweep those with their own shapes and options, and without {keyword('tune')}."
+        return [f"{store.path} has tuned launches of {names} that this sweep did not run. {advice}"]
+
+    def _tune_own_inputs(self, winners: Winners, were_run: bool) -> Report:
         report = self._sweep.report
         if not (report.ok and were_run):
             cause = "your own inputs were not run" if report.ok else "the sweep fails"
             report.warnings.append(f"nothing is tuned, since {cause}.")
             return report
-        tuned = self._subject.tune(winners := Winners())
+        tuned = self._subject.tune(winners)
         report.tuning = tuned.tuning
         for rival, searched in zip(report.versus, tuned.versus, strict=True):
             rival["tuning"], rival["ok"] = searched["tuning"], searched["ok"]
