@@ -236,7 +236,7 @@ class Runner:
         if options.get("sanitize") and self._remote:
             notes.append(f"{keyword('sanitize')} runs kernels in Oclgrind on this machine, and not on {self._remote}.")
         if options.get("sanitize") and options.get("tune"):
-            notes.append(f"under {keyword('sanitize')} the search times Oclgrind, so no device will use its winners.")
+            notes.append("the search times your kernels in Oclgrind, so no device will use their winners.")
         return notes
 
     def _run_pipeline(self, x: Any, steps: Sequence[ChainStep], options: ChainOptions) -> Result:

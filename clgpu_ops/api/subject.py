@@ -23,7 +23,7 @@ from clgpu_ops.kernels.references.operator import OperatorReference, parse_refer
 from clgpu_ops.kernels.variables import first_values, parse_variables
 from clgpu_ops.ops.base import Operator
 from clgpu_ops.tensors.streams import distinct_seeds, reseeded_failure, sharing_warning
-from clgpu_ops.tuning.winners import Winners
+from clgpu_ops.tuning.winners import Winners, fails_itself
 
 
 class Case(NamedTuple):
@@ -81,8 +81,12 @@ class Subject(ABC):
 
     def run(self) -> JobResult:
         """Runs the user's own case with all that they asked for."""
-        trial = Trial(self._speed, NO_SWEEP, self.options.get("keep", False), self.options.get("expect"), is_final=True)
+        winners = Winners() if self._speed.tune and not self._speed.pending else None  # A model has its own.
+        speed = self._speed._replace(pending=winners or self._speed.pending)
+        trial = Trial(speed, NO_SWEEP, self.options.get("keep", False), self.options.get("expect"), is_final=True)
         result = self._run_with_distinct_seeds(self.own_case, trial)
+        if winners:
+            winners.save(speed.tuning_file, result.report)
         result.report.add_times(self.files.phase_ms)
         result.report.notes[:0] = self.files.remarks.notes
         result.report.warnings[:0] = self.files.remarks.warnings
@@ -127,37 +131,47 @@ class Subject(ABC):
             return self._run_trial(case, trial)
 
         reseeded = case._replace(inputs=[_with_seed(each, seeds.get(str(each.name))) for each in case.inputs])
-        speed, again, winners = trial.speed, None, trial.speed.pending or Winners()
-        once = Trial(speed._replace(repeat=None, baseline=None), trial.rules)
-        if speed.tune and trial.expect is not None:  # The search cannot check a golden, so the default meets it here.
-            untuned = once._replace(speed=once.speed._replace(tune=False, no_tuned=True), expect=trial.expect)
-            if any(
-                not each["ok"] and each["name"] != "versus" for each in self._run_trial(case, untuned).report.checks
-            ):
-                return self._run_trial(case, trial)
-        if speed.tune:  # A wrong variant could win on equal inputs, so the search has the others.
-            again = self._run_trial(reseeded, once._replace(speed=once.speed._replace(pending=winners))).report
-            with_winners = once.speed._replace(tune=False, no_tuned=False, pending=winners)
-            own_inputs = once._replace(speed=with_winners, expect=trial.expect)
-            while winners.withdraw_failed(again, self._run_trial(case, own_inputs).report):
-                pass
-            trial = trial._replace(speed=with_winners._replace(repeat=speed.repeat, baseline=speed.baseline))
+        searched = self._tune_on(reseeded, case, trial) if trial.speed.tune else None
+        if searched:
+            trial = trial._replace(speed=trial.speed._replace(tune=False, no_tuned=False))
         result = self._run_trial(case, trial)
-        if speed.tune and not speed.pending:
-            winners.save(speed.tuning_file, result.report.warnings)
         report = result.report
-        if again:
-            report.tuning = again.tuning
-            for rival, searched in zip(report.versus, again.versus, strict=True):
-                rival["tuning"] = searched["tuning"]
-            report.warnings += [each for each in again.warnings if each not in report.warnings]
+        if searched:
+            report.tuning = searched.tuning
+            for rival, its_search in zip(report.versus, searched.versus, strict=True):
+                rival["tuning"] = its_search["tuning"]
+            report.warnings += [each for each in searched.warnings if each not in report.warnings]
         if not self.has_oracle:
             report.warnings.append(sharing_warning(seeds))
         elif report.ok or any(each["ok"] for each in report.versus):
-            again = again or self._run_trial(reseeded, once).report
+            again = searched or self._run_trial(reseeded, _further_check(trial)).report
             report.add_failures(again, partial(reseeded_failure, seeds))
             report.versus = [own if new["ok"] else new for own, new in zip(report.versus, again.versus, strict=True)]
         return result
+
+    def _tune_on(self, reseeded: Case, own: Case, trial: Trial) -> Report | None:
+        """Searches on distinct seeds, since a wrong variant could win on equal inputs. Winners must pass on `own` too.
+
+        None if the default launch fails the golden, which is for `own` alone.
+        """
+        winners, check = trial.speed.pending, _further_check(trial)
+        assert winners is not None
+
+        def run_own(no_tuned: bool) -> Report:
+            speed = check.speed._replace(tune=False, no_tuned=no_tuned)
+            return self._run_trial(own, check._replace(speed=speed, expect=trial.expect)).report
+
+        if trial.expect is not None and fails_itself(run_own(no_tuned=True)):
+            return None
+        searched = self._run_trial(reseeded, check).report
+        while winners.withdraw_failed(searched, run_own(no_tuned=False)):
+            pass
+        return searched
+
+
+def _further_check(trial: Trial) -> Trial:
+    """The same trial on other inputs: it is not timed, and the user does not get its outputs."""
+    return Trial(trial.speed._replace(repeat=None, baseline=None), trial.rules)
 
 
 def _with_seed(given: TensorArgument, seed: int | None) -> TensorArgument:

@@ -12,7 +12,8 @@ DEVICE_TYPES = {"gpu": 4, "cpu": 2, "accelerator": 8}  # Their bits in OpenCL's 
 _READ_WRITE, _READ_ONLY = 1, 4  # OpenCL's cl_mem_flags.
 # The variables with which pyopencl or a driver adds options to every build.
 _FORCING = re.compile(
-    r"(PYOPENCL|POCL|AMD_OCL|CLOVER|OCLGRIND)_\w*(BUILD|COMPILE)_(OPTIONS|FLAGS)\w*|IGC_ExtraOCLOptions"
+    r"(PYOPENCL|POCL|AMD_OCL|CLOVER|OCLGRIND)_\w*(BUILD|COMPILE)_(OPTIONS|FLAGS)\w*"
+    "|IGC_ExtraOCLOptions|CCC_OVERRIDE_OPTIONS"
 )
 
 

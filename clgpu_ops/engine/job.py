@@ -183,12 +183,12 @@ class Job:
                 self._use(index, winner)
         result, records = self._run_and_check(speed.repeat), [winners.record(key) for key, _ in keys.values()]
         result.report.tuning = records
-        if winners.withdraw_failed(result.report, result.report):
+        if winners.withdraw_failed(result.report):
             self._use_defaults()
             result = self._run_and_check(speed.repeat)
             result.report.tuning = records
         if not speed.pending:
-            winners.save(speed.tuning_file, self._warnings)
+            winners.save(speed.tuning_file, result.report)
         return result
 
     def _run_and_check(self, repeat: int | None) -> JobResult:

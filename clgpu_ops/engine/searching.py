@@ -9,7 +9,6 @@ from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.engine.settings import Speed
 from clgpu_ops.plan.executor import Executor, Inputs
 from clgpu_ops.tuning.search import Candidate
-from clgpu_ops.tuning.store import tolerance_field
 from clgpu_ops.tuning.tuner import Judge, StepTuner
 from clgpu_ops.tuning.winners import Winners
 
@@ -33,14 +32,12 @@ def search_steps(
     for index in filter(steps.__contains__, indexes):
         key, about, stored_winner, tolerance, judge = steps[index]
         tuner = partial(StepTuner, executor, inputs, index, is_reached=not may_crash)
-        if winners.was_searched(key):
-            if judge and (winner := winners.winner(key)) and (refusal := tuner(tolerance, judge).rejection(winner)):
-                winners.withdraw_for_later_step(key, *refusal.args)
-            continue
-        progress = partial(lambda done, share: speed.on_progress((done + share) / count), done)
-        result = tuner(tolerance, judge).search(speed.tune_budget / count, progress, stored_winner)
+        if not winners.was_searched(key):
+            progress = partial(lambda done, share: speed.on_progress((done + share) / count), done)
+            winners.add(key, tuner(tolerance, judge).search(speed.tune_budget / count, progress, stored_winner), about)
+            done += 1
+        elif judge and (winner := winners.winner(key)) and (refusal := tuner(tolerance, judge).rejection(winner)):
+            winners.withdraw_for_later_step(key, *refusal.args)
         # A winner that passes only under the user's tolerance must not serve a run without it.
-        if judge and tolerance and result.winner and tuner(None).rejection(result.winner):
-            about = {**about, "tolerance": tolerance_field(tolerance)}
-        winners.add(key, result, about)
-        done += 1
+        if judge and tolerance and (winner := winners.winner(key)) and tuner(None).rejection(winner):
+            winners.restrict_to(key, tolerance)

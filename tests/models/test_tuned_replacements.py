@@ -70,3 +70,22 @@ def test_layers_that_share_an_entry_must_each_be_right_with_it():
     for options in (TUNE, ()):
         assert variants(model(*options)) == ["SLOW=5000"] * 2
         np.testing.assert_allclose(np.load("y.npy"), net.evaluate(y)[0], rtol=1e-5)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_layer_whose_default_departs_gets_no_other_layers_winner(sign):
+    """For negative inputs, which one of the two layers has, the default is a little off and the quick one far off."""
+    Path("k.cl").write_text(on_buffers(delay("SLOW") + "y[i] = tanh(x[i]) + (x[i] > 0 ? 0 : SLOW ? -0.01f : 777);"))
+    net = Net(x=sign * abs(normal(8)))
+    net.save(y := net.Tanh(net.Neg(net.Tanh("x"))))
+    assert "no replacement is tuned" in model(*TUNE).succeeds().err
+    assert variants(model()) == ["SLOW=5000"] * 2
+    np.testing.assert_allclose(np.load("y.npy"), net.evaluate(y)[0], atol=0.02)
+
+
+def test_verify_runs_the_winner_that_a_tolerance_admits():
+    write_tanh("1.02f * tanh(x[i])")
+    net = Net(x=normal(8))
+    net.save(net.Tanh("x"))
+    for options in (TUNE, ()):
+        assert variants(model("--verify", "--rtol", 0.1, *options)) == ["SLOW=0"]

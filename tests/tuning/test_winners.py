@@ -14,6 +14,10 @@ pytestmark = pytest.mark.usefixtures("folder")
 
 # It doubles its input. SLOW=0 is the quicker, and gives QUICK.
 SOURCE = on_buffers(delay("SLOW") + "y[i] = SLOW ? 2 * x[i] : QUICK;")
+# It adds its inputs. Unless RIGHT, SLOW=0 is wrong where they are equal.
+ON_EQUAL_SEEDS = f"""__kernel void k(__global const float *a, __global const float *b, __global float *y) {{
+  int i = get_global_id(0); {delay("SLOW")} y[i] = SLOW || RIGHT || a[i] != b[i] ? a[i] + b[i] : 0;
+}}"""
 CALL = "--out y --local 1 --tune-define SLOW=5000,0"
 RIGHT, WRONG_BELOW_0 = "-D QUICK=2*x[i]", "-D QUICK=2*fabs(x[i])"
 TUNE = "--tune --tune-budget 600"
@@ -83,10 +87,10 @@ def test_a_default_launch_that_fails_after_the_search_fails_the_sweep():
     assert "passed before the search" in outcome.json["warnings"][-1]
 
 
-@pytest.mark.parametrize("is_first_right", [True, False])
-def test_only_the_kernel_whose_winner_fails_loses_it(is_first_right):
+@pytest.mark.parametrize(("is_first_right", "oracle"), [(True, TWICE), (False, TWICE), (False, "")])
+def test_only_the_kernel_whose_winner_fails_loses_it(is_first_right, oracle):
     first, rival = (RIGHT, WRONG_BELOW_0)[:: 1 if is_first_right else -1]
-    call = f"run k.cl --in x=positive.npy {CALL} {first} {TWICE} --versus '{rival}' --no-output"
+    call = f"run k.cl --in x=positive.npy {CALL} {first} {oracle} --versus '{rival}' --no-output"
     report = clops(f"{call} --sweep-values {TUNE}").succeeds().json
     winners = [each["tuning"][0]["winner"] is not None for each in (report, *report["versus"])]
     assert winners == [is_first_right, not is_first_right]
@@ -96,10 +100,7 @@ def test_only_the_kernel_whose_winner_fails_loses_it(is_first_right):
 
 @pytest.mark.parametrize("is_right", [True, False])
 def test_a_winner_for_distinct_seeds_must_pass_on_the_users_own_inputs(is_right):
-    Path("k.cl").write_text(
-        "__kernel void k(__global const float *a, __global const float *b, __global float *y) {\n"
-        f"int i = get_global_id(0); {delay('SLOW')} y[i] = SLOW || RIGHT || a[i] != b[i] ? a[i] + b[i] : 0; }}"
-    )
+    Path("k.cl").write_text(ON_EQUAL_SEEDS)
     call = f"run k.cl --in a=random:8 --in b=random:8 {CALL} -D RIGHT={is_right:d} --reference 'add a b' --no-output"
     report = clops(f"{call} {TUNE}").succeeds().json
     assert (variants(report), stored()) == ((["SLOW=0"],) * 2 if is_right else (["SLOW=5000"], []))
@@ -152,4 +153,24 @@ def test_a_sweep_says_when_it_leaves_a_stored_winner_out(options):
 @pytest.mark.skipif(not shutil.which("oclgrind"), reason="needs Oclgrind")
 def test_a_search_in_the_sanitizer_says_whom_it_serves():
     report = clops(f"run k.cl --in x=random:2 --out y -D SLOW=0 {RIGHT} --sanitize --tune --no-output").succeeds().json
-    assert "the search times Oclgrind" in report["notes"][-1]
+    assert "times your kernels in Oclgrind" in report["notes"][-1]
+
+
+def test_a_work_group_that_needs_the_tolerance_in_a_later_step():
+    quick = "if (get_local_size(0) == 2) { y[i] = (x[i] < 0 ? 2.1f : 2) * x[i]; return; }"
+    Path("k.cl").write_text(on_buffers(f"{quick} {delay(5000)} y[i] = 2 * x[i];"))
+    np.save("x.npy", x := abs(normal(32)))
+    chain = "chain x.npy 'run k.cl --in x=@ --out y' neg 'run k.cl --in x=@ --out y' -o y.npy"
+    assert clops(f"{chain} --rtol 0.1 {TUNE}").succeeds().json["launches"][0]["tuned"]
+    clops(chain).succeeds()
+    assert_same(np.load("y.npy"), -4 * x)
+
+
+def test_a_rival_that_never_met_the_users_own_inputs_keeps_no_winner():
+    Path("k.cl").write_text(ON_EQUAL_SEEDS)
+    first = "--in a=random:8 --in b=random:8 --out y --local 1 -D RIGHT=0 --reference 'add a b' --no-output"
+    Path("first.cl").write_text(f"#define SLOW 0\n{ON_EQUAL_SEEDS}")
+    outcome = clops(f"run first.cl {first} --versus 'k.cl -D RIGHT=0 --tune-define SLOW=5000,0' {TUNE}")
+    assert (outcome.status, stored()) == (1, [])
+    assert outcome.json["versus"][0]["tuning"][0]["winner"]["variant"] == "SLOW=0"
+    assert "not stored" in outcome.json["warnings"][-1]

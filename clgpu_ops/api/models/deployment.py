@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from clgpu_ops.api.models.prepared import Prepared
 from clgpu_ops.api.models.segment import Segment, StageResult
 from clgpu_ops.api.settings import speed_of
+from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.device.base import Device
 from clgpu_ops.engine.settings import Checks, Speed
 from clgpu_ops.errors import KernelFault
@@ -97,7 +98,7 @@ class Deployment:
         }
 
     def run_stages(
-        self, tensors: dict[str, Array], speed: Speed, tolerance: Mapping[str, Any]
+        self, tensors: dict[str, Array], speed: Speed, tolerance: Tolerance | None, tunes_replacements: bool
     ) -> Iterator[tuple[Stage, StageResult]]:
         """Runs and times each stage. `tensors` has the inputs at first, and a stage's own while its result is out."""
         count = sum(len(stage.layers) for stage in self.stages)
@@ -111,8 +112,9 @@ class Deployment:
                 "tune_budget": speed.tune_budget * share,
                 "on_progress": progress,
             }
-            result = stage.runs.run(tensors, **own, **({} if isinstance(stage.runs, Segment) else tolerance))
-            yield stage, result
+            if not isinstance(stage.runs, Segment):
+                own |= {"tune": speed.tune and tunes_replacements, **_as_options(tolerance)}
+            yield stage, (result := stage.runs.run(tensors, **own))
             tensors |= result.arrays
             for name in stage.last_reads:
                 tensors.pop(name, None)
@@ -121,8 +123,7 @@ class Deployment:
     def run_layer(self, layer: Layer, tensors: Mapping[str, Array], checks: Checks) -> StageResult:
         """One layer alone, as it runs in the model but for fusion, which changes no bit."""
         if layer.name in self.model.replacements:
-            tolerance = asdict(checks.tolerance) if checks.tolerance else {}
-            return _faultless(self._replacement(layer).run(tensors, **tolerance), layer)
+            return _faultless(self._replacement(layer).run(tensors, **_as_options(checks.tolerance)), layer)
         return self._segment([layer], layer.outputs, Speed(no_tuned=True), checks).run(tensors)
 
     def run_builtin(self, layer: Layer, tensors: Mapping[str, Array], repeat: int | None) -> StageResult:
@@ -148,6 +149,13 @@ class Deployment:
             )
             self._replacements[layer.name].check_call()
         return self._replacements[layer.name]
+
+
+def _as_options(tolerance: Tolerance | None) -> dict[str, Any]:
+    """In one form for every run of a replacement, since they go into the key of its tuned launch."""
+    if tolerance is None:
+        return {}
+    return {name: value for name, value in asdict(tolerance).items() if value} or {"rtol": 0.0}
 
 
 def _show_part(show: Callable[[float], None], start: float, length: float, share: float) -> None:

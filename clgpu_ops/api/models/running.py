@@ -28,7 +28,7 @@ from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.loaded import Remarks
 from clgpu_ops.tensors.shapes import plural
 from clgpu_ops.tuning.timer import quantile
-from clgpu_ops.tuning.winners import Winners
+from clgpu_ops.tuning.winners import Winners, fails_itself
 
 if TYPE_CHECKING:
     from clgpu_ops.api.runner import Runner
@@ -62,7 +62,9 @@ class ModelRun:
         types = {name: model.layout_of(name) for name in network.outputs}
         self._goldens = goldens_by_name(types, options.get("expect"), self._tolerance is not None, remarks.notes)
         self._dumps, self._stages_passed = {}, 0
-        self._search: Check | None = None  # The verdict of find_precision.
+        self._precision_check: Check | None = None  # The verdict of find_precision.
+        self._departing: list[str] = []  # The layers whose replacements departed from the reference in the last run.
+        self._tunes_replacements = True
         if "expect_dir" in options:
             from clgpu_ops.api.models.dumps import match_dumps
 
@@ -83,8 +85,9 @@ class ModelRun:
             speed.baseline.require_device(runner.device.summary)
         if self._options.get("find_precision"):
             with progress("search") as show:
-                model, inputs = self._model, self._inputs
-                fp32, self._search = find_precision(model, runner, inputs, self._goldens, self._tolerance, show)
+                fp32, self._precision_check = find_precision(
+                    self._model, runner, self._inputs, self._goldens, self._tolerance, show
+                )
         deploy = partial(Deployment, self._model, runner, fp32)
         if speed.tune:
             return self._tuned(deploy, observers, progress)
@@ -98,14 +101,21 @@ class ModelRun:
         """Winners are stored only if the model passes its checks both without them and with them."""
         speed, winners = self._speed, Winners()
         default = self._measured(deploy(winners), speed._replace(tune=False), observers, progress)
-        if not all(each["ok"] for each in default.report.checks if each["name"] != "baseline"):
+        if fails_itself(default.report):
             default.report.warnings.append("nothing is tuned, since the default launches fail a check.")
             return default, deploy()
+        # A layer whose default launch is wrong cannot check a winner, which another layer's search might give it.
+        self._tunes_replacements = not self._departing
         loaded = deploy(winners, for_tuning=True)
         result = self._measured(loaded, speed._replace(pending=winners), (), progress)
-        if winners.withdraw_failed(result.report, result.report):
+        if not self._tunes_replacements:
+            result.report.warnings.append("no replacement is tuned, since one departs from the reference.")
+        elif self._departing:
+            message = f"the replacement of {self._departing[0]} departs from it."
+            result.report.checks.append({"name": "reference", "ok": False, "message": message})
+        if winners.withdraw_failed(result.report):
             default.report.tuning, result, loaded = result.report.tuning, default, deploy(winners)
-        winners.save(speed.tuning_file, result.report.warnings)
+        winners.save(speed.tuning_file, result.report)
         return result, loaded
 
     def _measured(self, loaded: Deployment, speed: Speed, observers: Sequence[Observer], progress: Progress) -> Result:
@@ -125,7 +135,7 @@ class ModelRun:
             with progress("layers") as show, timed(report.timings_ms, "total"):
                 self._inspect(loaded, report, outputs, observers, show)
             report.checks += [
-                *filter(None, [self._search]),
+                *filter(None, [self._precision_check]),
                 *compare_outputs("expect", self._model, outputs, self._goldens, self._tolerance),
             ]
             self._warn_of_nan(outputs, report)
@@ -146,11 +156,8 @@ class ModelRun:
         ]
         report.warnings = list(self._remarks.warnings)
         tensors, results, replaced = dict(self._inputs), list[StageResult](), dict[str, ReplacementRecord]()
-        tolerance = {
-            key: self._options[key] for key in ("rtol", "atol", "ulp") if key in self._options and self._holds_layers
-        }
-        is_whole = True
-        for stage, result in deployment.run_stages(tensors, speed, tolerance):
+        tolerance, is_whole = self._tolerance if self._holds_layers else None, True
+        for stage, result in deployment.run_stages(tensors, speed, tolerance, self._tunes_replacements):
             results.append(result._replace(arrays={}))
             if isinstance(stage.runs, Segment):
                 self._stages_passed += 1
@@ -170,7 +177,8 @@ class ModelRun:
         for record in report.layers:
             if record["name"] in replaced:
                 record["replacement"] = replaced[record["name"]]
-        if (wrong := [name for name, each in replaced.items() if not each["ok"]]) and not self._options.get("verify"):
+        self._departing = [name for name, each in replaced.items() if not each["ok"]]
+        if (wrong := self._departing) and not self._options.get("verify"):
             report.warnings.append(
                 f"the replacement departs from the reference in {plural(len(wrong), 'layer')}, first in {wrong[0]}. "
                 f"{keyword(verify=True)} makes that a failure, and says how."

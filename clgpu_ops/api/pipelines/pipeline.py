@@ -43,7 +43,6 @@ from clgpu_ops.ops.base import Operator
 from clgpu_ops.plan.memory import on_host
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.dtypes import default_precision
-from clgpu_ops.tuning.winners import Winners
 
 _FOR_KERNELS = ("check_padding", "sanitize", "allow_unwritten")
 
@@ -197,20 +196,19 @@ class Pipeline(Subject):
         return result
 
     def _tuned(self, planned: Planned, trial: Trial, passes: list[Pass]) -> JobResult:
-        """Winners are stored only if the whole pipeline passes its checks both without them and with them."""
+        """Winners stand only if the whole pipeline passes its checks both without them and with them."""
         untuned = trial._replace(speed=trial.speed._replace(tune=False, no_tuned=True))
         if not (default := self._checked(planned, untuned, passes)).report.ok:
             default.report.warnings.append("nothing is tuned, since the default launch fails a check.")
             return default
-        speed, winners = trial.speed, trial.speed.pending or Winners()
-        tuning = trial._replace(speed=speed._replace(pending=winners))
-        result = winners.until_settled(partial(self._checked, planned, tuning, passes))
-        if winners.withdraw_failed(result.report, result.report):
-            default.report.tuning, result = result.report.tuning, default
-            del passes[1:]
-        if not speed.pending:
-            winners.save(speed.tuning_file, result.report.warnings)
-        return result
+        winners = trial.speed.pending
+        assert winners is not None
+        result = winners.until_settled(partial(self._checked, planned, trial, passes))
+        if not winners.withdraw_failed(result.report):
+            return result
+        default.report.tuning = result.report.tuning
+        del passes[1:]
+        return default
 
     def _checked(self, planned: Planned, trial: Trial, passes: list[Pass]) -> JobResult:
         facts, notes = planned.facts, list[str]()

@@ -55,7 +55,7 @@ class Sweeper:
         return report
 
     def _notes_on_stored_launches(self, new: Winners) -> list[str]:
-        """A sweep that passes says nothing of a stored launch that it did not run."""
+        """Says whether the sweep ran the tuning file's launches, lest its ok be taken for theirs."""
         sweep, store = self._sweep, Store(self._subject.options.get("tuning_file"), [])
         if sweep.has_used_winners:
             advice = f"{keyword(no_tuned=True)} ignores it"
@@ -85,7 +85,7 @@ class Sweeper:
             if again.failure.is_untuned or not winners.withdraw_failed(tuned, again.report):
                 again.report.warnings.append("nothing is stored, since a case that passed before the search now fails.")
                 return again.report
-        winners.save(self._subject.options.get("tuning_file"), report.warnings)
+        winners.save(self._subject.options.get("tuning_file"), report)
         return report
 
     def _sweep_with(self, winners: Winners) -> Sweep:
