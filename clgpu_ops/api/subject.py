@@ -96,10 +96,10 @@ class Subject(ABC):
         """Runs a case once with every check. Raises as `bind` does, and `KernelFault` for a crash or hang.
 
         Its launches are those of a plain run: tuned, if the tuning file has the case. But if the user asked for a new
-        search, they are the defaults, or that search's `winners`.
+        search, they are the defaults. With that search's `winners`, which are closed, it checks those as well.
         """
-        untuned = not winners and (self._speed.no_tuned or self._speed.tune)
-        speed = self._speed._replace(repeat=None, tune=False, no_tuned=untuned, pending=winners)
+        untuned = self._speed.no_tuned or self._speed.tune
+        speed = self._speed._replace(repeat=None, tune=bool(winners), no_tuned=untuned, pending=winners)
         return self._run_with_distinct_seeds(case, Trial(speed, rules)).report
 
     def tune(self, winners: Winners) -> Report:
@@ -131,47 +131,25 @@ class Subject(ABC):
             return self._run_trial(case, trial)
 
         reseeded = case._replace(inputs=[_with_seed(each, seeds.get(str(each.name))) for each in case.inputs])
-        searched = self._tune_on(reseeded, case, trial) if trial.speed.tune else None
-        if searched:
-            trial = trial._replace(speed=trial.speed._replace(tune=False, no_tuned=False))
+        once, again = Trial(trial.speed._replace(repeat=None, baseline=None), trial.rules), None
+        if trial.speed.tune and trial.expect is not None:  # The golden is for the user's inputs, and so comes first.
+            untuned = once._replace(speed=once.speed._replace(tune=False, no_tuned=True), expect=trial.expect)
+            if fails_itself(self._run_trial(case, untuned).report):
+                return self._run_trial(case, trial)
+        if trial.speed.tune and trial.speed.pending:  # A wrong variant could win on equal inputs.
+            again = self._run_trial(reseeded, once).report
+            trial.speed.pending.is_closed = True  # The user's own inputs only check the winners.
         result = self._run_trial(case, trial)
         report = result.report
-        if searched:
-            report.tuning = searched.tuning
-            for rival, its_search in zip(report.versus, searched.versus, strict=True):
-                rival["tuning"] = its_search["tuning"]
-            report.warnings += [each for each in searched.warnings if each not in report.warnings]
+        if again:
+            report.warnings += [each for each in again.warnings if each not in report.warnings]
         if not self.has_oracle:
             report.warnings.append(sharing_warning(seeds))
         elif report.ok or any(each["ok"] for each in report.versus):
-            again = searched or self._run_trial(reseeded, _further_check(trial)).report
+            again = again or self._run_trial(reseeded, once).report
             report.add_failures(again, partial(reseeded_failure, seeds))
             report.versus = [own if new["ok"] else new for own, new in zip(report.versus, again.versus, strict=True)]
         return result
-
-    def _tune_on(self, reseeded: Case, own: Case, trial: Trial) -> Report | None:
-        """Searches on distinct seeds, since a wrong variant could win on equal inputs. Winners must pass on `own` too.
-
-        None if the default launch fails the golden, which is for `own` alone.
-        """
-        winners, check = trial.speed.pending, _further_check(trial)
-        assert winners is not None
-
-        def run_own(no_tuned: bool) -> Report:
-            speed = check.speed._replace(tune=False, no_tuned=no_tuned)
-            return self._run_trial(own, check._replace(speed=speed, expect=trial.expect)).report
-
-        if trial.expect is not None and fails_itself(run_own(no_tuned=True)):
-            return None
-        searched = self._run_trial(reseeded, check).report
-        while winners.withdraw_failed(searched, run_own(no_tuned=False)):
-            pass
-        return searched
-
-
-def _further_check(trial: Trial) -> Trial:
-    """The same trial on other inputs: it is not timed, and the user does not get its outputs."""
-    return Trial(trial.speed._replace(repeat=None, baseline=None), trial.rules)
 
 
 def _with_seed(given: TensorArgument, seed: int | None) -> TensorArgument:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clgpu_ops.checks.compare import compare
-from clgpu_ops.checks.report import Report, timed
+from clgpu_ops.checks.report import Json, Report, timed
 from clgpu_ops.device.base import Device
 from clgpu_ops.engine.accuracy import variant_tolerances
 from clgpu_ops.engine.faults import FaultFinder
@@ -164,31 +164,41 @@ class Job:
         """Winners are stored only if the job passes its checks both without them and with them."""
         speed, executor, store, winners = self._speed, self._executor, self._store, self._speed.pending or Winners()
         keys = {index: identify(executor.plan.steps[index].launch, self._graph.limits) for index in self._kernels}
+        if winners.is_closed:
+            keys = {index: each for index, each in keys.items() if winners.was_searched(each[0])}
+            if not any(winners.winner(key) for key, _ in keys.values()):
+                return self._run_with_winners(keys, winners)
         stored = {index: store.stored_winner(key) for index, (key, _) in keys.items()}
         for data in self._inputs.values():
             if isinstance(data, Resident) and self._untrusted:
                 data.back_up()
         self._use_defaults()
-        if not self._run_and_check(None).report.ok:
+        if not (default := self._run_and_check(None)).report.ok:
             self._warnings.append("nothing is tuned, since the default launch fails a check.")
-            return self._run_and_check(speed.repeat)
+            result = self._run_and_check(speed.repeat) if speed.repeat else default
+            result.report.add_failures(default.report, str)  # A race need not fail twice.
+            result.report.tuning = [winners.record(key) for key, _ in keys.values() if winners.was_searched(key)]
+            return result
         with timed(self._phase_ms, "total"):
             built_in, steps = variant_tolerances(self._lowered, executor, self._inputs), {}
             for index, (key, about) in keys.items():
                 checks = (built_in[index], None) if index in built_in else (self._checks.tolerance, self._judge)
                 steps[index] = StepToTune(key, about, stored[index], *checks)
             search_steps(executor, self._inputs, steps, speed, winners)
+        result = self._run_with_winners(keys, winners)
+        if winners.withdraw_failed(result.report):
+            result = self._run_with_winners(keys, winners)
+        if not speed.pending:
+            winners.save(speed.tuning_file, result.report)
+        return result
+
+    def _run_with_winners(self, keys: Mapping[int, tuple[str, Json]], winners: Winners) -> JobResult:
+        self._use_defaults()
         for index, (key, _) in keys.items():
             if winner := winners.winner(key):
                 self._use(index, winner)
-        result, records = self._run_and_check(speed.repeat), [winners.record(key) for key, _ in keys.values()]
-        result.report.tuning = records
-        if winners.withdraw_failed(result.report):
-            self._use_defaults()
-            result = self._run_and_check(speed.repeat)
-            result.report.tuning = records
-        if not speed.pending:
-            winners.save(speed.tuning_file, result.report)
+        result = self._run_and_check(self._speed.repeat)
+        result.report.tuning = [winners.record(key) for key, _ in keys.values()]
         return result
 
     def _run_and_check(self, repeat: int | None) -> JobResult:

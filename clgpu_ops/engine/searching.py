@@ -37,7 +37,7 @@ def search_steps(
             winners.add(key, tuner(tolerance, judge).search(speed.tune_budget / count, progress, stored_winner), about)
             done += 1
         elif judge and (winner := winners.winner(key)) and (refusal := tuner(tolerance, judge).rejection(winner)):
-            winners.withdraw_for_later_step(key, *refusal.args)
+            winners.withdraw(key, *refusal.args)
         # A winner that passes only under the user's tolerance must not serve a run without it.
         if judge and tolerance and (winner := winners.winner(key)) and tuner(None).rejection(winner):
             winners.restrict_to(key, tolerance)

@@ -136,11 +136,8 @@ class StepTuner:
         sizes_of = partial(_other_sizes, launch, self._executor.limits)
         if variant.sizing == "round up" and variant.pieces == 1:  # Pieces are whole work-groups.
             starts.insert(0, Candidate(variant.variant, None))  # The driver's choice.
-        usual, self._executor.timeout = self._executor.timeout, self._timeout
-        try:
+        with self._short_timeout():
             result = search(self, default, starts, sizes_of, budget, on_progress, stored)
-        finally:
-            self._executor.timeout = usual
         result.record["kernel"] = launch.label
         if launch.local:  # Then the driver had no choice.
             record = result.record
@@ -165,7 +162,8 @@ class StepTuner:
     def rejection(self, candidate: Candidate) -> Rejected | None:
         """Why a winner that was found elsewhere does not hold here, if it does not."""
         try:
-            self.check(candidate)
+            with self._short_timeout():
+                self.check(candidate)
         except Rejected as refusal:
             return refusal
         return None
@@ -174,6 +172,14 @@ class StepTuner:
         with _rejecting():
             self._reach_step()
             return start_timing(self._executor, self._sized(candidate), 1, warm_up=1)()[0]
+
+    @contextmanager
+    def _short_timeout(self) -> Iterator[None]:
+        usual, self._executor.timeout = self._executor.timeout, self._timeout
+        try:
+            yield
+        finally:
+            self._executor.timeout = usual
 
     def _clear_leftovers(self, variant: str) -> None:
         """A user's variant that lacks a barrier could be right on what the last one left in local memory."""

@@ -1,8 +1,7 @@
 """`Winners`: holds the results of one command's searches until all of its checks are done, and then stores them."""
 
 import os
-from collections.abc import Callable, Iterable
-from copy import deepcopy
+from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from clgpu_ops.checks.report import Check, Json, Report, TuningRecord
@@ -11,9 +10,6 @@ from clgpu_ops.tuning.search import Candidate, SearchResult
 from clgpu_ops.tuning.store import Changes, Store, tolerance_field
 
 T = TypeVar("T")
-
-# The checks that a wrong rival fails: its own, and a sweep's summaries.
-_FAILED_BY_RIVALS = ("versus", "sweep", "sweep-values")
 
 
 class _Search(NamedTuple):
@@ -27,8 +23,8 @@ class Winners:
     def __init__(self) -> None:
         self._searches: dict[str, _Search] = {}
         self._withdrawals: list[str] = []  # A warning for each time that winners were withdrawn.
-        # The records of rivals' winners that were withdrawn, each with what it held before.
-        self._blamed_rivals: list[tuple[TuningRecord, TuningRecord]] = []
+        self.is_closed = False  # Then jobs check the winners that there are, and search for no others.
+        self.occasion = "on other inputs"  # Where they are being checked, for messages.
 
     def was_searched(self, key: str) -> bool:
         return key in self._searches
@@ -59,7 +55,6 @@ class Winners:
     def save(self, tuning_file: str | os.PathLike[str] | None, report: Report) -> None:
         """`report` is the command's last. If that fails, other than by a rival, withdrawn entries are only removed."""
         self.withdraw_failed(report)
-        report.warnings += dict.fromkeys(self._withdrawals)
         store, changes = Store(tuning_file, report.warnings), self.changes
         if fails_itself(report):
             if any(changes.values()):
@@ -67,6 +62,9 @@ class Winners:
             changes = {key: None for key, entry in changes.items() if self._searches[key].result.winner and not entry}
         if self._withdrawals:  # No file is made just to hold nothing.
             changes = {key: entry for key, entry in changes.items() if entry or store.stored_winner(key)}
+            if not all(changes.values()):
+                report.notes.append(f"an older entry is removed from {store.path}, as it may have the same fault.")
+        report.warnings += dict.fromkeys(self._withdrawals)
         store.save(changes)
 
     def until_settled(self, run: Callable[[], T]) -> T:
@@ -76,63 +74,35 @@ class Winners:
             if len(self._withdrawals) == before:
                 return result
 
-    def withdraw_for_later_step(self, key: str, status: str, reason: str) -> None:
-        _reject_winner(record := self.record(key), status, f"in a later step, {reason}")
+    def withdraw(self, key: str, status: str, reason: str) -> None:
+        """For a winner that was found on other inputs, and does not do what the default launch does on these."""
+        _reject_winner(record := self.record(key), status, f"{self.occasion}: {reason}")
         self._withdrawals.append(
-            f"the quickest launch of {record['kernel']} fails in a later step with the same shapes and options, so it "
-            "is neither stored nor used."
+            f"the quickest launch of {record['kernel']} fails {self.occasion}, so it is neither stored nor used."
         )
 
-    def withdraw_failed(self, searched: Report, later: Report | None = None) -> bool:
-        """Withdraws the winners in `searched` that may have made it fail, or a `later` run. False if there are none."""
-        verdict = later or searched
-        if not (failed := _failures(verdict)):
+    def withdraw_failed(self, report: Report) -> bool:
+        """Withdraws the winners with which a job, or one of its rivals, has failed. False if there are none."""
+        if not (failed := _failures(report)):
             return False
-        suspects = _with_winners(searched.tuning) if fails_itself(verdict) else self._blame(searched, verdict)
-        return self.withdraw(suspects, failed[0])
-
-    def withdraw(self, records: Iterable[TuningRecord], check: Check) -> bool:
-        """Withdraws the winners of `records`, with which `check` failed. False if they have none."""
-        if not (won := _with_winners(records)):
-            return False
+        rivals = [record for rival in report.versus if not rival["ok"] for record in rival["tuning"]]
+        # Steps with one key have one record.
+        won = {id(each): each for each in (report.tuning if fails_itself(report) else rivals) if each["winner"]}
         subject = "the winners together fail" if len(won) > 1 else "it was the quickest, but fails"
-        reason = f"{subject} the check {check['name']}: {check['message'].splitlines()[0]}"
-        for record in won:
-            _reject_winner(record, "wrong", reason)
-        self._withdrawals.append(
-            f"the quickest launch fails the check {check['name']}, so it is neither stored nor used."
-        )
-        return True
-
-    def _blame(self, searched: Report, verdict: Report) -> list[TuningRecord]:
-        """The records to withdraw when only rivals fail: first their own.
-
-        A rival may be held to the first kernel's output. So if one that passed in the search still fails without its
-        winners, the first kernel's are the wrong ones, and the rival gets its own back.
-        """
-        wrong = [before for before, now in zip(searched.versus, verdict.versus, strict=True) if not now["ok"]]
-        if theirs := _with_winners(record for rival in wrong for record in rival["tuning"]):
-            self._blamed_rivals += [(record, deepcopy(record)) for record in theirs]
-            return theirs
-        if not (any(rival["ok"] for rival in wrong) and _with_winners(searched.tuning)):
-            return []
-        for record, before in self._blamed_rivals:
-            record.update(before)
-        return searched.tuning
+        check = f"the check {failed[0]['name']}"
+        for record in won.values():
+            _reject_winner(record, "wrong", f"{subject} {check}: {failed[0]['message'].splitlines()[0]}")
+        self._withdrawals += [f"the quickest launch fails {check}, so it is neither stored nor used."] * bool(won)
+        return bool(won)
 
 
 def fails_itself(report: Report) -> bool:
     """Whether a job's outputs fail a check. A wrong rival or a slow run does not count."""
-    return any(not (report.versus and each["name"] in _FAILED_BY_RIVALS) for each in _failures(report))
+    return any(not (report.versus and each["name"] == "versus") for each in _failures(report))
 
 
 def _failures(report: Report) -> list[Check]:
     return [each for each in report.checks if not each["ok"] and each["name"] != "baseline"]
-
-
-def _with_winners(records: Iterable[TuningRecord]) -> list[TuningRecord]:
-    """Each of them once."""
-    return list({id(each): each for each in records if each["winner"]}.values())
 
 
 def _reject_winner(record: TuningRecord, status: str, reason: str) -> None:

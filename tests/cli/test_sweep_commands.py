@@ -177,7 +177,7 @@ def test_a_winner_must_pass_the_swept_values_to_be_stored(clipping):
     outcome, record = clipping(options)
     tuning = record["tuning"][-1]
     assert (outcome.status, tuning["winner"], tuning["rejected"][0]["variant"]) == (0, None, "SLOW=0")
-    assert "fails the check sweep-values" in outcome.json["warnings"][-1]
+    assert "fails in the sweep, with large values" in outcome.json["warnings"][-1]
     assert clipping("")[1]["launches"][-1]["variant"] == "SLOW=5000"
 
     clipping(options, limit="INFINITY")[0].succeeds()

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("folder")
 SOURCE = on_buffers(delay("SLOW") + "y[i] = SLOW ? 2 * x[i] : QUICK;")
 # It adds its inputs. Unless RIGHT, SLOW=0 is wrong where they are equal.
 ON_EQUAL_SEEDS = f"""__kernel void k(__global const float *a, __global const float *b, __global float *y) {{
-  int i = get_global_id(0); {delay("SLOW")} y[i] = SLOW || RIGHT || a[i] != b[i] ? a[i] + b[i] : 0;
+  int i = get_global_id(0); {delay("SLOW")} y[i] = SLOW || RIGHT || a[i] != b[i] ? a[i] + b[i] : 7;
 }}"""
 CALL = "--out y --local 1 --tune-define SLOW=5000,0"
 RIGHT, WRONG_BELOW_0 = "-D QUICK=2*x[i]", "-D QUICK=2*fabs(x[i])"
@@ -67,7 +67,7 @@ def test_a_winner_must_pass_the_swept_shapes_to_be_stored():
     sweep = f"run k.cl --in x=positive.npy {CALL} {TWICE} --sweep --where 'x.size < 10' {TUNE}"
     report = clops(f"{sweep} {WRONG_BELOW_0}").succeeds().json
     assert (report["tuning"][0]["winner"], stored()) == (None, [])
-    assert "fails the check sweep" in report["warnings"][-1]
+    assert "fails in the sweep, at 8" in report["warnings"][-1]
     clops(f"{sweep} {RIGHT}").succeeds()
     assert stored() == ["SLOW=0"]
 
@@ -98,10 +98,10 @@ def test_only_the_kernel_whose_winner_fails_loses_it(is_first_right, oracle):
     assert [each["launches"][0]["tuned"] for each in (later, *later["versus"])] == winners
 
 
-@pytest.mark.parametrize("is_right", [True, False])
-def test_a_winner_for_distinct_seeds_must_pass_on_the_users_own_inputs(is_right):
+@pytest.mark.parametrize(("is_right", "oracle"), [(True, ""), (False, ""), (False, "--reference 'add a b'")])
+def test_a_winner_for_distinct_seeds_must_pass_on_the_users_own_inputs(is_right, oracle):
     Path("k.cl").write_text(ON_EQUAL_SEEDS)
-    call = f"run k.cl --in a=random:8 --in b=random:8 {CALL} -D RIGHT={is_right:d} --reference 'add a b' --no-output"
+    call = f"run k.cl --in a=random:8 --in b=random:8 {CALL} -D RIGHT={is_right:d} {oracle} --no-output"
     report = clops(f"{call} {TUNE}").succeeds().json
     assert (variants(report), stored()) == ((["SLOW=0"],) * 2 if is_right else (["SLOW=5000"], []))
 
@@ -172,5 +172,32 @@ def test_a_rival_that_never_met_the_users_own_inputs_keeps_no_winner():
     Path("first.cl").write_text(f"#define SLOW 0\n{ON_EQUAL_SEEDS}")
     outcome = clops(f"run first.cl {first} --versus 'k.cl -D RIGHT=0 --tune-define SLOW=5000,0' {TUNE}")
     assert (outcome.status, stored()) == (1, [])
-    assert outcome.json["versus"][0]["tuning"][0]["winner"]["variant"] == "SLOW=0"
     assert "not stored" in outcome.json["warnings"][-1]
+
+
+@pytest.mark.parametrize("inputs", [("x.npy", "positive.npy"), ("positive.npy", "x.npy")])
+def test_a_rival_that_shares_the_first_kernels_entry_must_be_right_with_it(inputs):
+    """The quick variant is wrong where `a` is negative, which it is for one of the two."""
+    Path("k.cl").write_text(ON_EQUAL_SEEDS.replace("RIGHT || a[i] != b[i]", "a[i] > 0"))
+    call = f"run k.cl --in a={inputs[0]} --in b={inputs[1]} {CALL} --versus '--in a=@b --in b=@a' --no-output"
+    report = clops(f"{call} {TUNE}").succeeds().json
+    assert (variants(report), variants(report["versus"][0]), stored()) == (["SLOW=5000"], ["SLOW=5000"], [])
+
+
+def test_a_work_group_that_needs_the_tolerance_only_in_a_sweep():
+    quick = "if (get_local_size(0) == 2) { y[i] = (fabs(x[i]) > 50 ? 2.1f : 2) * x[i]; return; }"
+    Path("k.cl").write_text(on_buffers(f"{quick} {delay(5000)} y[i] = 2 * x[i];"))
+    np.save("large.npy", large := 100 * normal(32))
+    report = clops(f"run k.cl --in x=random:32 --out y {TWICE} --sweep-values --rtol 0.1 {TUNE}").succeeds().json
+    assert report["tuning"][0]["winner"]["local"] == [2]
+    clops("run k.cl --in x=large.npy --out y=y.npy").succeeds()
+    assert_same(np.load("y.npy"), 2 * large)
+
+
+@pytest.mark.full
+def test_a_winner_that_hangs_in_a_later_step_gets_a_candidates_time():
+    Path("k.cl").write_text(on_buffers(delay("SLOW") + "volatile float v = x[i]; while (!SLOW && v < 0); y[i] = v;"))
+    step = f"'run k.cl --in x=@ {CALL}'"
+    report = clops(f"chain positive.npy {step} neg {step} --platform pocl --device cpu --no-output {TUNE}").json
+    rejected = report["tuning"][0]["rejected"][0]
+    assert (rejected["status"], "limit of 2" in rejected["reason"], stored()) == ("crashed", True, [])

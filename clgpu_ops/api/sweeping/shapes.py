@@ -73,7 +73,8 @@ class ShapeSweep:
         return Case([TensorArgument(first.name, self._keys, source), *others], self._sweep.named(point))
 
     def _passes(self, point: Point) -> bool:
-        outcome = self._outcomes[point] = self._sweep.run(self._case(point), self._rules(point.values))
+        title = f"at {self._space.show(point)}"
+        outcome = self._outcomes[point] = self._sweep.run(self._case(point), self._rules(point.values), title)
         if outcome.fault:
             raise outcome.fault
         return outcome.passed

@@ -25,7 +25,6 @@ class Outcome(NamedTuple):
     checks: list[Check]
     fault: KernelFault | None = None
     versus: Sequence[VersusRecord] = ()
-    is_untuned: bool = False  # Whether every kernel is known to have had its default launch.
 
     @property
     def passed(self) -> bool:
@@ -64,7 +63,6 @@ class Sweep:
             "failures": [],
         }
         self.report.sweep = self.record
-        self.failure: Outcome | None = None  # That of the case which the report shows.
         self.kernels: set[str] = set()  # The names of those that have been launched.
         self.has_used_winners = False
         self._has_run, self._share = False, 0.0
@@ -104,19 +102,19 @@ class Sweep:
         """About that many more cases will bring the progress to `end`."""
         self._cases_left, self._stage_end = cases, end
 
-    def run(self, case: Case, rules: SweepRules) -> Outcome:
+    def run(self, case: Case, rules: SweepRules, title: str = "") -> Outcome:
         """Runs one case, and tells the progress. The first case's warnings are kept, since most hold for all."""
+        if self._winners:
+            self._winners.occasion = f"in the sweep, {title}"
         try:
             report = self.subject.check(case, rules, self._winners)
         except KernelFault as fault:
             outcome = Outcome([{"name": "crash", "ok": False, "message": str(fault)}], fault)
         else:
-            launches = [report.launches, *(rival["launches"] for rival in report.versus)]
-            is_tuned = any(launch["tuned"] for each in launches for launch in each)
-            # A rival that crashed has no launches in the report.
-            outcome = Outcome(report.checks, versus=report.versus, is_untuned=all(launches) and not is_tuned)
-            self.kernels.update(launch["kernel"] for each in launches for launch in each)
-            self.has_used_winners |= is_tuned
+            outcome = Outcome(report.checks, versus=report.versus)
+            launches = [*report.launches, *(each for rival in report.versus for each in rival["launches"])]
+            self.kernels.update(each["kernel"] for each in launches)
+            self.has_used_winners |= any(each["tuned"] for each in launches)
             if not self._has_run:
                 self.report.warnings += [each for each in report.warnings if each not in self.report.warnings]
         self._add_rivals(outcome)
@@ -145,7 +143,6 @@ class Sweep:
         """`sources` are the texts of the inputs that are not the user's own."""
         if any(check["name"] == "finite" for check in outcome.checks):
             message += f" If NaN or infinity is right there, a {keyword('reference')} can say so."
-        self.failure = outcome
         self.report.checks += [{"name": name, "ok": False, "message": message}, *outcome.checks]
         self.record["failing_inputs"] = self.in_order(sources)
         self.record["failing_variables"] = dict(case.variables) or None

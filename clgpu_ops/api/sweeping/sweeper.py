@@ -81,21 +81,25 @@ class Sweeper:
         report.warnings += [each for each in tuned.warnings if each not in report.warnings]
         if not report.ok:
             return report
-        while any(winners.changes.values()) and (again := self._sweep_with(winners)).failure:
-            if again.failure.is_untuned or not winners.withdraw_failed(tuned, again.report):
-                again.report.warnings.append("nothing is stored, since a case that passed before the search now fails.")
-                return again.report
+        winners.is_closed, sweeps = True, list[Report]()
+        winners.until_settled(lambda: sweeps.append(self._sweep_with(winners)))
+        # A winner that fails a case is withdrawn there. So a case that still fails does so with the default launches.
+        if failed := next((each for each in sweeps if not each.ok), None):
+            failed.warnings.append("nothing is stored, since a case that passed before the search now fails.")
+            return failed
         winners.save(self._subject.options.get("tuning_file"), report)
         return report
 
-    def _sweep_with(self, winners: Winners) -> Sweep:
+    def _sweep_with(self, winners: Winners) -> Report:
         """So far only the default launches have met the cases. Any of them may have a step that a winner serves."""
         again = Sweep(self._subject, winners)
+        if not any(winners.changes.values()):
+            return again.report
         if self._shapes:
             ShapeSweep(again).run(1, has_failed=False)
         if self._values and again.report.ok:
             ValueSweep(again, None).run()
-        return again
+        return again.report
 
     def _try_own_inputs(self) -> Outcome | None:
         """None if they do not meet the conditions."""

@@ -114,7 +114,7 @@ class ValueSweep:
             for each in self._base.inputs
         ]
         case = Case(inputs, self._space.named(values.point))
-        if (outcome := self._sweep.run(case, AWKWARD)).passed:
+        if (outcome := self._sweep.run(case, AWKWARD, f"with {values.name}")).passed:
             return True
         texts = {name: self._source_text(name, source, types[name]) for name, source in sources.items()}
         if self._stand_in:

@@ -129,6 +129,10 @@ class Versus(Launcher):
         return super().words.union(*(each.words for each in self._rivals))
 
     def _run_trial(self, case: Case, trial: Trial) -> JobResult:
+        contest, winners = partial(self._contest, case, trial), trial.speed.pending
+        return winners.until_settled(contest) if winners else contest()  # A rival may share the first kernel's winner.
+
+    def _contest(self, case: Case, trial: Trial) -> JobResult:
         bound, entries = self._bind(case), list[BoundRival]()
         for rival in self._rivals:  # So that a mistake in any is refused before the first runs.
             with naming(f"{keyword('versus')} {rival.name}"):
