@@ -3,9 +3,10 @@
 import os
 import sys
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, cast
 
-from clgpu_ops.api.models.inputs import by_name, fitted, guessed_shapes, random_inputs
+from clgpu_ops.api.models.inputs import Reseeded, by_name, fitted, guessed_shapes, random_inputs
 from clgpu_ops.api.models.model import TensorWatcher
 from clgpu_ops.api.models.prepared import (
     MissingValues,
@@ -35,6 +36,7 @@ from clgpu_ops.tensors.loaded import Remarks
 from clgpu_ops.tensors.npy import save_npy
 from clgpu_ops.tensors.output import is_stdout, open_output
 from clgpu_ops.tensors.sources import Source, split_name
+from clgpu_ops.tensors.streams import distinct_seeds
 
 Values = Mapping[str, Any]
 
@@ -72,7 +74,8 @@ def run_model(session: Session, values: Values) -> int:
     arrays = arrays or random_inputs(model.network, remarks.notes)
     if goldens:
         run_options["expect"] = {name: session.read(source) for name, source in goldens.items()}
-    run, observers = ModelRun(model, arrays, run_options, remarks), _observers(session, model, values)
+    run = ModelRun(model, arrays, run_options, remarks, _reseeded(session, file, sources, arrays))
+    observers = _observers(session, model, values)
     for path in (*paths, values["trace"], values["heatmap"]):
         session.claim(path)
     runner = session.runner(values["platform"], values["device"])
@@ -135,6 +138,17 @@ def _sources(
     sources = session.sources(*inputs.values(), *others, goldens=list(goldens.values()))
     golden_sources = sources[len(sources) - len(goldens) :]
     return dict(zip(inputs, sources, strict=False)), dict(zip(goldens, golden_sources, strict=True))
+
+
+def _reseeded(
+    session: Session, file: ModelFile, sources: Mapping[str, Source], arrays: Mapping[str, Array]
+) -> Reseeded | None:
+    if not (seeds := distinct_seeds(sources)):
+        return None
+    drawn = {name: session.read(replace(sources[name], seed=seed)) for name, seed in seeds.items()}
+    return Reseeded(
+        seeds, {**arrays, **{name: fitted(name, file.inputs[name], each, Remarks()) for name, each in drawn.items()}}
+    )
 
 
 def _add_outputs(session: Session, file: ModelFile, sources: Mapping[str, Source], values: Values) -> list[str | None]:

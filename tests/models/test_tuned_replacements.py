@@ -89,3 +89,34 @@ def test_verify_runs_the_winner_that_a_tolerance_admits():
     net.save(net.Tanh("x"))
     for options in (TUNE, ()):
         assert variants(model("--verify", "--rtol", 0.1, *options)) == ["SLOW=0"]
+
+
+@pytest.fixture
+def adding():
+    """Runs a model of a + b on random inputs with one seed. Its kernel reads `a` for `b` unless SLOW."""
+    Path("k.cl").write_text(f"""__kernel void k(__global const float *a, __global const float *b, __global float *y) {{
+      int i = get_global_id(0); {delay("SLOW")} y[i] = a[i] + (SLOW ? b : a)[i];
+    }}""")
+    net = Net(a=normal(8), b=normal(8))
+    net.save(net.Add("a", "b", name="sum"))
+
+    def run(macros, *options):
+        replace = "--replace", f"sum=run k.cl --in a=@ --in b=@1 --out y --local 1 {macros}"
+        files = "--tuning-file", "t.json", "-o", "y.npy", "--json"
+        return cli("model", "net.onnx", "random:8", "random:8", *replace, *files, *options)
+
+    return run
+
+
+def test_verify_finds_inputs_that_are_mixed_up(adding):
+    wrong = adding("-D SLOW=0", "--verify")
+    assert (wrong.status, wrong.json["first_bad"]) == (1, "sum")
+    assert "That is with :seed=1 on b" in wrong.json["checks"][-1]["message"]
+    assert "can hide a mix-up" in adding("-D SLOW=0").succeeds().err
+    assert "mix-up" not in adding("-D SLOW=1", "--verify").succeeds().err
+    assert_same(np.load("y.npy"), 2 * normal(8))
+
+
+def test_no_variant_wins_by_mixing_them_up(adding):
+    for options in (TUNE, ()):
+        assert variants(adding("--tune-define SLOW=5000,0", *options)) == ["SLOW=5000"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,13 @@ from clgpu_ops.tensors.matching import has_open_shape
 from clgpu_ops.tensors.shapes import Shape, plural, show_shape
 
 _GUESSED_SIZE = 64  # For a dynamic size other than the batch. It suits most strides, and is short enough for a text.
+
+
+class Reseeded(NamedTuple):
+    """A model's inputs again, with distinct seeds for the random ones that share one."""
+
+    seeds: Mapping[str, int]
+    inputs: Mapping[str, Array]
 
 
 def by_name(file: ModelFile, in_order: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,13 +3,14 @@
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from clgpu_ops.api.models.deployment import Deployment, is_fault
+from clgpu_ops.api.models.inputs import Reseeded
 from clgpu_ops.api.models.precision import find_precision
 from clgpu_ops.api.models.prepared import Prepared
 from clgpu_ops.api.models.reporting import add_results, beside_builtin, new_report
@@ -27,6 +28,7 @@ from clgpu_ops.errors import InputError, KernelFault, keyword
 from clgpu_ops.tensors.arrays import Array
 from clgpu_ops.tensors.loaded import Remarks
 from clgpu_ops.tensors.shapes import plural
+from clgpu_ops.tensors.streams import reseeded_failure, sharing_warning
 from clgpu_ops.tuning.timer import quantile
 from clgpu_ops.tuning.winners import Winners, fails_itself
 
@@ -44,11 +46,24 @@ def no_progress(title: str) -> AbstractContextManager[Callable[[float], None]]:
     return nullcontext(lambda share: None)
 
 
+class _Pass(NamedTuple):
+    """What one run through a model's stages gives."""
+
+    report: ModelReport
+    outputs: dict[str, Array] | None  # None if a user's kernel gave none.
+    printed: str
+
+
 class ModelRun:
     """The constructor refuses bad options and files, and opens no device."""
 
     def __init__(
-        self, model: Prepared, inputs: Mapping[str, Array], options: Mapping[str, Any], remarks: Remarks
+        self,
+        model: Prepared,
+        inputs: Mapping[str, Array],
+        options: Mapping[str, Any],
+        remarks: Remarks,
+        reseeded: Reseeded | None = None,
     ) -> None:
         self._model, self._inputs, self._options, self._remarks = model, inputs, options, remarks
         network, self._tolerance = model.network, Tolerance.given(options)
@@ -58,6 +73,13 @@ class ModelRun:
         if options.get("find_precision") and model.default.precision != "fp16":
             raise InputError(f"{keyword('find_precision')} is for a run in fp16. Give {keyword(precision='fp16')}.")
         network.check_inputs(inputs)
+        self._reseeded = None
+        if reseeded and model.suits(reseeded.inputs):  # The model's shapes may follow from the values.
+            with suppress(InputError):  # Other random indexes may be out of range.
+                network.check_inputs(reseeded.inputs)
+                self._reseeded = reseeded
+        if reseeded and not (self._reseeded and options.get("verify")):
+            remarks.warnings.append(sharing_warning(reseeded.seeds))
         self._speed = speed_of({"tune_budget": _TUNE_BUDGET, **model.options, **options})
         types = {name: model.layout_of(name) for name in network.outputs}
         self._goldens = goldens_by_name(types, options.get("expect"), self._tolerance is not None, remarks.notes)
@@ -123,9 +145,8 @@ class ModelRun:
         with progress("build") as show:
             loaded.build(show)
         with progress("tune") if speed.tune else no_progress("") as show:
-            run_stages = partial(self._run_stages, loaded, speed._replace(on_progress=show))
             try:
-                report, outputs, printed = speed.pending.until_settled(run_stages) if speed.pending else run_stages()
+                report, outputs, printed = self._run_or_search(loaded, speed._replace(on_progress=show))
             except KernelFault:
                 self._observe_until_fault(loaded, observers)
                 raise
@@ -133,7 +154,8 @@ class ModelRun:
             self._observe_until_fault(loaded, observers)
         else:
             with progress("layers") as show, timed(report.timings_ms, "total"):
-                self._inspect(loaded, report, outputs, observers, show)
+                self._inspect(loaded, report, self._inputs, outputs, observers, show)
+                self._verify_with_distinct_seeds(loaded, report)
             report.checks += [
                 *filter(None, [self._precision_check]),
                 *compare_outputs("expect", self._model, outputs, self._goldens, self._tolerance),
@@ -147,15 +169,32 @@ class ModelRun:
         arrays = () if outputs is None else tuple(network.as_declared(name, outputs[name]) for name in network.outputs)
         return Result(arrays, (), report, printed)
 
-    def _run_stages(self, deployment: Deployment, speed: Speed) -> tuple[ModelReport, dict[str, Array] | None, str]:
-        """The report so far; the outputs, unless a user's kernel gave none; and what the kernels printed."""
+    def _run_or_search(self, deployment: Deployment, speed: Speed) -> _Pass:
+        run = partial(self._run_stages, deployment, self._inputs, speed)
+        if not (winners := speed.pending):
+            return run()
+        if self._reseeded:  # A wrong variant could win on equal inputs, so the user's own only check the winners.
+            self._run_stages(deployment, self._reseeded.inputs, speed._replace(repeat=None))
+            winners.is_closed = True
+        return winners.until_settled(run)
+
+    def _verify_with_distinct_seeds(self, deployment: Deployment, report: ModelReport) -> None:
+        if not (self._reseeded and self._options.get("verify") and report.ok):
+            return
+        seeds, inputs = self._reseeded
+        again, outputs, _ = self._run_stages(deployment, inputs, Speed())
+        if outputs is not None:
+            self._inspect(deployment, again, inputs, outputs, (), lambda share: None)
+        report.add_failures(again, partial(reseeded_failure, seeds))
+
+    def _run_stages(self, deployment: Deployment, inputs: Mapping[str, Array], speed: Speed) -> _Pass:
         report, self._stages_passed = new_report(deployment), 0
         report.notes = [
             *self._remarks.notes,
             *deployment.runner._sanitizer_notes({**self._model.options, **self._options}),
         ]
         report.warnings = list(self._remarks.warnings)
-        tensors, results, replaced = dict(self._inputs), list[StageResult](), dict[str, ReplacementRecord]()
+        tensors, results, replaced = dict(inputs), list[StageResult](), dict[str, ReplacementRecord]()
         tolerance, is_whole = self._tolerance if self._holds_layers else None, True
         for stage, result in deployment.run_stages(tensors, speed, tolerance, self._tunes_replacements):
             results.append(result._replace(arrays={}))
@@ -184,7 +223,7 @@ class ModelRun:
                 f"{keyword(verify=True)} makes that a failure, and says how."
             )
         outputs = deployment.outputs_in(tensors) if is_whole else None
-        return report, outputs, "".join(each.printed for each in results)
+        return _Pass(report, outputs, "".join(each.printed for each in results))
 
     def _observe_until_fault(self, deployment: Deployment, observers: Sequence[Observer]) -> None:
         """Shows the observers the layers before a faulty kernel, so that they can still save its inputs."""
@@ -204,21 +243,23 @@ class ModelRun:
         self,
         deployment: Deployment,
         report: ModelReport,
+        inputs: Mapping[str, Array],
         outputs: Mapping[str, Array],
         observers: Sequence[Observer],
         on_progress: Callable[[float], None],
     ) -> None:
         """Runs the layers one by one, if anything wants to see them."""
         verifies = bool(self._options.get("verify"))
-        if not (verifies or self._dumps or observers):
+        dumps = self._dumps if inputs is self._inputs else {}
+        if not (verifies or dumps or observers):
             return
         from clgpu_ops.api.models.dumps import DumpChecker
         from clgpu_ops.api.models.verifying import Verifier
 
         verifier = Verifier(deployment, report) if verifies else None
-        checker = DumpChecker(deployment, report, self._dumps, self._tolerance) if self._dumps else None
+        checker = DumpChecker(deployment, report, dumps, self._tolerance) if dumps else None
         checks = Checks(verifies, tolerance=self._tolerance if self._holds_layers else None, allow_overflow=True)
-        stepwise = walk(deployment, self._inputs, checks, [*filter(None, [verifier, checker]), *observers], on_progress)
+        stepwise = walk(deployment, inputs, checks, [*filter(None, [verifier, checker]), *observers], on_progress)
         if verifier:
             verifier.finish(outputs, stepwise)
         if checker:
