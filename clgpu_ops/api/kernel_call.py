@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 from clgpu_ops.api.rerunning import KernelRerunner
 from clgpu_ops.api.settings import limits_of
+from clgpu_ops.api.trusted_run import VariantJudge
 from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.device.served import ServedDevice
 from clgpu_ops.engine.job import Job, JobResult
+from clgpu_ops.engine.judge import NO_SWEEP, SweepRules
 from clgpu_ops.engine.settings import Checks, Speed
 from clgpu_ops.errors import InputError, KernelFault, KernelTimeout, keyword
 from clgpu_ops.graph.graph import Graph
@@ -82,10 +84,12 @@ class KernelCall:
         default = Candidate(self._variants[0], None)
         return KernelRerunner(bound.kernel, bound.binding, self.device, self._limits, self.unjudged, default)
 
-    def run(self, bound: BoundCall, speed: Speed, keep: bool, **checks: Any) -> JobResult:
+    def run(self, bound: BoundCall, speed: Speed, keep: bool, rules: SweepRules = NO_SWEEP, **checks: Any) -> JobResult:
         """Runs the kernel, and looks for its faults. `checks` are further fields of `Checks`."""
         binding, text = bound.binding, self._options.get("sanitize") and bound.binding.built.text
         checks = {"padding": self._options.get("check_padding", False), "tolerance": self.tolerance, **checks}
+        if speed.tune and not self.tolerance:
+            checks["variant_judge"] = VariantJudge(binding, self.rerunner(bound), rules)
         sanitizer = (lambda: sanitizer_check(self.device.take_sanitizer_log(), text)) if text else None
         job = Job(bound.graph, self.device, self.unjudged._replace(sanitizer=sanitizer, **checks), speed, (), keep)
         try:

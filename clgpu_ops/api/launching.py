@@ -57,7 +57,7 @@ class Launcher(Subject):
         judge = self.reference.judge(facts, self._tolerance, trial.rules) if self.reference else None
         verdicts = Verdicts(facts, self._kernel.rerunner(bound), goldens, judge, self._tolerance)
         finite = trial.rules.awkward_values and not self.has_oracle
-        result = self._kernel.run(bound, trial.speed, trial.keep, judge=verdicts, finite=finite)
+        result = self._kernel.run(bound, trial.speed, trial.keep, trial.rules, judge=verdicts, finite=finite)
         result.report.notes += notes
         result.report.warnings += verdicts.warnings()
         return result

@@ -31,6 +31,8 @@ class Checks(NamedTuple):
     # The rest are for kernels that may be faulty.
     # Given their outputs by name, and the launch that made them.
     judge: Callable[[Mapping[str, Array], Candidate], list[Check]] | None = None
+    # The same against the default launch, for a tuner's candidate whose output nothing else checks.
+    variant_judge: Callable[[Mapping[str, Array], Candidate], list[Check]] | None = None
     timeout: float | None = None
     allow_unwritten: bool = False
     padding: bool = False

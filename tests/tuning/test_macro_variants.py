@@ -123,3 +123,28 @@ def test_a_value_is_illegal_if_its_step_cannot_tell_that_it_meets_a_condition():
     options = "--where", "@step2.size % TILE == 0", "--tune", "--tune-budget", "600", "--tuning-file", "t.json"
     (rejected,) = cli("chain", "random:7", *steps, *options, "--json").succeeds().json["tuning"][0]["rejected"]
     assert (rejected["status"], "@step2.size is unknown here" in rejected["reason"]) == ("illegal", True)
+
+
+@pytest.mark.full
+def test_a_sum_in_another_order_stays_right_on_swept_values(runner):
+    """On equal values its errors all have one sign, and so do not look like rounding."""
+    Path("k.cl").write_text(
+        ROW_SUMS.replace("  float parts", f"  {{ int i = 0; {delay('5000 * !WAY')} }}\n  float parts")
+    )
+    call = Kernel("k.cl"), {"x": normal(16, 1024)}, {"y": 16}, {"width": 1024}
+    report = runner.launch(*call, **SEARCH, tune_define={"WAY": [0, 1, 2, 3]}, sweep_values=True).report
+    assert (wrong_variants(report), report.tuning[0]["winner"]["variant"]) == (["WAY=2", "WAY=3"], "WAY=1")
+
+
+@pytest.mark.full
+def test_a_half_sum_that_is_kept_in_float_is_right_and_a_short_one_is_wrong(runner):
+    Path("k.cl").write_text("""#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+    __kernel void k(__global const half *x, __global half *y) {
+      half narrow = 0;
+      float wide = 0;
+      x += get_global_id(0) * 512;
+      for (int i = 0; i < 512 - (WAY == 2); i++) narrow += x[i], wide += x[i];
+      y[get_global_id(0)] = WAY ? (half)wide : narrow;
+    }""")
+    call = Kernel("k.cl"), {"x": normal(128, 512).astype(np.float16)}, {"y": 128}
+    assert wrong_variants(runner.launch(*call, **SEARCH, tune_define={"WAY": [0, 1, 2]}).report) == ["WAY=2"]

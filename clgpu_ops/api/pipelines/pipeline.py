@@ -245,7 +245,9 @@ class Pipeline(Subject):
             if trial.speed.tune:
                 flow.back_up()
             with naming(stage.title):
-                result = stage.run(bound, Wishes(_share_of(trial.speed, place, count), read, padding, finite))
+                result = stage.run(
+                    bound, Wishes(_share_of(trial.speed, place, count), read, padding, finite, trial.rules)
+                )
             result.report.warnings += self._stale_reads(planned, place, result.changed)
             done.reports.append(result.report)
             done.printed += result.printed

@@ -14,6 +14,7 @@ from clgpu_ops.api.settings import new_graph, operand
 from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.device.served import ServedDevice
 from clgpu_ops.engine.job import Job, JobResult
+from clgpu_ops.engine.judge import SweepRules
 from clgpu_ops.engine.settings import Checks, Speed
 from clgpu_ops.errors import InputError, keyword, naming
 from clgpu_ops.graph.graph import Graph, Value
@@ -56,6 +57,7 @@ class Wishes(NamedTuple):
     read: Sequence[Value]  # What comes back to the host.
     padding: bool
     finite: bool
+    rules: SweepRules
 
 
 class Stage(ABC):
@@ -138,7 +140,8 @@ class KernelStage(Stage):
 
     def run(self, bound: BoundStage, wishes: Wishes) -> JobResult:
         assert bound.call is not None
-        result = self.kernel_call.run(bound.call, wishes.speed, keep=True, padding=wishes.padding, finite=wishes.finite)
+        checks = {"padding": wishes.padding, "finite": wishes.finite}
+        result = self.kernel_call.run(bound.call, wishes.speed, keep=True, rules=wishes.rules, **checks)
         result.report.warnings[:0] = bound.warnings
         return result
 

@@ -1,7 +1,6 @@
 """`Versus`: runs the first kernel and its rivals, checks each, and times those that are right."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -10,8 +9,8 @@ import numpy as np
 
 from clgpu_ops.api.kernel_call import BoundCall
 from clgpu_ops.api.launching import Launcher
-from clgpu_ops.api.rerunning import Rerunner
 from clgpu_ops.api.subject import Case, Trial
+from clgpu_ops.api.trusted_run import TrustedRun
 from clgpu_ops.api.verdicts import Verdicts
 from clgpu_ops.api.versus.rivals import BoundRival, First, Rival, make_rival
 from clgpu_ops.checks.compare import compare
@@ -22,7 +21,7 @@ from clgpu_ops.engine.job import JobResult
 from clgpu_ops.engine.judge import Judge, SweepRules
 from clgpu_ops.engine.sensitivity import ByName
 from clgpu_ops.engine.settings import Speed
-from clgpu_ops.errors import ClopsError, InputError, KernelFault, keyword, naming
+from clgpu_ops.errors import KernelFault, keyword, naming
 from clgpu_ops.kernels.bound_case import BoundCase, stored_values
 from clgpu_ops.kernels.call import Call
 from clgpu_ops.kernels.kernel import Kernel
@@ -34,23 +33,10 @@ from clgpu_ops.tuning.timer import Contender, quantile
 
 
 @dataclass(frozen=True)
-class _FirstRun:
+class _FirstRun(TrustedRun):
     """What the first kernel got and gave, as the measure for a rival."""
 
-    inputs: ByName
-    outputs: ByName
-    rerunner: Rerunner
     tolerance: Tolerance | None
-    rules: SweepRules
-
-    @cached_property
-    def in_float(self) -> Judge | None:
-        """Its float build as a reference, if it computes in half and has one that runs."""
-        if rerunner := self.rerunner.in_float():
-            function = partial(_outputs_of, rerunner)
-            with suppress(ClopsError):
-                return Judge(function, self.inputs, function(self.inputs), None, self.rules)
-        return None
 
 
 @dataclass(frozen=True)
@@ -77,18 +63,10 @@ class _Judging:
 
     @cached_property
     def _judge(self) -> Judge:
-        """The first kernel as a reference. If it computes in half, its float build is the better one."""
-        first, inputs = self.first, stored_values(self.rival.facts.inputs)
-        own = first.in_float or Judge(partial(_outputs_of, first.rerunner), first.inputs, first.outputs, None)
+        """The first kernel as a reference, on the inputs as the rival stores them."""
+        first, own, inputs = self.first, self.first.judge, stored_values(self.rival.facts.inputs)
         is_same = all(np.array_equal(inputs[name], array, equal_nan=True) for name, array in first.inputs.items())
         return Judge(own.function, inputs, own.expected if is_same else own.function(inputs), None, first.rules)
-
-
-def _outputs_of(rerunner: Rerunner, inputs: ByName) -> ByName:
-    try:
-        return rerunner.outputs(inputs)
-    except KernelFault as fault:  # The changed values may have been indices.
-        raise InputError(f"on other values the first kernel {fault}.") from None
 
 
 def _half_faults(first: _FirstRun, facts: BoundCase, done: list[Check]) -> list[Check]:
@@ -168,7 +146,7 @@ class Versus(Launcher):
         used = Candidate(launch["variant"], tuple(launch["local"] or ()) or None)
         outputs = {str(value.name): result.arrays[value] for value in result.outputs}
         rerunner = self._kernel.rerunner(bound).with_launch(used)
-        return _FirstRun(stored_values(bound.binding.inputs), outputs, rerunner, self._tolerance, rules)
+        return _FirstRun(stored_values(bound.binding.inputs), outputs, rerunner, rules, self._tolerance)
 
     def _run_rival(
         self, rival: Rival, run: Callable[[], JobResult], record: VersusRecord, report: Report
