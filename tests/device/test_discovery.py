@@ -192,6 +192,7 @@ def test_too_little_address_space_is_no_hang():
 
 
 def test_a_forked_process_is_told_so(runner, monkeypatch):
+    runner.run(Scale(), [1])  # Else a remote runner would connect under the false id, and be lost to later tests.
     monkeypatch.setattr("os.getpid", lambda: -1)
     with pytest.raises(DeviceError, match="spawn"):
         runner.run(Scale(), [1])

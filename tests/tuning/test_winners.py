@@ -35,6 +35,12 @@ def clops(line, *more):
     return cli(*shlex.split(line), *more, "--tuning-file", "t.json", "--json")
 
 
+def write_with_a_quick_group(factor):
+    """It doubles 33 values slowly. In groups of 16, which no driver can choose, it is quick and uses `factor`."""
+    quick = f"if (get_local_size(0) == 16) {{ y[i] = ({factor}) * x[i]; return; }}"
+    Path("k.cl").write_text(on_buffers(f"if (i >= 33) return; {quick} {delay(5000)} y[i] = 2 * x[i];"))
+
+
 def variants(report):
     return [each["variant"] for each in report["launches"] if each["kernel"] == "k"]
 
@@ -108,11 +114,9 @@ def test_a_winner_for_distinct_seeds_must_pass_on_the_users_own_inputs(is_right,
 
 @pytest.mark.parametrize(("factor", "needs_tolerance"), [("2.1f", True), ("2", False)])
 def test_a_work_group_that_needs_the_tolerance_serves_no_run_without_it(factor, needs_tolerance):
-    """Only work-groups of 2 are quick."""
-    quick = f"if (get_local_size(0) == 2) {{ y[i] = {factor} * x[i]; return; }}"
-    Path("k.cl").write_text(on_buffers(f"{quick} {delay(5000)} y[i] = 2 * x[i];"))
-    np.save("x.npy", x := normal(32))
-    call = "run k.cl --in x=x.npy --out y=y.npy"
+    write_with_a_quick_group(factor)
+    np.save("x.npy", x := normal(33))
+    call = "run k.cl --in x=x.npy --out y=y.npy --round-global"
     for options in (TUNE, ""):
         assert clops(f"{call} {TWICE} --rtol 0.1 {options}").succeeds().json["launches"][0]["tuned"]
     report = clops(call).succeeds().json
@@ -157,10 +161,10 @@ def test_a_search_in_the_sanitizer_says_whom_it_serves():
 
 
 def test_a_work_group_that_needs_the_tolerance_in_a_later_step():
-    quick = "if (get_local_size(0) == 2) { y[i] = (x[i] < 0 ? 2.1f : 2) * x[i]; return; }"
-    Path("k.cl").write_text(on_buffers(f"{quick} {delay(5000)} y[i] = 2 * x[i];"))
-    np.save("x.npy", x := abs(normal(32)))
-    chain = "chain x.npy 'run k.cl --in x=@ --out y' neg 'run k.cl --in x=@ --out y' -o y.npy"
+    write_with_a_quick_group("x[i] < 0 ? 2.1f : 2")
+    np.save("x.npy", x := abs(normal(33)))
+    step = "'run k.cl --in x=@ --out y --round-global'"
+    chain = f"chain x.npy {step} neg {step} -o y.npy"
     assert clops(f"{chain} --rtol 0.1 {TUNE}").succeeds().json["launches"][0]["tuned"]
     clops(chain).succeeds()
     assert_same(np.load("y.npy"), -4 * x)
@@ -185,12 +189,12 @@ def test_a_rival_that_shares_the_first_kernels_entry_must_be_right_with_it(input
 
 
 def test_a_work_group_that_needs_the_tolerance_only_in_a_sweep():
-    quick = "if (get_local_size(0) == 2) { y[i] = (fabs(x[i]) > 50 ? 2.1f : 2) * x[i]; return; }"
-    Path("k.cl").write_text(on_buffers(f"{quick} {delay(5000)} y[i] = 2 * x[i];"))
-    np.save("large.npy", large := 100 * normal(32))
-    report = clops(f"run k.cl --in x=random:32 --out y {TWICE} --sweep-values --rtol 0.1 {TUNE}").succeeds().json
-    assert report["tuning"][0]["winner"]["local"] == [2]
-    clops("run k.cl --in x=large.npy --out y=y.npy").succeeds()
+    write_with_a_quick_group("fabs(x[i]) > 50 ? 2.1f : 2")
+    np.save("large.npy", large := 100 * normal(33))
+    call = "run k.cl --out y=y.npy --round-global"
+    report = clops(f"{call} --in x=random:33 {TWICE} --sweep-values --rtol 0.1 {TUNE}").succeeds().json
+    assert report["tuning"][0]["winner"]["local"] == [16]
+    assert "needs the tolerance" in clops(f"{call} --in x=large.npy").succeeds().json["notes"][0]
     assert_same(np.load("y.npy"), 2 * large)
 
 
