@@ -137,7 +137,9 @@ def test_an_entry_that_a_condition_rules_out_is_named():
 @pytest.mark.parametrize("name", ["PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS"])
 def test_a_winner_does_not_serve_a_build_that_a_variable_changes(name):
     Path("k.cl").write_text(f"#ifndef QUICK\n#define QUICK 2 * x[i]\n#endif\n{SOURCE}")
-    call = shlex.split(f"run k.cl --in x=x.npy {CALL} -o y.npy --tuning-file t.json --json --platform pocl --device cpu")
+    call = shlex.split(
+        f"run k.cl --in x=x.npy {CALL} -o y.npy --tuning-file t.json --json --platform pocl --device cpu"
+    )
     assert variants(cli(*call, *TUNE.split()).succeeds().json) == ["SLOW=0"]
     assert variants(in_new_process(*call, env={name: ""}).succeeds().json) == ["SLOW=0"]
     in_new_process(*call, env={name: "-DQUICK=7"}).succeeds()
