@@ -51,7 +51,6 @@ class Deployment:
         self.model, self.runner, self.keep_fp32 = model, runner, list(fp32)
         self.device: Device = runner._operator_device
         self._fp32, self._replacements = model.with_folded(fp32), dict[str, "Replacement"]()
-        self._winners = winners
         self._speed = speed_of(model.options)._replace(is_part=True, tune=for_tuning, pending=winners)
         network, replaced = model.network, model.replacements
         layers = needed_layers(model.layers, network.outputs, whole=replaced)
@@ -145,7 +144,7 @@ class Deployment:
 
         if layer.name not in self._replacements:
             self._replacements[layer.name] = Replacement(
-                self.model, layer, self.precision_of(layer), self._kernel_device, self._winners
+                self.model, layer, self.precision_of(layer), self._kernel_device, self._speed.pending
             )
             self._replacements[layer.name].check_call()
         return self._replacements[layer.name]

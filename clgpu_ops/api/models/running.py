@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from clgpu_ops.api.options import require_a_check
 from clgpu_ops.api.results import Result
 from clgpu_ops.api.settings import goldens_by_name, speed_of
 from clgpu_ops.checks.model_report import ModelReport, ReplacementRecord
-from clgpu_ops.checks.report import Check, timed
+from clgpu_ops.checks.report import Check, Report, timed
 from clgpu_ops.checks.tolerance import Tolerance
 from clgpu_ops.engine.settings import Checks, Speed
 from clgpu_ops.errors import InputError, KernelFault, keyword
@@ -85,14 +85,14 @@ class ModelRun:
         self._goldens = goldens_by_name(types, options.get("expect"), self._tolerance is not None, remarks.notes)
         self._dumps, self._stages_passed = {}, 0
         self._precision_check: Check | None = None  # The verdict of find_precision.
-        self._departing: list[str] = []  # The layers whose replacements departed from the reference in the last run.
         self._tunes_replacements = True
         if "expect_dir" in options:
             from clgpu_ops.api.models.dumps import match_dumps
 
             self._dumps = match_dumps(network, os.fspath(options["expect_dir"]), remarks.notes)
         # A tolerance that is meant for the outputs would not suit each layer.
-        self._holds_layers = not (self._goldens or self._dumps or options.get("find_precision"))
+        is_for_outputs = self._goldens or self._dumps or options.get("find_precision")
+        self._layer_tolerance = None if is_for_outputs else self._tolerance
 
     def run(
         self,
@@ -127,13 +127,13 @@ class ModelRun:
             default.report.warnings.append("nothing is tuned, since the default launches fail a check.")
             return default, deploy()
         # A layer whose default launch is wrong cannot check a winner, which another layer's search might give it.
-        self._tunes_replacements = not self._departing
+        self._tunes_replacements = not _departing_layers(default.report)
         loaded = deploy(winners, for_tuning=True)
         result = self._measured(loaded, speed._replace(pending=winners), (), progress)
         if not self._tunes_replacements:
             result.report.warnings.append("no replacement is tuned, since one departs from the reference.")
-        elif self._departing:
-            message = f"the replacement of {self._departing[0]} departs from it."
+        elif departing := _departing_layers(result.report):
+            message = f"the replacement of {departing[0]} departs from it."
             result.report.checks.append({"name": "reference", "ok": False, "message": message})
         if winners.withdraw_failed(result.report):
             default.report.tuning, result, loaded = result.report.tuning, default, deploy(winners)
@@ -195,8 +195,8 @@ class ModelRun:
         ]
         report.warnings = list(self._remarks.warnings)
         tensors, results, replaced = dict(inputs), list[StageResult](), dict[str, ReplacementRecord]()
-        tolerance, is_whole = self._tolerance if self._holds_layers else None, True
-        for stage, result in deployment.run_stages(tensors, speed, tolerance, self._tunes_replacements):
+        is_whole = True
+        for stage, result in deployment.run_stages(tensors, speed, self._layer_tolerance, self._tunes_replacements):
             results.append(result._replace(arrays={}))
             if isinstance(stage.runs, Segment):
                 self._stages_passed += 1
@@ -216,8 +216,7 @@ class ModelRun:
         for record in report.layers:
             if record["name"] in replaced:
                 record["replacement"] = replaced[record["name"]]
-        self._departing = [name for name, each in replaced.items() if not each["ok"]]
-        if (wrong := self._departing) and not self._options.get("verify"):
+        if (wrong := _departing_layers(report)) and not self._options.get("verify"):
             report.warnings.append(
                 f"the replacement departs from the reference in {plural(len(wrong), 'layer')}, first in {wrong[0]}. "
                 f"{keyword(verify=True)} makes that a failure, and says how."
@@ -258,7 +257,7 @@ class ModelRun:
 
         verifier = Verifier(deployment, report) if verifies else None
         checker = DumpChecker(deployment, report, dumps, self._tolerance) if dumps else None
-        checks = Checks(verifies, tolerance=self._tolerance if self._holds_layers else None, allow_overflow=True)
+        checks = Checks(verifies, tolerance=self._layer_tolerance, allow_overflow=True)
         stepwise = walk(deployment, inputs, checks, [*filter(None, [verifier, checker]), *observers], on_progress)
         if verifier:
             verifier.finish(outputs, stepwise)
@@ -280,3 +279,9 @@ class ModelRun:
         report.call_ms = 1e3 * quantile(times[1:] or times, 0.5) if times else None
         if speed.baseline:
             report.checks.append(speed.baseline.check(report))
+
+
+def _departing_layers(report: Report) -> list[str]:
+    """The layers whose replacements depart from the reference."""
+    layers = cast(ModelReport, report).layers
+    return [each["name"] for each in layers if "replacement" in each and not each["replacement"]["ok"]]
