@@ -23,7 +23,7 @@ from clgpu_ops.kernels.references.operator import OperatorReference, parse_refer
 from clgpu_ops.kernels.variables import first_values, parse_variables
 from clgpu_ops.ops.base import Operator
 from clgpu_ops.tensors.streams import distinct_seeds, reseeded_failure, sharing_warning
-from clgpu_ops.tuning.winners import Winners, fails_itself
+from clgpu_ops.tuning.winners import Winners, fails_own_checks
 
 
 class Case(NamedTuple):
@@ -96,7 +96,7 @@ class Subject(ABC):
         """Runs a case once with every check. Raises as `bind` does, and `KernelFault` for a crash or hang.
 
         Its launches are those of a plain run: tuned, if the tuning file has the case. But if the user asked for a new
-        search, they are the defaults. With that search's `winners`, which are closed, it checks those as well.
+        search, they are the defaults. Given that search's `winners`, it checks those too, and searches no further.
         """
         untuned = self._speed.no_tuned or self._speed.tune
         speed = self._speed._replace(repeat=None, tune=bool(winners), no_tuned=untuned, pending=winners)
@@ -134,7 +134,7 @@ class Subject(ABC):
         once, again = Trial(trial.speed._replace(repeat=None, baseline=None), trial.rules), None
         if trial.speed.tune and trial.expect is not None:  # The golden is for the user's inputs, and so comes first.
             untuned = once._replace(speed=once.speed._replace(tune=False, no_tuned=True), expect=trial.expect)
-            if fails_itself(self._run_trial(case, untuned).report):
+            if fails_own_checks(self._run_trial(case, untuned).report):
                 return self._run_trial(case, trial)
         if trial.speed.tune and trial.speed.pending:  # A wrong variant could win on equal inputs.
             again = self._run_trial(reseeded, once).report

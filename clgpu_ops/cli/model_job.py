@@ -143,6 +143,7 @@ def _sources(
 def _reseeded(
     session: Session, file: ModelFile, sources: Mapping[str, Source], arrays: Mapping[str, Array]
 ) -> Reseeded | None:
+    """The inputs with distinct seeds, or None if no random ones share a seed."""
     if not (seeds := distinct_seeds(sources)):
         return None
     drawn = {name: session.read(replace(sources[name], seed=seed)) for name, seed in seeds.items()}

@@ -61,7 +61,7 @@ def _changed(entries: dict[str, Json], changes: Changes) -> dict[str, Json]:
 
 
 def tolerance_field(tolerance: Tolerance) -> str:
-    """As an entry holds it."""
+    """The text of an entry's `tolerance` field."""
     return f"rtol={float(tolerance.rtol)} atol={float(tolerance.atol)} ulp={tolerance.ulp or 0}"
 
 
@@ -90,7 +90,7 @@ class Store:
         return {}
 
     def find(self, key: str, tolerance: Tolerance | None = None) -> Candidate | None:
-        """Raises `InputError` for a winner that was right only under another tolerance."""
+        """The stored winner, if any. Raises `InputError` for one that was right only under another tolerance."""
         entry = self.entries().get(key)
         if entry and entry.get("tolerance") not in (None, tolerance and tolerance_field(tolerance)):
             raise InputError(f"it needs the tolerance under which it won, {entry['tolerance']}.")

@@ -23,7 +23,7 @@ class Winners:
     def __init__(self) -> None:
         self._searches: dict[str, _Search] = {}
         self._withdrawals: list[str] = []  # A warning for each time that winners were withdrawn.
-        self.is_closed = False  # Then jobs check the winners that there are, and search for no others.
+        self.is_closed = False  # Whether the searches are over, so that later jobs only check these winners.
         self.occasion = "on other inputs"  # Where they are being checked, for messages.
 
     def was_searched(self, key: str) -> bool:
@@ -46,17 +46,20 @@ class Winners:
 
     @property
     def changes(self) -> Changes:
-        """To the tuning file. A search with no winner removes the older entry."""
+        """The changes to make to the tuning file. A search with no winner removes the older entry."""
         return {
             key: {**search.about, **winner._asdict()} if (winner := self.winner(key)) else None
             for key, search in self._searches.items()
         }
 
     def save(self, tuning_file: str | os.PathLike[str] | None, report: Report) -> None:
-        """`report` is the command's last. If that fails, other than by a rival, withdrawn entries are only removed."""
+        """Writes the winners to the tuning file, and adds the warnings about them to the command's final `report`.
+
+        A job that fails its own checks stores nothing new. The older entries of withdrawn winners go in any case.
+        """
         self.withdraw_failed(report)
         store, changes = Store(tuning_file, report.warnings), self.changes
-        if fails_itself(report):
+        if fails_own_checks(report):
             if any(changes.values()):
                 report.warnings.append("the tuned launches are not stored, since the job fails a check.")
             changes = {key: None for key, entry in changes.items() if self._searches[key].result.winner and not entry}
@@ -75,7 +78,7 @@ class Winners:
                 return result
 
     def withdraw(self, key: str, status: str, reason: str) -> None:
-        """For a winner that was found on other inputs, and does not do what the default launch does on these."""
+        """Withdraws a winner that was found on other inputs, and fails on those of the current job."""
         _reject_winner(record := self.record(key), status, f"{self.occasion}: {reason}")
         self._withdrawals.append(
             f"the quickest launch of {record['kernel']} fails {self.occasion}, so it is neither stored nor used."
@@ -87,7 +90,7 @@ class Winners:
             return False
         rivals = [record for rival in report.versus if not rival["ok"] for record in rival["tuning"]]
         # Steps with one key have one record.
-        won = {id(each): each for each in (report.tuning if fails_itself(report) else rivals) if each["winner"]}
+        won = {id(each): each for each in (report.tuning if fails_own_checks(report) else rivals) if each["winner"]}
         subject = "the winners together fail" if len(won) > 1 else "it was the quickest, but fails"
         check = f"the check {failed[0]['name']}"
         for record in won.values():
@@ -96,7 +99,7 @@ class Winners:
         return bool(won)
 
 
-def fails_itself(report: Report) -> bool:
+def fails_own_checks(report: Report) -> bool:
     """Whether a job's outputs fail a check. A wrong rival or a slow run does not count."""
     return any(not (report.versus and each["name"] == "versus") for each in _failures(report))
 

@@ -151,7 +151,7 @@ class Deployment:
 
 
 def _as_options(tolerance: Tolerance | None) -> dict[str, Any]:
-    """In one form for every run of a replacement, since they go into the key of its tuned launch."""
+    """A tolerance as a replacement's options. Every run must give the same, since they are in its tuning key."""
     if tolerance is None:
         return {}
     return {name: value for name, value in asdict(tolerance).items() if value} or {"rtol": 0.0}

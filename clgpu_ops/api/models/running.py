@@ -30,7 +30,7 @@ from clgpu_ops.tensors.loaded import Remarks
 from clgpu_ops.tensors.shapes import plural
 from clgpu_ops.tensors.streams import reseeded_failure, sharing_warning
 from clgpu_ops.tuning.timer import quantile
-from clgpu_ops.tuning.winners import Winners, fails_itself
+from clgpu_ops.tuning.winners import Winners, fails_own_checks
 
 if TYPE_CHECKING:
     from clgpu_ops.api.runner import Runner
@@ -123,7 +123,7 @@ class ModelRun:
         """Winners are stored only if the model passes its checks both without them and with them."""
         speed, winners = self._speed, Winners()
         default = self._measured(deploy(winners), speed._replace(tune=False), observers, progress)
-        if fails_itself(default.report):
+        if fails_own_checks(default.report):
             default.report.warnings.append("nothing is tuned, since the default launches fail a check.")
             return default, deploy()
         # A layer whose default launch is wrong cannot check a winner, which another layer's search might give it.

@@ -55,7 +55,7 @@ class Sweeper:
         return report
 
     def _notes_on_stored_launches(self, new: Winners) -> list[str]:
-        """Says whether the sweep ran the tuning file's launches, lest its ok be taken for theirs."""
+        """Says whether the sweep ran the tuning file's launches, so that its ok is not taken to cover them."""
         sweep, store = self._sweep, Store(self._subject.options.get("tuning_file"), [])
         if sweep.has_used_winners:
             advice = f"{keyword(no_tuned=True)} ignores it"
@@ -91,7 +91,7 @@ class Sweeper:
         return report
 
     def _sweep_with(self, winners: Winners) -> Report:
-        """So far only the default launches have met the cases. Any of them may have a step that a winner serves."""
+        """Sweeps again, to check the winners. Every case runs, since any may have a step of the tuned shape."""
         again = Sweep(self._subject, winners)
         if not any(winners.changes.values()):
             return again.report
